@@ -1,0 +1,14 @@
+import pytest
+
+import nvsync
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not nvsync.gpu_available():
+        pytest.skip("no NVIDIA GPU or driver on this machine")
+
+
+@pytest.fixture(params=[pytest.param("gpu", marks=pytest.mark.gpu), "simulator"])
+def run(request):
+    """`nvsync.launch` or `nvsync.simulate`: one test holds both to the same reference."""
+    return nvsync.launch if request.param == "gpu" else nvsync.simulate

@@ -1,0 +1,1 @@
+"""Turns a simulated run into findings."""

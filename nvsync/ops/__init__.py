@@ -1,0 +1,1 @@
+"""Builders that emit one PTX instruction each, a file per family."""

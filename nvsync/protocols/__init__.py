@@ -1,0 +1,1 @@
+"""Builders made of several operations."""

@@ -1,0 +1,1 @@
+"""From IR to PTX to a cubin."""
