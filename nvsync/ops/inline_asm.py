@@ -1,0 +1,189 @@
+"""Inline PTX that the optimiser cannot drop, move, duplicate into branches or clash with."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+from llvmlite import ir
+
+from nvsync.errors import BuilderError
+from nvsync.ops.builder import builder
+from nvsync.ops.operands import F32, F64, I1, I8, I16, I32, I64, VOID, bit_width, describe, exact
+from nvsync.ops.settings import settings_of
+
+__all__ = ["asm"]
+
+Result: TypeAlias = ir.Type | Sequence[ir.Type] | None
+Operand: TypeAlias = ir.Value | int
+
+_DOLLAR = re.compile(r"\$(?:(\d+)|\{(\d+)\}|(\$|\{:uid\}))?")
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_DECLARES_A_NAME = re.compile(r"(?<!:):(?!:)|\.(?:reg|local|param)\b")
+_WIDENED_PREDICATE = "P"  # not LLVM's: an i1 that crosses into the asm as an i32
+_INTEGER_CONSTRAINTS = {16: "h", 32: "r", 64: "l", 128: "q"}
+_SHORT_ADDRESS_SPACES = (3, 7)  # a shared address is a 32-bit offset
+
+
+@builder
+def asm(
+    b: ir.IRBuilder,
+    text: str,
+    *operands: Operand,
+    result: Result = None,
+    inout: Sequence[ir.Value] = (),
+    side_effects: bool = True,
+    memory: bool = True,
+    convergent: bool = True,
+    name: str = "",
+) -> ir.Value | tuple[ir.Value, ...]:
+    """Emits any PTX, with constraints derived from the types.
+
+    `$0`, `$1`... (or `${0}`) number the results, then the `inout` values, then the operands; any
+    other `$` is text. A Python int is an immediate, an i1 a predicate, a shared pointer a 32-bit
+    address, and an i8 sits in a 16-bit register. Labels and registers that the text declares are
+    private to each copy of it.
+
+    One `result` type gives one value. A sequence of them, or any `inout`, gives a tuple: the
+    results, then the new `inout` values. Switch `side_effects`, `memory` (the clobber) or
+    `convergent` off only for an instruction that does not synchronize.
+    """
+    if not isinstance(text, str) or not _COMMENT.sub("", text).isascii() or "\0" in text:
+        raise BuilderError(f"the text must be a string of ASCII PTX, not {describe(text)}")
+    return call_asm(b, text, operands, result, inout, side_effects, memory, convergent, name)
+
+
+def call_asm(
+    b: ir.IRBuilder,
+    text: str,
+    operands: Sequence[Operand],
+    result: Result = None,
+    inout: Sequence[ir.Value] = (),
+    side_effects: bool = True,
+    memory: bool = True,
+    convergent: bool = True,
+    name: str = "",
+) -> ir.Value | tuple[ir.Value, ...]:
+    """`asm` for other builders, which have checked their own arguments."""
+    several = isinstance(result, list | tuple)
+    result_types = list_results(result)
+    settings = settings_of(b.block.parent.parent)
+    settings.dialect_in_use = True
+    plain = settings.dialect == "libnvvm"
+    output_types = [*result_types, *(value.type for value in inout)]
+    outputs = [_register(typ, plain) for typ in output_types]
+    tied = [_to_register(b, value, plain)[0] for value in inout]
+    inputs = [_to_register(b, operand, plain) for operand in operands]
+
+    letters = "".join([letter for _, letter in outputs + inputs])
+    template = _template(text, letters, len(result_types), len(outputs))
+    letters = letters.replace(_WIDENED_PREDICATE, "r")
+    constraints = [f"={letter}" for letter in letters[: len(outputs)]] + [*letters[len(outputs) :]]
+    constraints += map(str, range(len(result_types), len(outputs)))
+    if memory:
+        constraints.append("~{memory}")
+    arguments = [value for value, _ in inputs] + tied
+    registers = [typ for typ, _ in outputs]
+    returned = ir.LiteralStructType(registers) if len(registers) > 1 else (*registers, VOID)[0]
+    signature = ir.FunctionType(returned, [value.type for value in arguments])
+    callee = ir.InlineAsm(signature, template, ",".join(constraints), side_effects)
+    call = b.call(callee, arguments, name=name, attrs=("convergent",) if convergent else ())
+    if convergent:
+        b.block.parent.attributes.add("convergent")
+
+    if not outputs:
+        return () if several else call
+    raw = [b.extract_value(call, i) for i in range(len(outputs))] if len(outputs) > 1 else [call]
+    values = tuple(_from_register(b, *pair) for pair in zip(raw, output_types, strict=True))
+    return values if several or inout else values[0]
+
+
+def list_results(result: Result) -> list[ir.Type]:
+    if isinstance(result, list | tuple):
+        return [*result]
+    return [] if result is None or isinstance(result, ir.VoidType) else [result]
+
+
+@lru_cache(maxsize=4096)
+def _template(text: str, letters: str, results: int, outputs: int) -> str:
+    """The text as it stands between the quotes of LLVM's `asm`, given each operand's constraint."""
+
+    def dollar(match: re.Match[str]) -> str:
+        digits = match[1] or match[2]
+        if digits is None:
+            return match[0] if match[3] else "$$"
+        if len(digits) > 6 or int(digits) >= len(letters):
+            raise BuilderError(
+                f"the text uses {match[0]}, but there are {len(letters)} results and operands",
+                cure="number the results from $0, then the operands",
+            )
+        return f"nvsync_p{int(digits)}" if letters[int(digits)] == _WIDENED_PREDICATE else match[0]
+
+    # ptxas rejects non-ASCII even in a comment, and LLVM would expand a `$` there.
+    code = _COMMENT.sub(lambda comment: re.sub(r"[^\n -#%-~]", "?", comment[0]), text)
+    code = _DOLLAR.sub(dollar, code)
+    for index, letter in enumerate(letters):
+        if letter == _WIDENED_PREDICATE:
+            load = f" setp.ne.u32 nvsync_p{index}, ${index}, 0;" if index >= results else ""
+            store = f"\n\tselp.u32 ${index}, 1, 0, nvsync_p{index};" if index < outputs else ""
+            code = f".reg .pred nvsync_p{index};{load}\n\t{code}{store}"
+    if _DECLARES_A_NAME.search(_COMMENT.sub("", code)):
+        code = f"{{\n\t{code}\n\t}}"
+    return re.sub(r'[^ -~]|["\\]', lambda match: f"\\{ord(match[0]):02X}", code)
+
+
+def _register(typ: ir.Type, plain: bool) -> tuple[ir.Type, str]:
+    """The type that carries `typ` in a register, and its constraint.
+
+    `plain` is for libNVVM, whose asm takes neither pointers nor predicates.
+    """
+    if isinstance(typ, ir.PointerType):
+        return (
+            (I32, "r") if typ.addrspace in _SHORT_ADDRESS_SPACES else (I64 if plain else typ, "l")
+        )
+    if isinstance(typ, ir.FloatType):
+        return F32, "f"
+    if isinstance(typ, ir.DoubleType):
+        return F64, "d"
+    if typ is I8:
+        return I16, "h"
+    if typ is I1:
+        return (I32, _WIDENED_PREDICATE) if plain else (I1, "b")
+    bits = bit_width(typ)
+    if bits not in _INTEGER_CONSTRAINTS:
+        raise BuilderError(
+            f"no PTX register holds the type {typ}",
+            cure="use a pointer, i1, i8, or a number or vector of 16, 32, 64 or 128 bits",
+        )
+    if plain and bits == 128:
+        raise BuilderError(
+            "libNVVM's asm takes no 128-bit operand",
+            cure="pass two i64, and join them with mov.b128 in the text",
+        )
+    return ir.IntType(bits), _INTEGER_CONSTRAINTS[bits]
+
+
+def _to_register(b: ir.IRBuilder, value: Operand, plain: bool) -> tuple[ir.Value, str]:
+    if isinstance(value, bool):
+        value = I1(value)
+    if isinstance(value, float):
+        raise BuilderError(
+            f"the width of the operand {value} is unknown",
+            cure=f"write ir.FloatType()({value}) or ir.DoubleType()({value})",
+        )
+    if not isinstance(value, ir.Value):
+        return exact(value, "an operand that is not an ir.Value", I64), "n"
+    register, letter = _register(value.type, plain)
+    # llvmlite emits nothing for a cast to the same type.
+    if isinstance(value.type, ir.PointerType):
+        return b.ptrtoint(value, register), letter
+    cast = b.zext if isinstance(value.type, ir.IntType) else b.bitcast
+    return cast(value, register), letter
+
+
+def _from_register(b: ir.IRBuilder, value: ir.Value, typ: ir.Type) -> ir.Value:
+    if isinstance(typ, ir.PointerType):
+        return b.inttoptr(value, typ)
+    return b.trunc(value, typ) if isinstance(typ, ir.IntType) else b.bitcast(value, typ)
