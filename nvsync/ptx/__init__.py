@@ -1,1 +1,5 @@
-"""The PTX reader."""
+"""The one PTX reader, with an entry for each use.
+
+`asm.read_asm` reads inline asm, `signatures.read_signatures` the kernels' headers alone, and
+`module.read_module` a whole file, into the classes of `model`.
+"""
