@@ -1,0 +1,193 @@
+"""The lexer of LLVM IR text that all passes share.
+
+A pass cares about a few statements in a large text, so nothing is tokenised in advance:
+`Lexer.find` locates candidates at the speed of a regular expression, and tokens are read from
+there in either direction. Any text can be lexed; rejecting it is the parser's job.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from nvsync.errors import Location
+
+Edit: TypeAlias = tuple[int, int, str]  # start, end, and the text that replaces that range
+
+# As in LLVM, a string ends at the next quote, on whatever line: an inner quote is spelt \22.
+_STRING = r'"[^"]*+"?'
+_BLOCK_COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)"
+_COMMENT = rf";[^\r\n]*+|{_BLOCK_COMMENT}"
+_NAME = r"[-\w$.]++"
+_TOKEN = re.compile(
+    rf"""(?:[\s\0]++|{_COMMENT})*+(?:
+      (?P<label>(?:{_NAME}|{_STRING}):)
+    | (?P<word>[A-Za-z_]\w*+)
+    | (?P<local>%(?:{_NAME}|{_STRING}))
+    | (?P<global>@(?:{_NAME}|{_STRING}))
+    | (?P<number>[-+]?\d[\w.]*+(?:(?<=[eE])[-+]\d++)?)
+    | (?P<metadata>![-\w$.\\]++)
+    | (?P<group>\#\d++)
+    | (?P<string>{_STRING})
+    | (?P<other>\#\w++|\^\d++|\${_STRING}|{_NAME})
+    | (?P<punctuation>.)
+    | (?P<end>\Z))""",
+    re.VERBOSE | re.ASCII,
+)
+_OPAQUE = re.compile(f"{_STRING}|{_COMMENT}")
+# Stops at the first string or comment that does not end in the range searched.
+_CLOSED = re.compile(r'(?:[^";/]++|"[^"]*+"|;[^\r\n]*+[\r\n]|/\*(?s:.*?)\*/|/(?!\*))*+')
+# Stops at the first block comment, or string with a line break.
+_SINGLE_LINE = re.compile(r'(?:[^";/]++|"[^"\n]*+"|;[^\r\n]*+|/(?!\*))*+')
+_ESCAPE = re.compile(rb"\\(\\|[0-9A-Fa-f]{2})")
+_NEEDS_ESCAPE = re.compile(rb"[^ !#-\[\]-~]")
+_BARE_NAME = re.compile(r"[-A-Za-z$._][-\w$.]*", re.ASCII)
+
+
+class Span(NamedTuple):
+    """A token, or a run of tokens, and the range of the text that it stands in."""
+
+    kind: str  # a group's name in _TOKEN, or "phrase" for a run
+    text: str
+    start: int
+    end: int
+
+
+class Lexer:
+    """One IR text. An offset given to a method must not lie inside a token or comment."""
+
+    def __init__(self, text: str, file: str = "<text>") -> None:
+        self.text = text
+        self.file = file
+        self._counted = (0, 1)  # the offset last located, and its line
+        self._line: tuple[int, int, list[Span]] = (0, -1, [])  # the line last read backwards
+
+    def find(
+        self, pattern: re.Pattern[str], start: int = 0, end: int | None = None
+    ) -> Iterator[re.Match[str]]:
+        """The matches that begin outside comments and strings. An opening quote is outside.
+
+        A pattern that begins with a literal is searched many times faster than one that does
+        not: write `call\\b(?<![-\\w$.%@!]call)` rather than `\\bcall\\b`.
+        """
+        text = self.text
+        end = len(text) if end is None else end
+        while match := pattern.search(text, start, end):
+            stop = _end(_CLOSED.match(text, self.line_start(match.start(), start), match.start()))
+            if stop < match.start():
+                start = _end(_OPAQUE.match(text, stop))
+                continue
+            yield match
+            start = max(self.token(stop).end, stop + 1)
+
+    def token(self, offset: int) -> Span:
+        """The first token at or after `offset`. After the last comes one of kind "end"."""
+        match = _TOKEN.match(self.text, offset)
+        assert match and match.lastgroup
+        kind = match.lastgroup
+        return tuple.__new__(Span, (kind, match[kind], match.start(kind), match.end()))
+
+    def tokens(self, start: int = 0, end: int | None = None) -> Iterator[Span]:
+        """The tokens that begin in a range, without comments."""
+        end = len(self.text) if end is None else end
+        while (token := self.token(start)).start < end:
+            yield token
+            start = token.end
+
+    def tokens_before(self, offset: int) -> Iterator[Span]:
+        """The tokens that begin before `offset`, nearest first."""
+        while offset > 0:
+            start, line = self._line_tokens(offset - 1)
+            for index in reversed(range(bisect_left(line, offset, key=lambda token: token.start))):
+                yield line[index]
+            offset = start
+
+    def span(self, start: int, end: int) -> Span:
+        return Span("phrase", self.text[start:end], start, end)
+
+    def line_start(self, offset: int, floor: int = 0) -> int:
+        """The nearest start of a line, at or before `offset`, that no string or comment crosses."""
+        starts, ends = self._multiline
+        while offset := self.text.rfind("\n", floor, offset) + 1:
+            index = bisect_right(ends, offset)
+            if index == len(ends) or starts[index] >= offset:
+                return offset
+            offset = starts[index]
+        return floor
+
+    def line(self, offset: int) -> int:
+        """The line number of any offset. Counting resumes where it last stopped."""
+        known, line = self._counted
+        line += self.text.count("\n", known, offset) - self.text.count("\n", offset, known)
+        self._counted = (offset, line)
+        return line
+
+    def locate(self, offset: int, function: str | None = None) -> Location:
+        column = offset - self.text.rfind("\n", 0, offset)
+        return Location(self.file, self.line(offset), column, function)
+
+    def _line_tokens(self, offset: int) -> tuple[int, list[Span]]:
+        start, end, line = self._line
+        if not start <= offset <= end:
+            start = self.line_start(offset)
+            end = self.text.find("\n", offset)
+            end = len(self.text) if end < 0 else end
+            line = list(self.tokens(start, end))
+            self._line = (start, end, line)
+        return start, line
+
+    @cached_property
+    def _multiline(self) -> tuple[list[int], list[int]]:
+        """The starts and ends of the strings and comments that may hold a line break."""
+        text, starts, ends = self.text, [], [0]
+        while (start := _end(_SINGLE_LINE.match(text, ends[-1]))) < len(text):
+            starts.append(start)
+            ends.append(_end(_OPAQUE.match(text, start)))
+        return starts, ends[1:]
+
+
+def _end(match: re.Match[str] | None) -> int:
+    assert match
+    return match.end()
+
+
+def unquote(token: str) -> str:
+    """The value of a string, or a name without its sigil: `@"a\\30"` gives `a0`."""
+    token = token.lstrip("@%!")
+    if not token.startswith('"'):
+        return token
+    value = token[1:].removesuffix('"')
+    if "\\" not in value:
+        return value
+    data = _ESCAPE.sub(_unescape, value.encode("utf-8", "surrogateescape"))
+    return data.decode("utf-8", "surrogateescape")
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    return b"\\" if match[1] == b"\\" else bytes([int(match[1], 16)])
+
+
+def quote(value: str) -> str:
+    """The IR string, in ASCII and with its quotes, that holds `value`."""
+    data = value.encode("utf-8", "surrogateescape")
+    escaped = _NEEDS_ESCAPE.sub(lambda match: b"\\%02X" % ord(match[0]), data)
+    return f'"{escaped.decode()}"'
+
+
+def quote_name(name: str) -> str:
+    """What follows `@` or `%` to spell `name`: quoted only where it has to be."""
+    return name if _BARE_NAME.fullmatch(name) else quote(name)
+
+
+def apply_edits(text: str, edits: Iterable[Edit]) -> str:
+    """The text after edits that do not overlap. Insertions at one offset keep their order."""
+    pieces, done = [], 0
+    for start, end, replacement in sorted(edits, key=lambda edit: edit[:2]):
+        assert start >= done, "edits overlap"
+        pieces += (text[done:start], replacement)
+        done = end
+    pieces.append(text[done:])
+    return "".join(pieces)
