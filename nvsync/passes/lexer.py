@@ -73,15 +73,16 @@ class Lexer:
         A pattern that begins with a literal is searched many times faster than one that does
         not: write `call\\b(?<![-\\w$.%@!]call)` rather than `\\bcall\\b`.
         """
-        text = self.text
+        text, in_code = self.text, start
         end = len(text) if end is None else end
         while match := pattern.search(text, start, end):
-            stop = _end(_CLOSED.match(text, self.line_start(match.start(), start), match.start()))
-            if stop < match.start():
-                start = _end(_OPAQUE.match(text, stop))
-                continue
-            yield match
-            start = max(self.token(stop).end, stop + 1)
+            offset = match.start()
+            in_code = _end(_CLOSED.match(text, self.line_start(offset, in_code), offset))
+            if in_code < offset:
+                start = in_code = _end(_OPAQUE.match(text, in_code))
+            else:
+                yield match
+                start = match.end()
 
     def token(self, offset: int) -> Span:
         """The first token at or after `offset`. After the last comes one of kind "end"."""
@@ -128,6 +129,13 @@ class Lexer:
     def locate(self, offset: int, function: str | None = None) -> Location:
         column = offset - self.text.rfind("\n", 0, offset)
         return Location(self.file, self.line(offset), column, function)
+
+    def unclosed(self) -> int | None:
+        """If a string or comment runs off the text, the start of the first that spans lines."""
+        starts, ends = self._multiline
+        if starts and _end(_CLOSED.match(self.text, starts[-1], ends[-1])) < ends[-1]:
+            return starts[0] if self.text[starts[0]] == self.text[starts[-1]] == '"' else starts[-1]
+        return None
 
     def _line_tokens(self, offset: int) -> tuple[int, list[Span]]:
         start, end, line = self._line
