@@ -44,7 +44,7 @@ def normalize_ptx(ptx: str) -> str:
 
 
 def _renumber(function: str) -> str:
-    banks = {prefix: 0 for prefix in _REGISTER_BANK.findall(function)}
+    banks = dict.fromkeys(_REGISTER_BANK.findall(function), 0)
     labels = set(_LABEL.findall(function))
     mentions = Counter(_NAME.findall(function))
     unused = {name for name in labels if mentions[name] == 1}

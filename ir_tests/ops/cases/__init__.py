@@ -18,15 +18,24 @@ from nvsync.ops.kernel import TENSOR_MAP
 from nvsync.ops.operands import F16, F32, F64, I8, I16, I32, I64
 
 _PARAMETERS = {
-    **{"i8": I8, "i16": I16, "i32": I32, "j32": I32, "k32": I32, "i64": I64},
-    **{"f32": F32, "g32": F32, "f64": F64},
-    **{"global_": I32.as_pointer(1), "generic": I32.as_pointer(), "tensor_map": TENSOR_MAP},
+    "i8": I8,
+    "i16": I16,
+    "i32": I32,
+    "j32": I32,
+    "k32": I32,
+    "i64": I64,
+    "f32": F32,
+    "g32": F32,
+    "f64": F64,
+    "global_": I32.as_pointer(1),
+    "generic": I32.as_pointer(),
+    "tensor_map": TENSOR_MAP,
     "out": I8.as_pointer(1),
 }
-_CASES = []
+FAMILIES = {}  # the cases of each
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     name: str
     body: Callable
@@ -35,21 +44,24 @@ class Case:
     pure: bool  # it may be merged, hoisted or dropped
     kernel_options: dict
 
-    def module(self, arch=None, dialect="llvm22"):
-        module = ir.Module(self.name)
-        nvsync.set_target(module, arch, dialect=dialect)
-        self.add_kernel(module)
-        return module
+    @property
+    def kernel(self):
+        return self.name.replace("/", "_")
 
-    def add_kernel(self, module):
-        b, arguments = self.start_kernel(module)
-        self.emit(b, arguments)
-        b.ret_void()
+    def module(self, arch=None):
+        return module_of([self], arch)
+
+    def builds_for(self, arch):
+        try:
+            self.module(arch)
+        except nvsync.TargetError:
+            return False
+        return True
 
     def start_kernel(self, module):
-        name = self.name.replace("/", "_")
-        types = {name: typ for name, typ in _PARAMETERS.items() if name in self._used_names()}
-        function = nvsync.kernel(module, name, types, **self.kernel_options)
+        used = self._used_names()
+        types = {name: typ for name, typ in _PARAMETERS.items() if name in used}
+        function = nvsync.kernel(module, self.kernel, types, **self.kernel_options)
         b = ir.IRBuilder(function.append_basic_block())
         return b, dict(zip(types, function.args, strict=True))
 
@@ -101,16 +113,32 @@ def _flatten(values):
     return [] if values is None or isinstance(values.type, ir.VoidType) else [values]
 
 
+def module_of(cases, arch=None, dialect="llvm22"):
+    """A module with a kernel for each case."""
+    module = ir.Module()
+    nvsync.set_target(module, arch, dialect=dialect)
+    for case in cases:
+        b, arguments = case.start_kernel(module)
+        case.emit(b, arguments)
+        b.ret_void()
+    return module
+
+
 def case(arch="sm_90a", *, orders_memory=False, pure=False, **kernel_options):
     def register(body):
-        name = f"{body.__module__.rpartition('.')[2]}/{body.__name__.rstrip('_')}"
-        _CASES.append(Case(name, body, arch, orders_memory, pure, kernel_options))
+        family = body.__module__.rpartition(".")[2]
+        name = f"{family}/{body.__name__.rstrip('_')}"
+        FAMILIES.setdefault(family, []).append(
+            Case(name, body, arch, orders_memory, pure, kernel_options)
+        )
         return body
 
     return register
 
 
 def all_cases():
-    for family in iter_modules(__path__):
-        import_module(f"{__name__}.{family.name}")
-    return list(_CASES)
+    return [case for cases in FAMILIES.values() for case in cases]
+
+
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")
