@@ -45,7 +45,7 @@ def read_source(source: SourceLike) -> Source:
     if isinstance(source, os.PathLike) or (
         isinstance(source, str) and source.endswith(_SUFFIXES) and "\n" not in source
     ):
-        return _read_file(os.fspath(source))
+        return read_file(os.fspath(source))
     if isinstance(source, bytes):
         return Source("<bytes>", source)
     if isinstance(source, str):
@@ -61,7 +61,7 @@ def read_source(source: SourceLike) -> Source:
     )
 
 
-def _read_file(path: str) -> Source:
+def read_file(path: str) -> Source:
     try:
         with open(path, "rb") as file:  # noqa: PTH123 - importing pathlib slows the CLI's start
             if os.fstat(file.fileno()).st_size > MAX_SOURCE_BYTES:

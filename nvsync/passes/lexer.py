@@ -22,11 +22,12 @@ _STRING = r'"[^"]*+"?'
 _BLOCK_COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)"
 _COMMENT = rf";[^\r\n]*+|{_BLOCK_COMMENT}"
 _NAME = r"[-\w$.]++"
+LOCAL = rf"%(?:{_NAME}|{_STRING})"
 _TOKEN = re.compile(
     rf"""(?:[\s\0]++|{_COMMENT})*+(?:
       (?P<label>(?:{_NAME}|{_STRING}):)
     | (?P<word>[A-Za-z_]\w*+)
-    | (?P<local>%(?:{_NAME}|{_STRING}))
+    | (?P<local>{LOCAL})
     | (?P<global>@(?:{_NAME}|{_STRING}))
     | (?P<number>[-+]?\d[\w.]*+(?:(?<=[eE])[-+]\d++)?)
     | (?P<metadata>![-\w$.\\]++)
@@ -176,6 +177,13 @@ def unquote(token: str) -> str:
 
 def _unescape(match: re.Match[bytes]) -> bytes:
     return b"\\" if match[1] == b"\\" else bytes([int(match[1], 16)])
+
+
+def integer(token: str) -> int | None:
+    """The value of an i1 or i32 literal, without a sign, or None for any other operand."""
+    if match := re.fullmatch(r"(-?[0-9]{1,100})|u0x([0-9A-Fa-f]+)", token):
+        return (int(match[1]) if match[1] else int(match[2], 16)) % (1 << 32)
+    return {"true": 1, "false": 0, "zeroinitializer": 0}.get(token)
 
 
 def quote(value: str) -> str:

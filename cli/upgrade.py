@@ -1,0 +1,174 @@
+"""`nvsync upgrade`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from nvsync.api.files import ir_files
+from nvsync.api.upgrading import Upgraded, bitcode_error, upgrade
+from nvsync.errors import Location, NvsyncError, NvsyncWarning
+from nvsync.source import Source, read_file
+from nvsync.target import DIALECTS, Dialect
+
+_JSON_VERSION = 1
+_PROGRESS_SECONDS = 2.0
+
+
+@click.command("upgrade")
+@click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False)
+)
+@click.option(
+    "--to",
+    type=click.Choice(DIALECTS),
+    default="llvm22",
+    show_default=True,
+    help="The reader to write barriers for. llvm20 stands for older versions too.",
+)
+@click.option("--asm", is_flag=True, help="Also convert inline asm that is exactly one barrier.")
+@click.option("-o", "--output", metavar="OUT", help="Write the one input's result to OUT.")
+@click.option("-i", "--in-place", is_flag=True, help="Replace the files that change, atomically.")
+@click.option("--check", is_flag=True, help="Write nothing; exit with 1 if anything would change.")
+@click.option("--diff", is_flag=True, help="Print a unified diff, not the text.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON report, not the text.")
+def command(
+    paths: tuple[str, ...],
+    to: Dialect,
+    asm: bool,
+    output: str | None,
+    in_place: bool,
+    check: bool,
+    diff: bool,
+    as_json: bool,
+) -> None:
+    """Rewrite the NVVM barrier calls in LLVM IR, and no other byte.
+
+    PATH is a .ll or .bc file, a folder to search for .ll files, or - for stdin. One file is
+    printed; for more, use -i, --check, --diff or --json. Bitcode comes out as LLVM 22 text.
+
+    Choose --to by the oldest tool that will read the result. Older readers (LLVM 20, libNVVM, and
+    for reductions LLVM 21) turn the new names into external calls without a word, so the kernel
+    compiles with no barrier in it.
+
+    Exit codes: 0 fine, 1 --check found something to change, 2 bad input or usage.
+    """
+    files = ir_files(paths)
+    if output is None and not (in_place or check or diff or as_json):
+        output = "-"
+    _check_usage(paths, files, output, in_place, check, prints=diff or as_json)
+    verb = "would change" if output is None and not in_place else "changed"
+    reports, changed, failed = [], 0, 0
+    for path in _with_progress(files):
+        try:
+            source = Source("<stdin>", sys.stdin.buffer.read()) if path == "-" else read_file(path)
+            if source.is_bitcode and (in_place or diff):
+                raise bitcode_error(source, "use -i on" if in_place else "use --diff on")
+            result = upgrade(source, to=to, asm=asm)
+            _write(result, path if in_place and result.changed else output)
+        except NvsyncError as error:
+            failed += 1
+            click.echo(error.render("error"), err=True)
+            reports.append(_report(path, error=_diagnostic(error)))
+            continue
+        changed += result.changed
+        if as_json:
+            reports.append(_report(path, **_details(result, diff)))
+        elif diff:
+            _print(result.diff())
+        _tell(result, verb)
+    if as_json:
+        import json
+
+        click.echo(json.dumps({"version": _JSON_VERSION, "to": to, "files": reports}, indent=2))
+    summary = f"{_count(changed, 'file')} {verb}, {len(files) - changed - failed} unchanged"
+    click.echo(summary + (f", {failed} failed" if failed else ""), err=True)
+    sys.exit(2 if failed else int(check and changed > 0))
+
+
+def _check_usage(
+    paths: tuple[str, ...],
+    files: list[str],
+    output: str | None,
+    in_place: bool,
+    check: bool,
+    prints: bool,
+) -> None:
+    if (output is not None) + in_place + check > 1:
+        raise click.UsageError("-o, -i and --check exclude each other")
+    if in_place and "-" in paths:
+        raise click.UsageError("-i cannot replace stdin")
+    if output is None:
+        return
+    if files != list(paths) or len(files) > 1:
+        raise click.UsageError("for a folder or several files, use -i, --check, --diff or --json")
+    if output == "-" and prints:
+        raise click.UsageError("-o - would mix the text with the output of --diff or --json")
+    if output.endswith(".bc"):
+        raise click.UsageError("the result is text, not bitcode: give -o a name that ends in .ll")
+
+
+def _with_progress(files: list[str]) -> Iterator[str]:
+    reported = time.monotonic()
+    for done, path in enumerate(files):
+        if time.monotonic() - reported >= _PROGRESS_SECONDS:
+            click.echo(f"{done} of {len(files)} files done", err=True)
+            reported = time.monotonic()
+        yield path
+
+
+def _write(result: Upgraded, path: str | None) -> None:
+    if path == "-":
+        _print(result.data)
+    elif path is not None:
+        result.write(path)
+
+
+def _print(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def _tell(result: Upgraded, verb: str) -> None:
+    for warning in result.warnings:
+        click.echo(warning.render("warning"), err=True)
+    if result.changed and result.source.is_bitcode:
+        click.echo(f"{result.source.name}: bitcode, which LLVM upgrades as it loads", err=True)
+    elif result.changed:
+        calls = sum(change.kind == "call" for change in result.changes)
+        declarations = _count(len(result.changes) - calls, "declaration")
+        click.echo(
+            f"{result.source.name}: {verb} {_count(calls, 'call')}, {declarations}", err=True
+        )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _report(path: str, **fields: Any) -> dict[str, Any]:
+    return {"file": path, "changed": False, "changes": [], "warnings": [], "error": None, **fields}
+
+
+def _details(result: Upgraded, diff: bool) -> dict[str, Any]:
+    return {
+        "changed": result.changed,
+        "changes": [asdict(change) for change in result.changes],
+        "warnings": [_diagnostic(warning) for warning in result.warnings],
+        **({"diff": result.diff().decode("utf-8", "surrogateescape")} if diff else {}),
+    }
+
+
+def _diagnostic(problem: NvsyncError | NvsyncWarning) -> dict[str, Any]:
+    place = problem.location or Location("")
+    return {
+        "line": place.line,
+        "column": place.column,
+        "message": problem.message,
+        "cure": problem.cure,
+    }

@@ -1,0 +1,79 @@
+"""Finding the IR files of a source tree, and replacing a file without ever leaving half of it."""
+
+# ruff: noqa: PTH - importing pathlib would slow the start of `nvsync upgrade` by a fifth
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from nvsync.errors import InputError, Location
+
+
+def ir_files(paths: Iterable[str]) -> list[str]:
+    """The paths, with each folder replaced by the .ll files below it. No file is listed twice.
+
+    A folder that cannot be listed stays, so that reading it reports the cause.
+    """
+    found: dict[str, str] = {}
+    for path in paths:
+        for file in _walk(path) if path != "-" and os.path.isdir(path) else [path]:
+            found.setdefault(os.path.realpath(file), file)
+    return list(found.values())
+
+
+def _walk(top: str) -> Iterator[str]:
+    folders = [top]
+    while folders:
+        folder = folders.pop()
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError:
+            yield folder
+            continue
+        visible = [entry for entry in entries if not entry.name.startswith(".")]
+        folders += (e.path for e in reversed(visible) if e.is_dir(follow_symlinks=False))
+        for entry in visible:
+            # A broken link is listed, to be reported. A pipe is not, as reading it would block.
+            path = entry.path
+            if path.endswith(".ll") and (os.path.isfile(path) or not os.path.exists(path)):
+                yield path
+
+
+def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
+    """Writes a whole file or nothing. Its mode and owner stay, and so does a symlink to it."""
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as device:  # such as /dev/stdout, which cannot be replaced
+                device.write(data)
+        else:
+            _replace(os.path.realpath(path), data)
+    except OSError as error:
+        location = Location(os.fspath(path))
+        raise InputError(f"cannot write the file: {error.strerror}", location=location) from None
+
+
+def _replace(path: str, data: bytes) -> None:
+    temporary = os.path.join(os.path.dirname(path), f".nvsync-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            with suppress(FileNotFoundError):
+                _copy_access(os.stat(path), temporary)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def _copy_access(status: os.stat_result, path: str) -> None:
+    if hasattr(os, "chown"):
+        with suppress(OSError):  # only root may give a file away; a group may still be possible
+            os.chown(path, -1, status.st_gid)
+            os.chown(path, status.st_uid, -1)
+    os.chmod(path, stat.S_IMODE(status.st_mode))

@@ -1,0 +1,233 @@
+"""Rewrites one barrier call or declaration, touching only the tokens that have to change."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import cached_property
+from typing import NamedTuple
+
+from nvsync.errors import InputError
+from nvsync.passes.barrier_asm import read_asm, write_asm
+from nvsync.passes.barrier_names import ASM, Spelling, belongs, spell, takes
+from nvsync.passes.lexer import LOCAL, Edit, Lexer, Span, apply_edits, integer
+from nvsync.passes.parser import Call, Function
+from nvsync.target import Dialect
+
+# Inserted values have names, as an unnamed one would shift every later number.
+_TEMPORARY = r"nvsync\.(?:pred|vote)(\d{1,18})\b"
+_CONVERSION = rf"(?:icmp ne i32|zext i1) (?P<value>{LOCAL})(?:, 0| to i32)(?:, !dbg !\d++)?+"
+_CONVERSION_BEFORE = rf"(?P<result>{LOCAL}) = {_CONVERSION}\s++\Z"
+_CONVERSION_AFTER = rf"\s++(?:(?P<result>{LOCAL}) = )?{_CONVERSION}(?!\s*+,)"
+_NEARBY = 1000  # how far to look for the edge of a line or the instruction before
+
+
+class Rewrite(NamedTuple):
+    start: int
+    end: int
+    text: str
+    name: str  # the new spelling's
+
+
+class Rewriter:
+    """Rewrites for one text. With `keep_lines`, new instructions share their call's line."""
+
+    def __init__(self, lexer: Lexer, dialect: Dialect, keep_lines: bool) -> None:
+        self.lexer = lexer
+        self.dialect: Dialect = dialect
+        self.keep_lines = keep_lines
+
+    @cached_property
+    def temporaries(self) -> Counter[str]:
+        """How often each value that an earlier run inserted is mentioned."""
+        return Counter(f"%{match[0]}" for match in re.finditer(_TEMPORARY, self.lexer.text))
+
+    def first_free_number(self) -> int:
+        return 1 + max((int(name[len("%nvsync.pred") :]) for name in self.temporaries), default=0)
+
+    def call(self, call: Call, old: Spelling, number: str) -> Rewrite | None:
+        """The call in the dialect's spelling, or None if it has that already."""
+        self.check(call, old)
+        values = [argument.value.text for argument in call.arguments]
+        if not old.takes_id:
+            values.insert(0, "0")
+        barrier_id = integer(values[0])
+        if belongs(old, self.dialect) and takes(old, barrier_id):
+            return None
+        new = spell(old.barrier, barrier_id, self.dialect)
+        edits = []
+        if old.barrier.reduces and old.parameters[-1] != new.parameters[-1]:
+            values[-1], edits = self._convert_predicate(call, new, f"%nvsync.pred{number}")
+        if new.name == ASM:
+            edits += self._as_asm(call, write_asm(new, values))
+        else:
+            edits += self._as_intrinsic(call, old, new, values)
+        if old.result != new.result:
+            edits += self._convert_result(call, new, f"%nvsync.vote{number}")
+        if (
+            call.tail
+            and call.tail.text == "musttail"
+            and (new.name == ASM or old.result != new.result)
+        ):
+            edits.append(_replace(call.tail, "tail"))
+        return self._merge(call, edits, new)
+
+    def asm(self, call: Call) -> Rewrite | None:
+        """The intrinsic for a call of inline asm, if it is a barrier that the dialect has."""
+        if not (call.asm and (found := read_asm(call))):
+            return None
+        barrier, values = found
+        new = spell(barrier, integer(values[0]), self.dialect)
+        if new.name == ASM:
+            return None
+        arguments = ", ".join(f"i32 {value}" for value in values[not new.takes_id :])
+        edits = [(call.callee.start, call.parentheses.end, f"@{new.name}({arguments})")]
+        if call.signature:
+            edits.append(_replace(call.signature, new.signature))
+        # Asm without side effects may be marked as not touching memory; a barrier must not be.
+        is_volatile = any(flag.text == "sideeffect" for flag in call.asm.flags)
+        edits += [
+            self._remove(a) for a in call.attributes if a.text == "convergent" or not is_volatile
+        ]
+        return self._merge(call, edits, new)
+
+    def declaration(self, function: Function, old: Spelling, new: Spelling) -> Rewrite:
+        edits = [_rename(function.symbol, new)]
+        if old.parameters != new.parameters:
+            edits.append(_replace(function.parentheses, new.signature))
+        if old.result != new.result:
+            edits += self._retype(function, new)
+        return self._merge(function, edits, new)
+
+    def check(self, use: Call | Function, old: Spelling) -> None:
+        """Raises unless `use` is a plain call or a declaration, with the intrinsic's types."""
+        if isinstance(use, Call):
+            symbol, arguments, signature = use.callee, use.arguments, use.signature
+            verb, has_values = "called", all(argument.value.text for argument in arguments)
+        else:
+            symbol, arguments, signature = use.symbol, use.parameters, use.parentheses
+            verb, has_values = "declared", True
+        types = [argument.type.text for argument in arguments]
+        if signature and "..." in (
+            t.text for t in self.lexer.tokens(signature.start, signature.end)
+        ):
+            types.append("...")
+        if use.opcode.text not in ("call", "declare"):
+            problem = f"cannot be used with '{use.opcode.text}'"
+            cure = "a barrier is only declared, and called with a plain 'call'"
+        elif (use.type.text, *types) != (old.result, *old.parameters):
+            problem = f"is {verb} as {use.type.text} ({', '.join(types)})"
+            cure = f"its type is {old.result} {old.signature}"
+        elif not has_values:
+            problem, cure = "has an argument without a value", "write a value after each type"
+        else:
+            return
+        location = self.lexer.locate(symbol.start)
+        raise InputError(f"{old.name} {problem}", location=location, cure=cure)
+
+    def separator(self, start: int, end: int) -> str:
+        """What to put between the statement in this range and a new one beside it."""
+        before = self.lexer.text[max(0, start - _NEARBY) : start]
+        stripped = before.rstrip(" \t")
+        if self.keep_lines or stripped[-1:] not in ("", "\n", "\r"):
+            return " "
+        return self.line_break(end) + before[len(stripped) :]
+
+    def line_break(self, offset: int) -> str:
+        """The kind of line end in use at `offset`."""
+        text = self.lexer.text
+        for start in (offset, max(0, offset - _NEARBY), 0):
+            if match := re.search(r"\r?\n|\r", text[start : start + _NEARBY + 1]):
+                return match[0]
+        return "\n"
+
+    def _as_asm(self, call: Call, asm: str) -> list[Edit]:
+        edits = [(call.callee.start, call.parentheses.end, asm)]
+        return [*edits, self._remove(call.signature)] if call.signature else edits
+
+    def _as_intrinsic(
+        self, call: Call, old: Spelling, new: Spelling, values: list[str]
+    ) -> list[Edit]:
+        edits = [_rename(call.callee, new)]
+        if old.parameters == new.parameters:
+            return edits
+        if call.signature:
+            edits.append(_replace(call.signature, new.signature))
+        inside = call.parentheses.start + 1
+        if new.takes_id:
+            edits.append((inside, inside, "i32 0, " if call.arguments else "i32 0"))
+        else:
+            first, *rest = call.arguments
+            edits.append((first.type.start, rest[0].type.start if rest else first.value.end, ""))
+        if new.barrier.reduces:
+            predicate = call.arguments[-1]
+            edits.append(_replace(predicate.type, new.parameters[-1]))
+            edits += [self._remove(a) for a in predicate.attributes if a.text != "noundef"]
+            edits.append(_replace(predicate.value, values[-1]))
+        return edits
+
+    def _convert_predicate(self, call: Call, new: Spelling, name: str) -> tuple[str, list[Edit]]:
+        """The predicate in its other type, and the edit that makes it."""
+        value, wanted = call.arguments[-1].value.text, new.parameters[-1]
+        if value in ("undef", "poison"):
+            return value, []
+        if (constant := integer(value)) is not None:
+            return {"i1": ("false", "true"), "i32": ("0", "1")}[wanted][constant != 0], []
+        if self.temporaries[value] == 2:  # undo an earlier run, rather than convert twice
+            start = self.lexer.text.rfind(value, max(0, call.start - _NEARBY), call.start)
+            match = re.compile(_CONVERSION_BEFORE).match(self.lexer.text, start, call.start)
+            if start >= 0 and match:
+                return match["value"], [(start, call.start, "")]
+        line = f"{name} = {_conversion(value, wanted, call)}{self.separator(call.start, call.end)}"
+        return name, [(call.start, call.start, line)]
+
+    def _convert_result(self, call: Call, new: Spelling, name: str) -> list[Edit]:
+        """The call gets a new name, and a conversion after it takes over the old one."""
+        edits = self._retype(call, new)
+        edits += [(item.start, item.end, "") for item in call.metadata if item.name == "range"]
+        if call.result and self.temporaries[call.result.text] == 2:
+            match = re.compile(_CONVERSION_AFTER).match(self.lexer.text, call.end)
+            if match and match["value"] == call.result.text:
+                head = (call.start, (call.tail or call.opcode).start, _assignment(match["result"]))
+                return [*edits, head, (call.end, match.end(), "")]
+        assignment = _assignment(call.result and call.result.text)
+        line = (
+            self.separator(call.start, call.end)
+            + assignment
+            + _conversion(name, call.type.text, call)
+        )
+        head = (
+            _replace(call.result, name) if call.result else (call.start, call.start, f"{name} = ")
+        )
+        return [*edits, head, (call.end, call.end, line)]
+
+    def _retype(self, use: Call | Function, new: Spelling) -> list[Edit]:
+        ranges = (attribute for attribute in use.prefix if attribute.text.startswith("range"))
+        return [*map(self._remove, ranges), _replace(use.type, new.result)]
+
+    def _remove(self, span: Span) -> Edit:
+        return (span.start - (self.lexer.text[span.start - 1] == " "), span.end, "")
+
+    def _merge(self, use: Call | Function, edits: list[Edit], new: Spelling) -> Rewrite:
+        start = min(use.start, *(edit[0] for edit in edits))
+        end = max(use.end, *(edit[1] for edit in edits))
+        shifted = [(first - start, last - start, text) for first, last, text in edits]
+        return Rewrite(start, end, apply_edits(self.lexer.text[start:end], shifted), new.name)
+
+
+def _replace(span: Span, text: str) -> Edit:
+    return (span.start, span.end, text)
+
+
+def _rename(symbol: Span, new: Spelling) -> Edit:
+    return _replace(symbol, f'@"{new.name}"' if symbol.text.endswith('"') else f"@{new.name}")
+
+
+def _assignment(name: str | None) -> str:
+    return f"{name} = " if name else ""
+
+
+def _conversion(value: str, wanted: str, call: Call) -> str:
+    instruction = f"icmp ne i32 {value}, 0" if wanted == "i1" else f"zext i1 {value} to i32"
+    locations = (f", !dbg {item.value.text}" for item in call.metadata if item.name == "dbg")
+    return instruction + "".join(locations)

@@ -1,0 +1,239 @@
+"""The upgrader: finds the barriers of a module, and plans the edits that give them one dialect."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from nvsync.errors import InputError
+from nvsync.passes.barrier_calls import Rewrite, Rewriter
+from nvsync.passes.barrier_names import ASM, SPELLINGS, Spelling, belongs
+from nvsync.passes.lexer import LOCAL, Lexer, apply_edits, unquote
+from nvsync.passes.parser import STATEMENTS, Call, Function, keyword, owner, parse_function
+from nvsync.target import Dialect
+
+# Any name with an escape may turn out to be a barrier's.
+_SYMBOL = re.compile(
+    r'@(?:llvm\.nvvm\.bar[-\w$.]*+|"(?:llvm\.nvvm\.bar|[^"\\]*+\\)[^"]*+")', re.ASCII
+)
+_BARRIER_ASM = r'asm(?<![-\w$.%@!]asm)(?=[a-z\s]{0,80}+"[^"]{0,200}?bar)'
+_OPERAND = re.compile(rf"({LOCAL}|!\d++)", re.ASCII)
+_LONGEST_PLAIN_LINE = 400
+_CALLEE_FOLLOWS = ("call void ", "call i32 ", "call i1 ")
+
+
+class Planned(NamedTuple):
+    """An edit, and the names before and after it. None stands for an absent declaration."""
+
+    start: int
+    end: int
+    text: str
+    kind: str  # call or declaration
+    old: str | None
+    new: str | None
+
+
+def upgrade_text(text: str, file: str = "<text>") -> str:
+    """The text with LLVM 22's names, and every statement on the line where it was."""
+    if not any(old.legacy for old in map(_spelling, _SYMBOL.findall(text)) if old):
+        return text
+    edits = plan(Lexer(text, file), "llvm22", keep_lines=True)
+    return apply_edits(
+        text,
+        [
+            (start, end, new + "\n" * (text.count("\n", start, end) - new.count("\n")))
+            for start, end, new, *_ in edits
+        ],
+    )
+
+
+def plan(
+    lexer: Lexer, dialect: Dialect, *, asm: bool = False, keep_lines: bool = False
+) -> list[Planned]:
+    """The edits that spell every barrier as `dialect` does, in the order of the text."""
+    planner = _Planner(Rewriter(lexer, dialect, keep_lines))
+    edits = list(planner.calls())
+    if asm:
+        edits += planner.asm_calls()
+    edits += planner.declarations(edits)
+    return sorted(edits, key=lambda edit: edit[:2])
+
+
+@lru_cache(maxsize=256)
+def _spelling(symbol: str) -> Spelling | None:
+    return SPELLINGS.get(unquote(symbol))
+
+
+class _Planner:
+    def __init__(self, rewriter: Rewriter) -> None:
+        self.rewriter = rewriter
+        self.lexer = rewriter.lexer
+        self.declared: list[Function] = []
+        self.in_metadata: dict[int, str] = {}  # the names that metadata refers to, by offset
+
+    def calls(self) -> Iterator[Planned]:
+        """Visits every mention of a barrier, noting those that are not calls."""
+        lexer, rewriter = self.lexer, self.rewriter
+        number = rewriter.first_free_number()
+        for match in lexer.find(_SYMBOL):
+            old, offset = _spelling(match[0]), match.start()
+            if not old:
+                continue
+            is_current = not old.legacy and belongs(old, rewriter.dialect)
+            if is_current and lexer.text.endswith(_CALLEE_FOLLOWS, 0, offset):
+                continue
+            if rewrite := self._plain_call(offset, number) or self._use(
+                offset, old, is_current, number
+            ):
+                yield Planned(*rewrite[:3], "call", old.name, rewrite.name)
+                number += old.barrier.reduces
+
+    def asm_calls(self) -> Iterator[Planned]:
+        for match in self.lexer.find(re.compile(_BARRIER_ASM)):
+            call = owner(self.lexer, match.start())
+            if isinstance(call, Call) and (rewrite := self.rewriter.asm(call)):
+                yield Planned(*rewrite[:3], "call", ASM, rewrite.name)
+
+    def declarations(self, calls: list[Planned]) -> Iterator[Planned]:
+        """Each name that goes is replaced by one that its calls now need, or else removed."""
+        renames = dict.fromkeys((call.old, call.new) for call in calls if call.new != ASM)
+        missing = dict.fromkeys(new for _, new in renames)
+        for function in self.declared:
+            if function.name in missing:
+                self.rewriter.check(function, SPELLINGS[function.name])
+                del missing[function.name]
+        pinned = set(self.in_metadata.values())
+        anchor = None
+        for function in self.declared:
+            old = SPELLINGS[function.name]
+            successors = [new for name, new in renames if name == old.name and new in missing]
+            if belongs(old, self.rewriter.dialect) or old.name in pinned:
+                anchor = function
+            elif successors and (new := successors[0]):
+                del missing[new]
+                anchor = function
+                rewrite = self.rewriter.declaration(function, old, SPELLINGS[new])
+                yield Planned(*rewrite[:3], "declaration", old.name, new)
+            else:
+                yield Planned(*self._extent(function), "", "declaration", old.name, None)
+        if missing:
+            yield from self._declare([SPELLINGS[name] for name in missing if name], anchor)
+
+    def _use(self, offset: int, old: Spelling, is_current: bool, number: int) -> Rewrite | None:
+        use = owner(self.lexer, offset)
+        if isinstance(use, Function):
+            self.declared.append(use)
+        if is_current:
+            return None
+        if isinstance(use, Call):
+            return self.rewriter.call(use, old, str(number))
+        if use:
+            self.rewriter.check(use, old)
+        elif self._is_in_metadata(offset):
+            self.in_metadata[offset] = old.name
+        else:
+            raise InputError(
+                f"the address of {old.name} is taken, but an intrinsic can only be called",
+                location=self.lexer.locate(offset),
+                cure="call it directly, or take the address of a function that calls it",
+            )
+        return None
+
+    def _is_in_metadata(self, offset: int) -> bool:
+        after = ""
+        for token in self.lexer.tokens_before(offset):
+            if (token.text, after) == ("!", "{") or token.start in self.in_metadata:
+                return True
+            if token.text in ("=", "}") or (token.text in STATEMENTS and token.text != "bitcast"):
+                break
+            after = token.text
+        return False
+
+    def _plain_call(self, offset: int, number: int) -> Rewrite | None:
+        """Rewrites a call that has a line to itself like earlier ones of the same shape.
+
+        This is only a shortcut, several times faster than parsing. None leaves it to the parser.
+        """
+        text = self.lexer.text
+        start = text.rfind("\n", max(0, offset - _LONGEST_PLAIN_LINE), offset) + 1
+        end = text.find("\n", offset, start + _LONGEST_PLAIN_LINE)
+        if (
+            not start
+            or end < 0
+            or "nvsync.vote" in (line := text[start:end])
+            or "nvsync.pred" in line
+        ):
+            return None
+        parts = _OPERAND.split(line)
+        template = _template(tuple(parts[::2]), self.rewriter.dialect, self.rewriter.keep_lines)
+        following = self.lexer.token(end)
+        if not template or not (following.text in STATEMENTS or following.kind == "local"):
+            return None
+        head, tail, body, name = template
+        return Rewrite(start + head, end - tail, body.format(*parts[1::2], number=number), name)
+
+    def _extent(self, function: Function) -> tuple[int, int]:
+        """A declaration's range, with its line if it has that to itself."""
+        text = self.lexer.text
+        rest = re.compile(r"[ \t]*+(?:\r?\n|\Z)").match(text, function.end)
+        if (
+            rest
+            and not text[(start := self.lexer.line_start(function.start)) : function.start].strip()
+        ):
+            return start, rest.end()
+        return function.start, function.end
+
+    def _declare(self, spellings: list[Spelling], anchor: Function | None) -> Iterator[Planned]:
+        """New declarations go after `anchor`, the last other declaration, or the whole text."""
+        lexer, text = self.lexer, self.lexer.text
+        if not anchor:
+            taken = {function.start for function in self.declared}
+            others = [m.start() for m in lexer.find(keyword("declare")) if m.start() not in taken]
+            anchor = parse_function(lexer, others[-1]) if others else None
+        offset = anchor.end if anchor else len(text)
+        line_break = self.rewriter.line_break(offset)
+        if anchor and self.rewriter.keep_lines:
+            before, after = " ", ""
+        elif anchor:
+            comment = re.compile(r"[ \t]*+;[^\r\n]*+").match(text, offset)
+            offset = comment.end() if comment else offset
+            before, after = line_break, ""
+        else:
+            before, after = ("", line_break) if text.endswith("\n") else (line_break, "")
+        for new in spellings:
+            line = f"{before}declare {new.result} @{new.name}{new.signature}{after}"
+            yield Planned(offset, offset, line, "declaration", None, new.name)
+
+
+@lru_cache(maxsize=1024)
+def _template(
+    shape: tuple[str, ...], dialect: Dialect, keep_lines: bool
+) -> tuple[int, int, str, str] | None:
+    """The rewrite of a line that is `shape` with operands between its parts, for `str.format`.
+
+    It comes from rewriting a sample line, and is preceded by the margins that it leaves.
+    """
+    line = shape[0]
+    for index, (before, part) in enumerate(pairwise(shape)):
+        is_node = re.search(r"![\w.]+ \Z", before)
+        line += (f"!{{{index}}}" if is_node else f'%"{{{index}}}"') + part
+    lexer = Lexer(f"{line}\n")
+    symbols = list(lexer.find(_SYMBOL))
+    if len(symbols) != 1 or re.search(r"[{};]|/\*", "".join(shape)):
+        return None
+    old = _spelling(symbols[0][0])
+    try:
+        call = owner(lexer, symbols[0].start())
+        if not (old and isinstance(call, Call) and line.strip() == line[call.start : call.end]):
+            return None
+        rewrite = Rewriter(lexer, dialect, keep_lines).call(call, old, "{number}")
+    except InputError:
+        return None
+    # Without a result in sight, the statement may have begun on the line before.
+    if not rewrite or rewrite.name == ASM or (old.barrier.reduces and not call.result):
+        return None
+    body = re.sub(r'%"(\{\d+\})"|!(\{\d+\})', r"\1\2", rewrite.text)
+    return call.start, len(line) - call.end, body, rewrite.name
