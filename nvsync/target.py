@@ -103,6 +103,13 @@ def needs(archs: int | str, ptx: int = 60) -> Needs:
 ANY = needs(50)
 
 
+def lacking(what: str, needs: Needs, target: Target) -> TargetError:
+    return TargetError(
+        f"{what} needs {needs}, target is {target}",
+        cure=f"build for {needs}, or do without it on this target",
+    )
+
+
 def describe_targets(targets: Iterable[Target]) -> str:
     """The fewest names that cover `targets`, such as "sm_90" or "sm_90a or sm_100f"."""
     ordered = sorted(targets)

@@ -13,7 +13,7 @@ from typing import Literal
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
-from nvsync.ops.builder import builder
+from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit
 from nvsync.ops.operands import I1, I32, Bool, Int, integer, known_integer, predicate
 from nvsync.ops.records import Op
@@ -45,7 +45,7 @@ _RED_COUNT = Op(
 )
 
 
-@builder
+@emits(_SYNC_ALL, _SYNC_COUNT)
 def sync(
     b: ir.IRBuilder, id: Int = 0, *, count: Int | None = None, aligned: bool = True
 ) -> ir.Value:
@@ -56,14 +56,14 @@ def sync(
     return emit(b, _SYNC_COUNT, barrier, thread_count(b, count), aligned=aligned)
 
 
-@builder
+@emits(_ARRIVE)
 def arrive(b: ir.IRBuilder, id: Int, *, count: Int, aligned: bool = True) -> ir.Value:
     """Arrives at barrier `id` and goes on. Those who wait there see the thread's prior writes."""
     barrier = integer(b, id, "the barrier id", within=IDS)
     return emit(b, _ARRIVE, barrier, thread_count(b, count), aligned=aligned)
 
 
-@builder
+@emits(_RED_ALL, _RED_COUNT)
 def red(
     b: ir.IRBuilder,
     op: Literal["popc", "and", "or"],

@@ -14,10 +14,14 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops import lines
+from nvsync.ops.records import Op
 from nvsync.ops.settings import settings_of
+from nvsync.target import Needs
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+EMITTED: dict[Callable[..., Any], tuple[tuple[Op, ...], Needs | None]] = {}
 
 
 def builder(function: Callable[P, R]) -> Callable[P, R]:
@@ -66,6 +70,23 @@ def builder(function: Callable[P, R]) -> Callable[P, R]:
             raise
 
     return build
+
+
+def emits(
+    *records: Op, fallback: Needs | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`builder`, for one that `nvsync ops` and the reference list.
+
+    `records` are the instructions that it chooses between. `fallback` says on which targets it
+    emits an equivalent sequence where they are lacking.
+    """
+
+    def register(function: Callable[P, R]) -> Callable[P, R]:
+        build = builder(function)
+        EMITTED[build] = (records, fallback)
+        return build
+
+    return register
 
 
 def wrong_option(name: str, value: object, valid: tuple[object, ...]) -> BuilderError:

@@ -7,12 +7,12 @@ from typing import Any
 
 from llvmlite import ir
 
-from nvsync.errors import BuilderError, TargetError
+from nvsync.errors import BuilderError
 from nvsync.ops.inline_asm import Operand, Result, call_asm, list_results
 from nvsync.ops.operands import I32, VOID, Bool, known_integer, predicate
 from nvsync.ops.records import FieldValue, Form, Op, fill
 from nvsync.ops.settings import settings_of
-from nvsync.target import DIALECTS, Needs
+from nvsync.target import DIALECTS, Needs, lacking
 
 _AGE = {dialect: index for index, dialect in enumerate(DIALECTS)}
 
@@ -64,11 +64,9 @@ def available(b: ir.IRBuilder, needs: Needs) -> bool:
 
 
 def require(b: ir.IRBuilder, needs: Needs, what: str) -> None:
-    if not available(b, needs):
-        raise TargetError(
-            f"{what} needs {needs}, target is {settings_of(b.module).target}",
-            cure=f"build the module for {needs}, or do without it on this target",
-        )
+    target = settings_of(b.module).target
+    if target and not needs.allows(target):
+        raise lacking(what, needs, target)
 
 
 def gated(b: ir.IRBuilder, op: Op, /, **fields: FieldValue) -> Form:

@@ -12,7 +12,10 @@ from llvmlite import ir
 from nvsync.errors import BuilderError
 from nvsync.ops.builder import builder
 from nvsync.ops.operands import F32, F64, I1, I8, I16, I32, I64, VOID, bit_width, describe, exact
+from nvsync.ops.records import needs_of_instruction
 from nvsync.ops.settings import settings_of
+from nvsync.ptx.asm import read_asm
+from nvsync.target import lacking
 
 __all__ = ["asm"]
 
@@ -52,6 +55,13 @@ def asm(
     """
     if not isinstance(text, str) or not _COMMENT.sub("", text).isascii() or "\0" in text:
         raise BuilderError(f"the text must be a string of ASCII PTX, not {describe(text)}")
+    if target := settings_of(b.module).target:
+        for instruction in read_asm(text).instructions:
+            needs = needs_of_instruction(
+                f"{instruction.mnemonic} {', '.join(instruction.operands)}"
+            )
+            if needs and not needs.allows(target):
+                raise lacking(instruction.mnemonic, needs, target)
     return call_asm(b, text, operands, result, inout, side_effects, memory, convergent, name)
 
 

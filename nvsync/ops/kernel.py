@@ -10,12 +10,12 @@ from typing import TypeAlias
 from llvmlite import ir
 from llvmlite.ir.values import ArgumentAttributes
 
-from nvsync.errors import BuilderError, TargetError
+from nvsync.errors import BuilderError
 from nvsync.ops.barrier import MAX_THREADS
 from nvsync.ops.lines import user_location
 from nvsync.ops.operands import I8, I32, VOID, describe, immediate
 from nvsync.ops.settings import settings_of
-from nvsync.target import needs
+from nvsync.target import lacking, needs
 
 __all__ = ["kernel"]
 
@@ -26,7 +26,7 @@ Parameters: TypeAlias = Sequence[ir.Type] | Mapping[str, ir.Type]
 TENSOR_MAP = ir.ArrayType(I8, 128).as_pointer()
 CLUSTERS = needs(90, 78)
 MAX_CLUSTER_CTAS = 16
-_PTX_NAME = re.compile(r"[A-Za-z][\w$]*|[_$][\w$]+", re.ASCII)
+_PTX_NAME = re.compile(r"(?!WARP_SZ$)[A-Za-z][\w$]*|[_$][\w$]+", re.ASCII)
 
 
 def kernel(
@@ -52,7 +52,7 @@ def kernel(
         if block is not None and max_threads is not None:
             raise BuilderError("block fixes the number of threads", cure="leave out max_threads")
         if cluster is not None and settings.target and not CLUSTERS.allows(settings.target):
-            raise TargetError(f"a cluster needs {CLUSTERS}, target is {settings.target}")
+            raise lacking("a cluster", CLUSTERS, settings.target)
         block_shape = _shape(block, "block", (MAX_THREADS, MAX_THREADS, 64), MAX_THREADS)
         cluster_shape = _shape(cluster, "cluster", (MAX_CLUSTER_CTAS,) * 3, MAX_CLUSTER_CTAS)
         annotations = {"kernel": 1}

@@ -7,7 +7,7 @@ import re
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
-from nvsync.ops.builder import builder
+from nvsync.ops.builder import emits
 from nvsync.ops.operands import (
     ADDRESS_SPACES,
     I8,
@@ -28,7 +28,7 @@ _MAX_ALIGN = 1024
 _DYNAMIC = "nvsync_dynamic_shared"
 
 
-@builder
+@emits()
 def array(
     b: ir.IRBuilder,
     element: ir.Type,
@@ -48,7 +48,7 @@ def array(
     return variable.bitcast(element.as_pointer(_SHARED))
 
 
-@builder
+@emits()
 def dynamic(
     b: ir.IRBuilder, element: ir.Type, *, offset: Int = 0, align: int | None = None, name: str = ""
 ) -> ir.Value:
@@ -95,7 +95,7 @@ def _natural_alignment(typ: ir.Type) -> int:
 def _symbol(module: ir.Module, name: str) -> str:
     """A free name close to `name` that PTX can spell."""
     stem = re.sub(r"[^A-Za-z0-9_]", "_", name)
-    symbol = stem = stem if stem[:1].isalpha() else f"smem_{stem}"
+    symbol = stem = stem if stem[:1].isalpha() and stem != "WARP_SZ" else f"smem_{stem}"
     suffix = len(module.globals)
     while module.scope.is_used(symbol):
         symbol, suffix = f"{stem}_{suffix}", suffix + 1

@@ -10,7 +10,7 @@ from typing import Literal
 
 from llvmlite import ir
 
-from nvsync.ops.builder import builder
+from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit
 from nvsync.ops.operands import I1, I32, I64, immediate
 from nvsync.ops.records import Op
@@ -116,37 +116,37 @@ _RARE = {
 _RESULTS = {"gridid": I64, "current_graph_exec": I64, "is_explicit_cluster": I1}
 
 
-@builder
+@emits(_TID)
 def tid(b: ir.IRBuilder, axis: Axis = "x", *, name: str = "") -> ir.Value:
     """The thread's index in its CTA."""
     return emit(b, _TID, result=I32, name=name, axis=axis)
 
 
-@builder
+@emits(_NTID)
 def ntid(b: ir.IRBuilder, axis: Axis = "x", *, name: str = "") -> ir.Value:
     """The CTA's size in threads."""
     return emit(b, _NTID, result=I32, name=name, axis=axis)
 
 
-@builder
+@emits(_CTAID)
 def ctaid(b: ir.IRBuilder, axis: Axis = "x", *, name: str = "") -> ir.Value:
     """The CTA's index in the grid."""
     return emit(b, _CTAID, result=I32, name=name, axis=axis)
 
 
-@builder
+@emits(_NCTAID)
 def nctaid(b: ir.IRBuilder, axis: Axis = "x", *, name: str = "") -> ir.Value:
     """The grid's size in CTAs."""
     return emit(b, _NCTAID, result=I32, name=name, axis=axis)
 
 
-@builder
+@emits(_LANEID)
 def laneid(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The thread's lane in its warp."""
     return emit(b, _LANEID, result=I32, name=name)
 
 
-@builder
+@emits(_LANEMASK)
 def lanemask(
     b: ir.IRBuilder, lanes: Literal["eq", "lt", "le", "gt", "ge"], *, name: str = ""
 ) -> ir.Value:
@@ -154,61 +154,61 @@ def lanemask(
     return emit(b, _LANEMASK, result=I32, name=name, lanes=lanes)
 
 
-@builder
+@emits(_CLUSTERID)
 def clusterid(b: ir.IRBuilder, axis: Axis = "x", *, name: str = "") -> ir.Value:
     """The cluster's index in the grid."""
     return emit(b, _CLUSTERID, result=I32, name=name, axis=axis)
 
 
-@builder
+@emits(_NCLUSTERID)
 def nclusterid(b: ir.IRBuilder, axis: Axis = "x", *, name: str = "") -> ir.Value:
     """The grid's size in clusters."""
     return emit(b, _NCLUSTERID, result=I32, name=name, axis=axis)
 
 
-@builder
+@emits(_CLUSTER_CTAID)
 def cluster_ctaid(b: ir.IRBuilder, axis: Axis = "x", *, name: str = "") -> ir.Value:
     """The CTA's index in its cluster."""
     return emit(b, _CLUSTER_CTAID, result=I32, name=name, axis=axis)
 
 
-@builder
+@emits(_CLUSTER_NCTAID)
 def cluster_nctaid(b: ir.IRBuilder, axis: Axis = "x", *, name: str = "") -> ir.Value:
     """The cluster's size in CTAs."""
     return emit(b, _CLUSTER_NCTAID, result=I32, name=name, axis=axis)
 
 
-@builder
+@emits(_CLUSTER_CTARANK)
 def cluster_ctarank(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The CTA's linear index in its cluster."""
     return emit(b, _CLUSTER_CTARANK, result=I32, name=name)
 
 
-@builder
+@emits(_CLUSTER_NCTARANK)
 def cluster_nctarank(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The number of CTAs in the cluster."""
     return emit(b, _CLUSTER_NCTARANK, result=I32, name=name)
 
 
-@builder
+@emits(_CLOCK64)
 def clock64(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The SM's cycle counter, an i64."""
     return emit(b, _CLOCK64, result=I64, name=name)
 
 
-@builder
+@emits(_GLOBALTIMER)
 def globaltimer(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The GPU's time in nanoseconds, an i64."""
     return emit(b, _GLOBALTIMER, result=I64, name=name)
 
 
-@builder
+@emits(_ENVREG)
 def envreg(b: ir.IRBuilder, index: int, *, name: str = "") -> ir.Value:
     """One of the 32 registers that the driver sets before a launch."""
     return emit(b, _ENVREG, result=I32, name=name, index=immediate(index, "index", 0, 31))
 
 
-@builder
+@emits(*_RARE.values())
 def read(b: ir.IRBuilder, register: Register, *, name: str = "") -> ir.Value:
     """Any other special register.
 
@@ -218,7 +218,7 @@ def read(b: ir.IRBuilder, register: Register, *, name: str = "") -> ir.Value:
     return emit(b, _RARE[register], result=_RESULTS.get(register, I32), name=name)
 
 
-@builder
+@emits(_TID, _NTID)
 def thread_index(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The thread's linear index in its CTA, x fastest."""
     shape = settings_of(b.module).blocks.get(b.function.name)
@@ -227,26 +227,26 @@ def thread_index(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     return _linear(b, tid, ntid, name)
 
 
-@builder
+@emits(_NTID)
 def thread_count(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The number of threads in the CTA."""
     shape = settings_of(b.module).blocks.get(b.function.name)
     return I32(shape[0] * shape[1] * shape[2]) if shape else _volume(b, ntid, name)
 
 
-@builder
+@emits(_TID, _NTID)
 def warp_index(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The warp's index in its CTA."""
     return b.lshr(thread_index(b), I32(5), name=name)
 
 
-@builder
+@emits(_CTAID, _NCTAID)
 def cta_index(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The CTA's linear index in the grid, x fastest. It wraps in a grid of over 2^32 CTAs."""
     return _linear(b, ctaid, nctaid, name)
 
 
-@builder
+@emits(_NCTAID)
 def cta_count(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The number of CTAs in the grid, modulo 2^32."""
     return _volume(b, nctaid, name)
