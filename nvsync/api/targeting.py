@@ -1,0 +1,36 @@
+"""The architectures that a module can be compiled for."""
+
+from __future__ import annotations
+
+from nvsync.api.compiling import Sources, _compile, _read_all
+from nvsync.errors import CompileError, TargetError
+from nvsync.target import TARGETS
+
+__all__ = ["targets"]
+
+
+def targets(source: Sources) -> set[str]:
+    """The names of the targets for which `compile(source, name)` succeeds.
+
+    The pre-flight rules most others out at once. Each remaining target is really compiled for,
+    so the answer also holds for instructions that nvsync has no record of.
+
+    Raises:
+        InputError: An input is unreadable, or is not valid IR or PTX.
+        CompileError: It compiles for no target, and not just for want of an operation.
+    """
+    sources = _read_all(source)
+    found: set[str] = set()
+    fault = None
+    for name in TARGETS:
+        try:
+            _compile(sources, name, cache=False)
+        except TargetError:
+            continue
+        except CompileError as error:
+            fault = error
+        else:
+            found.add(name)
+    if fault and not found:
+        raise fault
+    return found

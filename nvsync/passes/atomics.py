@@ -1,0 +1,241 @@
+"""Keeps the ordering and scope of atomic instructions where LLVM 22 would lose them, or abort.
+
+LLVM prints a bare `atom`, which is relaxed and GPU-wide, for every `atomicrmw` that PTX has.
+Those become inline asm. The others become compare-and-swap loops, which do keep both.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from nvsync.passes.flow import Flow, allocas
+from nvsync.passes.outline import Function, Outline, word
+from nvsync.passes.program import Program, error
+from nvsync.target import needs
+
+_ORDERING = r"(?:unordered|monotonic|acquire|release|acq_rel|seq_cst)\b"
+_REST = rf"""(?P<operands>(?:[^%@a-z=]++|[%@](?:[-\w$.]++|"[^"]*+")
+        |(?!syncscope\b|atomic|cmpxchg|fence|{_ORDERING})[a-z]\w*+)*+)
+    (?:syncscope\s*+\(\s*+(?P<scope>"[^"]*+")\s*+\)\s*+)?
+    (?P<ordering>{_ORDERING}(?:\s++{_ORDERING})?)
+    (?:\s*+,\s*+align\s++(?P<align>[0-9]{{1,10}}))?"""
+_PATTERNS = {
+    keyword: word(keyword, r"\s" + re.sub(r"\s", "", _REST))
+    for keyword in ("atomicrmw", "atomic", "cmpxchg", "fence")  # `atomic` follows load and store
+}
+_OPERATION = re.compile(r"\s*(volatile\s+)?(\w+)")
+_ADDRESS_SPACE = re.compile(
+    r"\s*(?:ptr\b|[^*]*?(?:\*[^*]*?)*?(?=(?:addrspace\(\d\)\s*)?\*\s*(?!addrspace\()[%@a-z]))"
+    r"\s*(?:addrspace\s*\((\d)\))?"
+)
+_WIDE = re.compile(r"\bi128\b")
+
+_SCOPES = {"": "sys", "device": "gpu", "cluster": "cluster", "block": "cta", "singlethread": "cta"}
+_MEANT = {"gpu": "device", "agent": "device", "cta": "block", "workgroup": "block"}
+_SPACES = {"0": "", "1": ".global", "3": ".shared", "7": ".shared::cluster"}
+_SEMANTICS = {"monotonic": "relaxed", "seq_cst": "acquire"}  # the latter after a `fence.sc`
+_RELEASING = ("release", "acq_rel", "seq_cst")
+_ACQUIRING = ("acquire", "acq_rel", "seq_cst")
+
+# Each type's width and asm constraint.
+_TYPES = {
+    "i8": (8, "h"),
+    "i16": (16, "h"),
+    "i32": (32, "r"),
+    "i64": (64, "l"),
+    "ptr": (64, "l"),
+    "half": (16, "h"),
+    "bfloat": (16, "h"),
+    "float": (32, "f"),
+    "double": (64, "d"),
+}
+_INTEGER_OPERATIONS = {
+    "add": "add.u",
+    "sub": "add.u",
+    "and": "and.b",
+    "or": "or.b",
+    "xor": "xor.b",
+    "max": "max.s",
+    "min": "min.s",
+    "umax": "max.u",
+    "umin": "min.u",
+}
+# The `atom` for an operation and type, and the oldest SM on which LLVM selects it.
+_ATOMS = {
+    **{
+        (operation, f"i{bits}"): (f"{atom}{bits}", 50)
+        for operation, atom in _INTEGER_OPERATIONS.items()
+        for bits in (32, 64)
+    },
+    **{(op, kind): (f"{op}.b32", 50) for op in ("and", "or", "xor") for kind in ("i8", "i16")},
+    **{("xchg", kind): (f"exch.b{bits}", 50) for kind, (bits, _) in _TYPES.items() if bits > 16},
+    ("uinc_wrap", "i32"): ("inc.u32", 50),
+    ("udec_wrap", "i32"): ("dec.u32", 50),
+    ("fadd", "float"): ("add.f32", 50),
+    ("fadd", "double"): ("add.f64", 60),
+    ("fadd", "half"): ("add.noftz.f16", 70),
+    ("fadd", "bfloat"): ("add.noftz.bf16", 90),
+}
+
+
+class Atomic(NamedTuple):
+    function: Function
+    keyword: str
+    match: re.Match[str]
+    scope: str  # as IR spells it
+    orderings: list[str]  # a cmpxchg has two
+
+    @property
+    def is_ordered(self) -> bool:
+        return any(ordering in _RELEASING + _ACQUIRING for ordering in self.orderings)
+
+
+def find_atomics(module: Outline) -> list[Atomic]:
+    found = []
+    for keyword, pattern in _PATTERNS.items():
+        if keyword in module.code:
+            for function, match in module.find(pattern):
+                scope = module.name_at(*match.span("scope")) if match["scope"] else ""
+                found.append(Atomic(function, keyword, match, scope, match["ordering"].split()))
+    return found
+
+
+def keep_atomics(program: Program, flow: Flow, atomics: list[Atomic]) -> None:
+    on_stack = _on_stack(program, flow, atomics)
+    pinned = set()
+    for atomic in atomics:
+        _check(program, atomic)
+        function, match = atomic.function, atomic.match
+        is_rmw = atomic.keyword == "atomicrmw"
+        # PTX has no `atom` for the stack, and only LLVM can tell whether this one is there.
+        may_be_local = (function, match.start()) in on_stack
+        fenced = atomic.keyword != "fence" and (program.target.sm < 70 or may_be_local)
+        if fenced and atomic.is_ordered:
+            _add_fences(atomic)
+        if not (is_rmw and not may_be_local and _rewrite_as_asm(program, atomic)):
+            _weaken(atomic, fenced)
+        if atomic.is_ordered and not function.is_kernel and function not in pinned:
+            # LLVM infers that such a function touches only what its arguments point to, and
+            # then moves its callers' accesses across it.
+            pinned.add(function)
+            _pin(function)
+
+
+def _check(program: Program, atomic: Atomic) -> None:
+    module, match = atomic.function.module, atomic.match
+    if atomic.scope not in _SCOPES:
+        meant = _MEANT.get(atomic.scope)
+        cure = 'use "block", "cluster" or "device", or no syncscope for the whole system'
+        message = f"NVPTX has no syncscope {atomic.scope!r}"
+        raise error(module, match.start(), message, f'write "{meant}"' if meant else cure)
+    if atomic.scope == "cluster":
+        program.require(needs(90, 78), 'syncscope("cluster")', module, match.start())
+    if _WIDE.search(match["operands"]) and "getelementptr" not in match["operands"]:
+        program.require(
+            needs(90, 84 - bool(atomic.scope)), "a 128-bit atomic", module, match.start()
+        )
+
+
+def _on_stack(program: Program, flow: Flow, atomics: list[Atomic]) -> set[tuple[Function, int]]:
+    """The `atomicrmw`s whose address may come from an alloca."""
+    if not any(atomic.keyword == "atomicrmw" for atomic in atomics):
+        return set()
+    functions = (f for f in program.definitions if f.module.code.find("alloca", f.start, f.end) > 0)
+    uses = flow.final_uses((function, name) for function in functions for name in allocas(function))
+    return {
+        (use.function, use.instruction.at)
+        for _, use in uses
+        if use.instruction.opcode == "atomicrmw" and use.operand == 0
+    }
+
+
+def _add_fences(atomic: Atomic) -> None:
+    module = atomic.function.module
+    instruction = atomic.function.instruction_at(atomic.match.start())
+    if not instruction:
+        return
+    scope = "block" if atomic.scope == "singlethread" else atomic.scope
+    fence = f' fence syncscope("{scope}") '
+    if any(ordering in _RELEASING for ordering in atomic.orderings):
+        ordering = "seq_cst" if "seq_cst" in atomic.orderings else "release"
+        module.insert(instruction.start, f"{fence}{ordering} ")
+    if instruction.opcode != "store" and any(o in _ACQUIRING for o in atomic.orderings):
+        module.insert(instruction.end, f"{fence}acquire ")
+
+
+def _weaken(atomic: Atomic, fenced: bool) -> None:
+    """Leaves the instruction to LLVM, in a form that it compiles faithfully."""
+    module, match = atomic.function.module, atomic.match
+    if atomic.scope == "singlethread":  # PTX has no scope narrower than a CTA
+        module.replace(*match.span("scope"), '"block"')
+    if fenced and atomic.is_ordered:
+        module.replace(*match.span("ordering"), " ".join("monotonic" for _ in atomic.orderings))
+    if atomic.keyword == "atomicrmw" and not match["operands"].lstrip().startswith("volatile"):
+        # Otherwise some constants turn it into an exchange or an `or`, which loses both again.
+        module.insert(match.start("operands"), "volatile ")
+
+
+def _pin(function: Function) -> None:
+    if function.instructions:
+        pin = 'call void asm sideeffect "", "~{memory}"() '
+        function.module.insert(function.instructions[0].start, pin)
+
+
+def _rewrite_as_asm(program: Program, atomic: Atomic) -> bool:
+    module, match, sm = atomic.function.module, atomic.match, program.target.sm
+    operation = _OPERATION.match(module.code, *match.span("operands"))
+    operands = module.items(operation.end(), match.end("operands"))[0] if operation else []
+    if not operation or len(operands) != 2 or len(atomic.orderings) != 1:
+        return False
+    address, value = (module.code[start:end] for start, end in operands)
+    space = _SPACES.get(_address_space(address))
+    result_type = _result_type(value)
+    kind = "ptr" if result_type.endswith(("*", ")")) else result_type
+    atom, oldest = _ATOMS.get((operation[2], kind), ("", 0))
+    ordering, scope = atomic.orderings[0], _SCOPES[atomic.scope]
+    is_bare = sm < 60 or (scope == "gpu" and (sm < 70 or ordering == "monotonic"))
+    if not atom or sm < oldest or space is None or is_bare or ordering == "unordered":
+        return False
+    bits, constraint = _TYPES[kind]
+    if int(match["align"] or bits) * 8 < bits:
+        return False
+    if kind == "half":
+        program.require(needs(70, 63), "atomicrmw fadd half", module, match.start())
+    semantics = f".{_SEMANTICS.get(ordering, ordering)}" if sm >= 70 else ""
+    text = _atom_text(f"atom{semantics}.{scope}{space}.{atom}", operation[2], kind)
+    if ordering == "seq_cst" and sm >= 70:
+        text = f"fence.sc.{scope}; {text}"
+    constraints = f"={constraint},l,{constraint},~{{memory}}"
+    call = f'call {result_type} asm sideeffect "{text}", "{constraints}"('
+    module.replace(match.start(), operation.end(), call)
+    module.replace(match.end("operands"), match.end(), ")")
+    return True
+
+
+def _address_space(operand: str) -> str:
+    match = _ADDRESS_SPACE.match(operand)
+    return (match[1] or "0") if match else ""
+
+
+def _result_type(operand: str) -> str:
+    match = re.match(r"\s*(\w+(?:\s*(?:addrspace\s*\(\d+\)|\*))*)", operand)
+    return " ".join(match[1].split()) if match else ""
+
+
+def _atom_text(atom: str, operation: str, kind: str) -> str:
+    if operation == "sub":
+        bits = _TYPES[kind][0]
+        return f"{{ .reg .s{bits} %minus; neg.s{bits} %minus, $2; {atom} $0, [$1], %minus; }}"
+    if kind not in ("i8", "i16"):
+        return f"{atom} $0, [$1], $2;"
+    # Works on the word that holds the value, with the operation's identity in its other bytes.
+    mask = (1 << _TYPES[kind][0]) - 1
+    invert = "not.b32 %bits, %bits; " if operation == "and" else ""
+    return (
+        "{ .reg .b64 %word; .reg .b32 %shift, %bits; and.b64 %word, $1, -4;"
+        " cvt.u32.u64 %shift, $1; and.b32 %shift, %shift, 3; shl.b32 %shift, %shift, 3;"
+        f" cvt.u32.u16 %bits, $2; {invert}and.b32 %bits, %bits, {mask};"
+        f" shl.b32 %bits, %bits, %shift; {invert}{atom} %bits, [%word], %bits;"
+        " shr.u32 %bits, %bits, %shift; cvt.u16.u32 $0, %bits; }"
+    )
