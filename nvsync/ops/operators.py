@@ -1,0 +1,50 @@
+"""The binary operators that reductions take by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias, get_args
+
+from llvmlite import ir
+
+from nvsync.errors import BuilderError
+from nvsync.ops.builder import wrong_option
+from nvsync.ops.fastmath import extreme
+from nvsync.ops.operands import F16, F32, F64, wrong_type
+from nvsync.ops.packing import element_type
+
+Name = Literal["add", "mul", "min", "max", "and", "or", "xor"]
+Combine: TypeAlias = Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]
+Operator: TypeAlias = Name | Combine
+
+_ON_INTEGERS = {"add": "add", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
+
+
+def combiner(op: Operator, typ: ir.Type, signed: bool = True, nan: bool = False) -> Combine:
+    """`op` as a function of the builder and two values of `typ`."""
+    if callable(op):
+        return _checked(op, typ)
+    if op not in get_args(Name):
+        raise wrong_option("op", op, get_args(Name))
+    element = element_type(typ)
+    if isinstance(element, ir.IntType):
+        if op in _ON_INTEGERS:
+            return lambda b, x, y: getattr(b, _ON_INTEGERS[op])(x, y)
+        compare = ir.IRBuilder.icmp_signed if signed else ir.IRBuilder.icmp_unsigned
+        return lambda b, x, y: b.select(compare(b, "<" if op == "min" else ">", x, y), x, y)
+    if element in (F16, F32, F64):
+        if op in ("min", "max"):
+            return lambda b, x, y: extreme(b, op, x, y, nan)
+        if op in ("add", "mul"):
+            return lambda b, x, y: getattr(b, f"f{op}")(x, y)
+    raise BuilderError(f"{op} does not apply to the type {typ}")
+
+
+def _checked(function: Combine, typ: ir.Type) -> Combine:
+    def combine(b: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+        result = function(b, x, y)
+        if not isinstance(result, ir.Value) or result.type != typ:
+            raise wrong_type("the result of op", f"of type {typ}", result)
+        return result
+
+    return combine
