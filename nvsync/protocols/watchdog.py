@@ -21,7 +21,7 @@ __all__ = ["Expiry", "Record", "WatchdogError", "attach", "check", "decode", "en
 def enable(module: ir.Module, timeout: float | None = 2.0) -> None:
     """Bounds each wait in the module by `timeout` seconds. Call it before the first wait is built.
 
-    A module that does not call this follows NVSYNC_WATCHDOG=<seconds>. None overrides that with off.
+    Without this call a module follows NVSYNC_WATCHDOG=<seconds>. None switches it off regardless.
     """
     _deadline.set_timeout(module, timeout)
 

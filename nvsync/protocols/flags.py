@@ -1,0 +1,125 @@
+"""Flags between CTAs, as split-K and stream-K kernels use them.
+
+`flags` points to i32 flags in global memory that start at 0. All threads of the CTA, or of
+`group`, make each call together. What they wrote before an arrival is visible to all threads
+after a wait that counts on it. The arriving CTA must be running or done, or the wait never ends.
+"""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from nvsync.ops import atomic, memory, spin
+from nvsync.ops.builder import builder
+from nvsync.ops.inline_asm import call_asm
+from nvsync.ops.operands import I32, Int, integer, known_integer
+from nvsync.protocols.named import Group, leads, meet, rank_in, size_of
+from nvsync.protocols.scopes import global_word
+
+__all__ = ["arrive_inc", "arrive_range_inc", "wait_eq", "wait_eq_reset", "wait_lt"]
+
+
+@builder
+def wait_lt(
+    b: ir.IRBuilder,
+    flags: ir.Value,
+    index: Int,
+    count: Int,
+    *,
+    group: Group | None = None,
+    label: str = "flags",
+) -> None:
+    """Waits while `flags[index]` is less than `count`, both signed."""
+    poll = f"{_load(b)} setp.ge.s32 done, seen, $1;"
+    _wait(b, poll, flags, index, integer(b, count, "count"), "at least", group, label)
+
+
+@builder
+def wait_eq(
+    b: ir.IRBuilder,
+    flags: ir.Value,
+    index: Int,
+    value: Int = 1,
+    *,
+    group: Group | None = None,
+    label: str = "flags",
+) -> None:
+    """Waits until `flags[index]` equals `value`. It must keep that value until the wait is over."""
+    poll = f"{_load(b)} setp.eq.s32 done, seen, $1;"
+    _wait(b, poll, flags, index, integer(b, value, "value"), "the value", group, label)
+
+
+@builder
+def wait_eq_reset(
+    b: ir.IRBuilder,
+    flags: ir.Value,
+    index: Int,
+    value: Int = 1,
+    *,
+    group: Group | None = None,
+    label: str = "flags",
+) -> None:
+    """Waits until `flags[index]` equals `value`, and sets it to 0 in the same atomic step."""
+    swap = atomic.cas_text(b, "seen", "$0", "$1", "0", "global", sem="acquire", scope="gpu")
+    poll = f"{swap} setp.eq.s32 done, seen, $1;"
+    _wait(b, poll, flags, index, integer(b, value, "value"), "the value", group, label)
+
+
+@builder
+def arrive_inc(
+    b: ir.IRBuilder, flags: ir.Value, index: Int, value: Int = 1, *, group: Group | None = None
+) -> None:
+    """Adds `value` to `flags[index]`, once for the whole CTA or group."""
+    flag, amount = global_word(b, flags, "flags", index), integer(b, value, "value")
+    meet(b, group)
+    atomic.red(b, "add", flag, amount, sem="release", pred=leads(b, group))
+
+
+@builder
+def arrive_range_inc(
+    b: ir.IRBuilder, flags: ir.Value, first: Int, count: Int = 1, *, group: Group | None = None
+) -> None:
+    """Adds 1 to each of the `count` flags from `flags[first]` on. Threads share the work."""
+    start = global_word(b, flags, "flags", first)
+    count = integer(b, count, "count", within=(0, 2**31 - 1))
+    rank, threads = rank_in(b, group), size_of(b, group)
+    meet(b, group)
+    known = known_integer(count)
+    if known is not None and known <= (known_integer(threads) or 1):
+        flag = b.gep(start, [rank], source_etype=I32)
+        atomic.red(b, "add", flag, I32(1), sem="release", pred=b.icmp_signed("<", rank, count))
+        return
+    text = f"""
+        .reg .pred over; .reg .b32 at; .reg .b64 flag; mov.u32 at, $1;
+        next: setp.ge.s32 over, at, $2; @over bra end;
+        mad.wide.s32 flag, at, 4, $0; {_release_increment(b, "flag")}
+        add.s32 at, at, $3; bra next; end:"""
+    call_asm(b, " ".join(text.split()), [start, rank, count, threads])
+
+
+def _release_increment(b: ir.IRBuilder, address: str) -> str:
+    from nvsync.ops.emit import available
+    from nvsync.target import needs
+
+    if available(b, needs(70)):
+        return f"red.release.gpu.global.add.s32 [{address}], 1;"
+    return f"membar.gl; red.global.add.s32 [{address}], 1;"
+
+
+def _load(b: ir.IRBuilder) -> str:
+    return memory.ld_text(b, "seen", "$0", "global", sem="acquire", scope="gpu")
+
+
+def _wait(
+    b: ir.IRBuilder,
+    poll: str,
+    flags: ir.Value,
+    index: Int,
+    value: ir.Value,
+    kind: str,
+    group: Group | None,
+    label: str,
+) -> None:
+    flag = global_word(b, flags, "flags", index)
+    spin.until(b, poll, flag, value, kind=kind, label=label, expected=value, pred=leads(b, group))
+    meet(b, group)
