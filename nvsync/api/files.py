@@ -1,6 +1,7 @@
 """Finding the IR files of a source tree, and replacing a file without ever leaving half of it."""
 
-# ruff: noqa: PTH - importing pathlib would slow the start of `nvsync upgrade` by a fifth
+# Importing pathlib would slow the start of `nvsync upgrade`.
+# ruff: noqa: PTH101, PTH105, PTH108, PTH110, PTH112, PTH113, PTH116, PTH118, PTH120, PTH123
 
 from __future__ import annotations
 

@@ -55,7 +55,7 @@ class Rewriter:
         if belongs(old, self.dialect) and takes(old, barrier_id):
             return None
         new = spell(old.barrier, barrier_id, self.dialect)
-        edits = []
+        edits: list[Edit] = []
         if old.barrier.reduces and old.parameters[-1] != new.parameters[-1]:
             values[-1], edits = self._convert_predicate(call, new, f"%nvsync.pred{number}")
         if new.name == ASM:

@@ -57,7 +57,9 @@ def _blocks(data: bytes, edits: Sequence[Edit]) -> Iterator[_Block]:
         new = _lines(apply_edits(data[start:end].decode("latin-1"), shifted).encode("latin-1"))
         while old and new and old[-1] == new[-1]:
             del old[-1], new[-1]
-        same = len(os.path.commonprefix([old, new]))
+        same = 0
+        while same < min(len(old), len(new)) and old[same] == new[same]:
+            same += 1
         yield _Block(line + same, line + len(old), new[same:])
 
 
@@ -66,7 +68,8 @@ def _groups(data: bytes, edits: Sequence[Edit]) -> Iterator[tuple[int, int, list
     start = end = 0
     group: list[Edit] = []
     for edit in edits:
-        if group and end <= edit[0] and data[end - 1 : end] == b"\n":
+        # Neighbouring lines share a group, so that the diff lists old lines, then new ones.
+        if group and data.find(b"\n", end, edit[0]) >= 0:
             yield start, end, group
             group = []
         if not group:

@@ -200,7 +200,8 @@ def quote_name(name: str) -> str:
 
 def apply_edits(text: str, edits: Iterable[Edit]) -> str:
     """The text after edits that do not overlap. Insertions at one offset keep their order."""
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for start, end, replacement in sorted(edits, key=lambda edit: edit[:2]):
         assert start >= done, "edits overlap"
         pieces += (text[done:start], replacement)

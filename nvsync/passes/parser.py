@@ -17,7 +17,7 @@ from nvsync.passes.lexer import Lexer, Span, unquote
 def keyword(*words: str) -> re.Pattern[str]:
     """A pattern for `Lexer.find` that matches these words, but not in a name or as a label."""
     choices = "|".join(rf"{word}(?<![-\w$.%@!#]{word})" for word in words)
-    return re.compile(rf"(?:{choices})(?![-\w$.:])")
+    return re.compile(rf"(?:{choices})(?![-\w$.:])", re.ASCII)
 
 
 def _words(words: str) -> frozenset[str]:
@@ -280,8 +280,22 @@ def parse_call(lexer: Lexer, offset: int) -> Call:
     bundles = cursor.term() if cursor.next.text == "[" else None
     metadata = cursor.attachments()
     return Call(
-        *((result or tail or opcode).start, cursor.end, result, tail, opcode, prefix, result_type),
-        *(signature, callee, name, asm, arguments, parentheses, attributes, bundles, metadata),
+        (result or tail or opcode).start,
+        cursor.end,
+        result,
+        tail,
+        opcode,
+        prefix,
+        result_type,
+        signature,
+        callee,
+        name,
+        asm,
+        arguments,
+        parentheses,
+        attributes,
+        bundles,
+        metadata,
     )
 
 
@@ -309,8 +323,17 @@ def parse_function(lexer: Lexer, offset: int) -> Function:
         metadata.append(cursor.attachment(cursor.next.start))
         attributes += cursor.attributes()
     return Function(
-        *(opcode.start, cursor.end, opcode, prefix, result_type, symbol, unquote(symbol.text)),
-        *(parameters, parentheses, attributes, tuple(metadata)),
+        opcode.start,
+        cursor.end,
+        opcode,
+        prefix,
+        result_type,
+        symbol,
+        unquote(symbol.text),
+        parameters,
+        parentheses,
+        attributes,
+        tuple(metadata),
     )
 
 
