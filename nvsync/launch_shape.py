@@ -13,7 +13,7 @@ import numpy as np
 from nvsync.errors import InputError
 
 if TYPE_CHECKING:
-    from nvsync.ptx import Function, Variable
+    from nvsync.ptx.model import Function, Variable
 
 Sizes: TypeAlias = int | Sequence[int]
 Dim3: TypeAlias = tuple[int, int, int]

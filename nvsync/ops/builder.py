@@ -31,7 +31,7 @@ def builder(function: Callable[P, R]) -> Callable[P, R]:
     takes back what it had emitted. A BuilderError gains the builder's name and the caller's line.
     """
     family = function.__module__.rpartition(".")[2]
-    label = f"{family}.{function.__qualname__}".removeprefix("inline_asm.")
+    label = f"{family}.{function.__qualname__}".removeprefix("inline_asm.").removeprefix("bulk_")
     position = function.__code__.co_varnames.index("b")
     choices: list[tuple[int, str, tuple[Any, ...]]] | None = None
 

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from nvsync.errors import InputError
 from nvsync.launch_shape import scalar_bytes
-from nvsync.ptx import Function, Variable
+from nvsync.ptx.model import Function, Variable
 from nvsync.runtime.device import call
 from nvsync.tensor_map import TensorMap
 

@@ -9,7 +9,8 @@ from weakref import WeakValueDictionary
 
 from nvsync.errors import InputError, LaunchError
 from nvsync.launch_shape import LaunchShape, Sizes, choose_kernel, launch_shape
-from nvsync.ptx import Function, read_signatures
+from nvsync.ptx.model import Function
+from nvsync.ptx.signatures import read_signatures
 from nvsync.runtime import watchdog
 from nvsync.runtime.arguments import DeviceArguments, checked_arguments
 from nvsync.runtime.device import call, cubin_runs_on, cuda_errors, current_device, local_arch
