@@ -1,68 +1,229 @@
-"""From IR or PTX to a cubin."""
+"""From IR or PTX to a cubin: one compile, or many on all cores."""
 
 from __future__ import annotations
 
-import re
+import os
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, Unpack, overload
 
-from nvsync.errors import CompileError, NvsyncWarning
-from nvsync.source import read_source
+from nvsync.errors import InputError, NvsyncError, TargetError
+from nvsync.source import Source, read_source
 from nvsync.target import Target
 from nvsync.toolchain import pool
-from nvsync.toolchain.bitcode import bitcode_to_text
+from nvsync.toolchain.binary import Binary, KernelInfo
+from nvsync.toolchain.cache import Cache
+from nvsync.toolchain.job import Job, is_ptx
+
+if TYPE_CHECKING:
+    from nvsync.source import SourceLike
+
+__all__ = ["Binary", "Cache", "KernelInfo", "compile", "compile_many"]
+
+Sources: TypeAlias = "SourceLike | Sequence[SourceLike]"
+
+_default_cache = Cache()
 
 
-@dataclass(frozen=True)
-class KernelInfo:
-    name: str
-    registers: int
-    shared_bytes: int
-
-
-@dataclass(frozen=True)
-class Binary:
-    arch: str
-    ir: str
-    ptx: str
-    cubin: bytes
-    log: str
-    warnings: tuple[NvsyncWarning, ...]
-    kernels: dict[str, KernelInfo]
+class Options(TypedDict, total=False):
+    opt_level: int
+    assemble: bool
+    whole_program: bool
+    lines: bool
+    libdevice: bool | str | os.PathLike[str]
+    cache: bool | Cache
 
 
 def compile(
-    source: Any, arch: Any = None, *, opt_level: int = 3, assemble: bool = True, lines: bool = False
+    source: Sources,
+    arch: str | Target | None = None,
+    *,
+    opt_level: int = 3,
+    assemble: bool = True,
+    whole_program: bool = False,
+    lines: bool = False,
+    libdevice: bool | str | os.PathLike[str] = True,
+    cache: bool | Cache = True,
 ) -> Binary:
-    sources = [read_source(s) for s in (source if isinstance(source, list | tuple) else [source])]
-    named = [(s.name, bitcode_to_text(s) if s.is_bitcode else s.text) for s in sources]
-    ptxs = [text for _, text in named if re.search(r"(?m)^\s*\.version", text)]
-    named = [(name, text) for name, text in named if text not in ptxs]
-    try:
-        from nvsync.passes.prepare import prepare, stored_target
-    except ImportError:
-        prepare = None
-    target = Target.parse(arch or (prepare and stored_target([t for _, t in named])) or "sm_90")
-    texts, version, notes, ir = [t for _, t in named], max(86, target.oldest_ptx), (), ""
-    try:
-        if named:
-            if prepare:
-                prepared = prepare(named, target, ir_lines=lines)
-                texts, version, notes = prepared.texts, prepared.ptx, prepared.warnings
-            ir, ptx = pool.call("llvm.generate", texts, str(target), min(version, 90), opt_level)[0]
-            ptxs.insert(0, ptx.replace(".version 9.0", ".version 9.1") if version > 90 else ptx)
-        cubin, log = b"", ""
-        if assemble:
-            cubin, log = pool.call("nvidia.link", ptxs, str(max(target, Target(75))))[0]
-    except pool.Crash as crash:
-        raise CompileError(f"{crash}: {crash.output}") from None
-    except RuntimeError as error:
-        raise CompileError(str(error)) from None
-    if cubin is None:
-        raise CompileError(log)
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    found = re.findall(r"for '(.*)':\n.*used (\d+) registers.* (\d+) bytes smem", log)
-    kernels = {name: KernelInfo(name, int(r), int(s)) for name, r, s in found}
-    return Binary(str(target), ir, ptxs[0], cubin, log, notes, kernels)
+    """Upgrades, checks, optimises and assembles a module, or links a list of them.
+
+    Args:
+        source: An `ir.Module`, IR text, bitcode, PTX text or a path; or a list of these.
+        arch: Such as "sm_90a". The default is the local GPU's, and without one the module's own.
+        opt_level: LLVM's level, 0 to 3.
+        assemble: False stops at PTX, which the assembler then has not judged.
+        whole_program: Assembles with ptxas, not nvJitLink: slower, but calls and addresses of
+            shared memory take fewer instructions. A module with `setmaxnreg` gets it anyway.
+        lines: Gives every PTX instruction a `.loc`: the recorded Python line, the host's debug
+            line, or else the line of the IR.
+        libdevice: Whether `__nv_*` functions link from NVIDIA's wheel; or the path of a libdevice.
+        cache: True is a cache in memory that the whole process shares; or a `Cache`; or False.
+
+    Raises:
+        InputError: An input is unreadable, or is not valid IR or PTX.
+        CompileError: It is valid, but cannot become correct code for this target.
+        ToolchainError: A tool that it needs is missing or too old.
+    """
+    binary = _compile(
+        source,
+        arch,
+        opt_level=opt_level,
+        assemble=assemble,
+        whole_program=whole_program,
+        lines=lines,
+        libdevice=libdevice,
+        cache=cache,
+    )
+    _warn([binary])
+    return binary
+
+
+@overload
+def compile_many(
+    sources: Iterable[Sources],
+    arch: str | Target | None = None,
+    *,
+    jobs: int | None = None,
+    return_errors: Literal[False] = False,
+    **options: Unpack[Options],
+) -> list[Binary]: ...
+@overload
+def compile_many(
+    sources: Iterable[Sources],
+    arch: str | Target | None = None,
+    *,
+    jobs: int | None = None,
+    return_errors: bool,
+    **options: Unpack[Options],
+) -> Sequence[Binary | NvsyncError]: ...
+def compile_many(
+    sources: Iterable[Sources],
+    arch: str | Target | None = None,
+    *,
+    jobs: int | None = None,
+    return_errors: bool = False,
+    **options: Unpack[Options],
+) -> Sequence[Binary | NvsyncError]:
+    """Compiles each source by itself, `jobs` at a time, and returns the binaries in order.
+
+    `jobs` defaults to the cores that the process may use. The first source that fails raises its
+    error; with `return_errors`, each error takes its binary's place. Options are `compile`'s.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    if isinstance(sources, str | bytes) or not isinstance(sources, Iterable):
+        raise InputError("compile_many takes a list of sources", cure="for one, call compile")
+    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+        raise InputError(f"jobs must be a positive integer, not {jobs!r}")
+    arch = _local_target() if arch is None else Target.parse(arch)
+
+    def compile_one(source: Sources) -> Binary | NvsyncError:
+        try:
+            return _compile(source, arch, **options)
+        except NvsyncError as error:
+            if return_errors:
+                return error
+            raise
+
+    batch = pool.Batch()
+    with ThreadPoolExecutor(
+        jobs or len(os.sched_getaffinity(0)), initializer=batch.join
+    ) as threads:
+        try:
+            results = list(threads.map(compile_one, sources))
+        except BaseException:
+            threads.shutdown(wait=False, cancel_futures=True)
+            batch.cancel()
+            raise
+    _warn(results)
+    return results
+
+
+def _compile(
+    source: Sources,
+    arch: str | Target | None,
+    *,
+    opt_level: int = 3,
+    assemble: bool = True,
+    whole_program: bool = False,
+    lines: bool = False,
+    libdevice: bool | str | os.PathLike[str] = True,
+    cache: bool | Cache = True,
+) -> Binary:
+    if type(opt_level) is not int or not 0 <= opt_level <= 3:
+        raise InputError(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
+    if not isinstance(cache, bool | Cache):
+        raise InputError(
+            f"cache must be True, False or a Cache, not {cache!r}",
+            cure="for a folder, pass nvsync.Cache(folder)",
+        )
+    sources = _read_all(source)
+    target = _default_target(sources) if arch is None else Target.parse(arch)
+    library = libdevice if isinstance(libdevice, bool) else _read_libdevice(libdevice)
+    job = Job(sources, target, opt_level, bool(assemble), bool(whole_program), bool(lines), library)
+    store = _default_cache if cache is True else cache
+    if store and (binary := store._get(job)):
+        return binary
+    binary = _build(job)
+    if store:
+        store._put(job, binary)
+    return binary
+
+
+def _build(job: Job) -> Binary:
+    # On the first call, the workers load their tools while we import the passes.
+    if job.assemble:
+        pool.warm("nvidia")
+    if not all(map(is_ptx, job.sources)):
+        pool.warm("llvm")
+    from nvsync.toolchain.pipeline import build
+
+    return build(job)
+
+
+def _read_all(source: Sources) -> tuple[Source, ...]:
+    if not isinstance(source, list | tuple):
+        return (read_source(source),)
+    if not source:
+        raise InputError("there is nothing to compile: the list of sources is empty")
+    sources = [read_source(each) for each in source]
+    names = [each.name for each in sources]
+    return tuple(  # Several texts must not all be called <text>.
+        Source(f"{each.name[:-1]} {number}>", each.data)
+        if each.name.endswith(">") and names.count(each.name) > 1
+        else each
+        for number, each in enumerate(sources, 1)
+    )
+
+
+def _read_libdevice(path: str | os.PathLike[str]) -> Source:
+    from pathlib import Path
+
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"libdevice must be True, False or a path, not {path!r}")
+    return read_source(Path(path))
+
+
+def _local_target() -> Target | None:
+    from nvsync.runtime.device import local_arch
+
+    arch = local_arch()
+    return Target.parse(arch) if arch else None
+
+
+def _default_target(sources: Sequence[Source]) -> Target:
+    from nvsync.toolchain.pipeline import own_target
+
+    target = _local_target() or own_target(sources)
+    if not target:
+        raise TargetError(
+            "there is no target: this machine has no GPU, and the module stores none",
+            cure='name one, such as "sm_90a" (--arch sm_90a)',
+        )
+    return target
+
+
+def _warn(results: Iterable[Binary | NvsyncError]) -> None:
+    for result in results:
+        for warning in result.warnings if isinstance(result, Binary) else ():
+            warnings.warn(warning, stacklevel=3)

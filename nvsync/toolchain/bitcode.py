@@ -11,6 +11,13 @@ def bitcode_to_text(source: Source) -> str:
     """LLVM 22's text for the bitcode in `source`. LLVM upgrades old bitcode as it loads it."""
     try:
         text: str = pool.call("llvm.disassemble", source.data)[0]
-    except (RuntimeError, pool.Crash) as error:
-        raise InputError(f"damaged bitcode: {error}", location=Location(source.name)) from None
-    return text
+        return text
+    except (RuntimeError, UnicodeError) as error:
+        reason = str(error).removeprefix("LLVM bitcode parsing error")
+    except pool.Crash as crash:
+        reason = crash.output or f"LLVM crashed ({crash})"
+    raise InputError(
+        f"cannot read the bitcode: {' '.join(reason.split())[:300]}",
+        location=Location(source.name),
+        cure="if it is whole, and from a newer LLVM, pass it as text: llvm-dis",
+    )

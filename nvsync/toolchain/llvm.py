@@ -2,20 +2,42 @@
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Any
+import mmap
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from time import perf_counter
+from typing import Any, Literal
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from nvsync.errors import ToolchainError
 from nvsync.target import TRIPLE
+from nvsync.toolchain.requests import Output, Rejected, Request
+
+if llvm.llvm_version_info < (22,):
+    raise ToolchainError(
+        f"llvmlite {llvmlite.__version__} holds LLVM {llvm.llvm_version_info[0]}, which turns the "
+        "intrinsics that it lacks into external calls; compiling needs LLVM 22",
+        cure="pip install 'llvmlite>=0.48'. The builders work with this llvmlite for a compiler "
+        "of your own: see `dialect` in nvsync.set_target",
+    )
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
+# Unanswered, these two make libdevice approximate its divisions and square roots.
+for _question in ("__CUDA_PREC_DIV", "__CUDA_PREC_SQRT"):
+    llvm.set_option("nvsync", f"-nvvm-reflect-add={_question}=1")
+
+_NAMES = re.compile(rb"not_intrinsic\0((?:llvm\.[\w.]++\0)++)")
 
 
-@cache
-def _machine(arch: str, ptx: int, level: int) -> Any:
-    return llvm.Target.from_triple(TRIPLE).create_target_machine(arch, f"+ptx{ptx}", opt=level)
+def load() -> str:
+    """The version. Asking for it ahead of time gets this module imported."""
+    return ".".join(map(str, llvm.llvm_version_info))
 
 
 def disassemble(bitcode: bytes) -> str:
@@ -23,13 +45,110 @@ def disassemble(bitcode: bytes) -> str:
         return str(module)
 
 
-def generate(texts: list[str], arch: str, ptx: int, level: int) -> tuple[str, str]:
-    machine = _machine(arch, ptx, level)
-    with llvm.create_context() as context, llvm.parse_assembly(texts[0], context) as module:
-        for text in texts[1:]:
-            module.link_in(llvm.parse_assembly(text, context))
-        module.triple = TRIPLE
-        module.verify()
-        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level))
-        builder.getModulePassManager().run(module, builder)
-        return str(module), machine.emit_assembly(module)
+def generate(request: Request) -> Output:
+    machine = _machine(request.arch, request.version, request.opt_level)
+    start = perf_counter()
+    with llvm.create_context() as context, _parse(request.texts, 0, context) as module:
+        for index in range(1, len(request.texts)):
+            with _blame("link", index):
+                module.link_in(_parse(request.texts, index, context))
+        if request.libdevice is not None:
+            with _blame("link", len(request.texts)):
+                _link_libdevice(module, request.libdevice, context)
+        parsed = perf_counter()
+        with _pass_builder(machine, request.opt_level) as builder:
+            _run(builder.getModulePassManager(), module, builder)
+        ir = str(module)
+        optimised = perf_counter()
+        ptx = machine.emit_assembly(module)
+    timings = {
+        "parse": parsed - start,
+        "optimise": optimised - parsed,
+        "generate": perf_counter() - optimised,
+    }
+    return Output(ir, ptx, timings)
+
+
+def survives(request: Request) -> bool:
+    """Whether `generate` succeeds. A fork dies in our place, and is much cheaper to replace."""
+    child = os.fork()
+    if not child:
+        try:
+            generate(request)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def intrinsic_names() -> list[str]:
+    """The names in LLVM's table of intrinsics, which llvmlite has no function to list."""
+    with (
+        open(llvm.ffi.lib._name, "rb") as library,  # noqa: PTH123
+        mmap.mmap(library.fileno(), 0, access=mmap.ACCESS_READ) as contents,
+    ):
+        start = contents.find(b"not_intrinsic\0llvm.")
+        table = _NAMES.match(contents, start) if start >= 0 else None
+        return table[1].decode().split("\0")[:-1] if table else []
+
+
+@cache
+def _machine(arch: str, version: int, level: int) -> Any:
+    return llvm.Target.from_triple(TRIPLE).create_target_machine(arch, f"+ptx{version}", opt=level)
+
+
+@contextmanager
+def _blame(stage: Literal["parse", "verify", "link"], index: int) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise Rejected(stage, index, str(error)) from None
+
+
+def _parse(texts: tuple[str, ...], index: int, context: Any) -> Any:
+    with _blame("parse", index):
+        module = llvm.parse_assembly(texts[index], context)
+    try:
+        with _blame("verify", index):
+            module.verify()
+    except Rejected:
+        module.close()  # now, because a module must not outlive its context
+        raise
+    return module
+
+
+def _pass_builder(machine: Any, level: int) -> Any:
+    return llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level))
+
+
+def _run(manager: Any, module: Any, builder: Any) -> None:
+    manager.run(module, builder)
+    # llvmlite's own close() finds the wrong `_dispose`, and leaks 75 kB a pipeline.
+    llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)
+    manager.detach()
+
+
+def _link_libdevice(module: Any, libdevice: bytes, context: Any) -> None:
+    missing = [function.name for function in module.functions if function.is_declaration]
+    wanted = frozenset(name for name in missing if name.startswith("__nv_"))
+    library = llvm.parse_bitcode(_excerpt(libdevice, wanted), context)
+    library.triple, library.data_layout = module.triple, module.data_layout
+    module.link_in(library)
+    for function in map(module.get_function, wanted):
+        if not function.is_declaration:
+            function.linkage = "internal"
+
+
+@lru_cache(maxsize=32)
+def _excerpt(libdevice: bytes, wanted: frozenset[str]) -> bytes:
+    """The wanted functions and what they use. Reading all of libdevice doubles a small compile."""
+    with llvm.create_context() as context, llvm.parse_bitcode(libdevice, context) as library:
+        for function in library.functions:
+            if not function.is_declaration and function.name not in wanted:
+                function.linkage = "internal"
+        manager = llvm.create_new_module_pass_manager()
+        manager.add_global_dead_code_eliminate_pass()
+        with _pass_builder(_machine("sm_75", 63, 0), 0) as builder:
+            _run(manager, library, builder)
+        bitcode: bytes = library.as_bitcode()
+        return bitcode

@@ -1,68 +1,90 @@
-"""The caller's side of the workers: starting, lending, recycling and ending them."""
+"""The caller's side of the workers: starting, lending and ending them.
+
+Each tool has workers of its own, so that the assembler gets ready while LLVM runs. A thread borrows
+an idle worker or starts one. Every shared step is one operation on a list or a set, so there is no
+lock that a fork could leave held.
+"""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import fcntl
 import os
-import pickle
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 from nvsync.errors import ToolchainError
+from nvsync.toolchain.worker import receive, send
 
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; import nvsync.toolchain.worker as w; w.serve()"
+_BOOT = """import sys
+tool, *sys.path[:] = sys.argv[1:]
+from nvsync.toolchain.worker import serve
+serve(tool)"""
 
 
 class Crash(Exception):
-    """The worker died. `output` is what it printed last."""
+    """A worker died. `output` is what it printed last."""
 
     def __init__(self, status: int, output: str) -> None:
         super().__init__(signal.strsignal(-status) if status < 0 else f"exit status {status}")
         self.output = output
 
 
-class Worker:
-    """One process, used by one thread at a time."""
+class Batch:
+    """Threads whose requests are cancelled together."""
 
     def __init__(self) -> None:
+        self.cancelled = False
+
+    def join(self) -> None:
+        _thread.batch = self
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        for worker in _workers.copy():
+            if worker.batch is self:
+                worker.kill()
+
+
+class _Worker:
+    def __init__(self, tool: str) -> None:
+        self.batch: Batch | None = None
+        self.has_served = False
         try:
-            self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-            # A session of its own keeps the terminal's Ctrl-C for the caller, who then ends it.
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *sys.path],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._output,
-                start_new_session=True,
-            )
+            self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
+            self._channel, theirs = socket.socketpair()
+            with theirs:
+                for end in (self._channel, theirs):
+                    end.setblocking(True)  # whatever socket.setdefaulttimeout says
+                # A session of its own keeps the terminal's Ctrl-C for the caller, who then ends it.
+                self._process = subprocess.Popen(
+                    [sys.executable, "-c", _BOOT, tool, *map(str, sys.path)],
+                    stdin=theirs.fileno(),
+                    stdout=self._output,
+                    stderr=self._output,
+                    start_new_session=True,
+                )
         except OSError as error:
             raise ToolchainError(f"cannot start the compiler's process: {error}") from None
+        _workers.add(self)
 
-    def call(self, function: str, *arguments: object) -> tuple[Any, str]:
-        """Runs `nvsync.toolchain.<function>`, and returns its result and what it printed."""
-        module, _, name = f"nvsync.toolchain.{function}".rpartition(".")
-        assert self._process.stdin and self._process.stdout
+    def ask(self, function: str, arguments: object, wants_reply: bool) -> tuple[bool, Any, str]:
         try:
-            pickle.dump((module, name, arguments), self._process.stdin, pickle.HIGHEST_PROTOCOL)
-            self._process.stdin.flush()
-            succeeded, result = pickle.load(self._process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            crash = Crash(self._process.wait(), self._take_output())
-            self.end()
-            raise crash from None
-        except BaseException:
-            self.end()
-            raise
-        output = self._take_output()
-        if not succeeded:
-            raise result
-        return result, output
+            send(self._channel, (function, arguments, wants_reply))
+            if not wants_reply:
+                return True, None, ""
+            succeeded, result = receive(self._channel)
+        except ConnectionError:
+            raise Crash(self._process.wait(), self._take_output()) from None
+        self.has_served = True
+        return succeeded, result, self._take_output()
 
     def _take_output(self) -> str:
         self._output.seek(0)
@@ -71,38 +93,94 @@ class Worker:
             self._output.truncate(0)
         return output.decode(errors="replace")
 
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
+    def kill(self) -> None:
+        if self._process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def end(self) -> None:
-        if self.alive:
-            os.killpg(self._process.pid, signal.SIGKILL)
-        with contextlib.suppress(OSError), self._process:
-            self._output.close()
+        self.kill()
+        self._process.wait()
+        self.forget()
+
+    def forget(self) -> None:
+        self._process.poll()  # in a forked child, this marks the process as none of its business
+        self._channel.close()
+        self._output.close()
+        _workers.discard(self)
 
 
-_idle: list[Worker] = []
-_lock = threading.Lock()
+_workers: set[_Worker] = set()
+_idle: dict[str, list[_Worker]] = {"llvm": [], "nvidia": []}
+_thread = threading.local()
 
 
 def call(function: str, *arguments: object) -> tuple[Any, str]:
-    with _borrow() as worker:
-        return worker.call(function, *arguments)
+    """Runs a function such as "llvm.generate" in a worker: its result, and what it printed."""
+    succeeded, result, output = _request(function, arguments, wants_reply=True)
+    if isinstance(result, ImportError | OSError):
+        raise ToolchainError(f"the compiler's process failed: {result}", cure="run `nvsync info`")
+    if not succeeded:
+        raise result
+    return result, output
 
 
-@contextlib.contextmanager
-def _borrow() -> Iterator[Worker]:
-    with _lock:
-        worker = _idle.pop() if _idle else Worker()
+def post(function: str, *arguments: object) -> None:
+    """Starts a function whose only purpose is to make a later call faster."""
+    with contextlib.suppress(Crash):
+        _request(function, arguments, wants_reply=False)
+
+
+def warm(tool: str) -> None:
+    """Has a worker load its tool meanwhile, unless one is ready."""
+    if not _idle[tool]:
+        post(f"{tool}.load")
+
+
+def _request(function: str, arguments: object, *, wants_reply: bool) -> tuple[bool, Any, str]:
+    tool, _, name = function.partition(".")
+    batch: Batch | None = getattr(_thread, "batch", None)
+    while True:
+        worker = _take_idle(tool) or _Worker(tool)
+        try:
+            worker.batch = batch
+            if batch and batch.cancelled:
+                raise KeyboardInterrupt
+            reply = worker.ask(name, arguments, wants_reply)
+        except Crash as crash:
+            worker.end()
+            # A silent end may be a retirement, or a kill while idle: only a new worker can tell.
+            if crash.output or not worker.has_served:
+                raise
+        except BaseException:
+            worker.end()
+            end_idle_workers()
+            raise
+        else:
+            worker.batch = None
+            _idle[tool].append(worker)
+            return reply
+
+
+def _take_idle(tool: str) -> _Worker | None:
     try:
-        yield worker
-    finally:
-        if worker.alive:
-            _idle.append(worker)
+        return _idle[tool].pop()
+    except IndexError:
+        return None
 
 
 @atexit.register
-def end_workers() -> None:
-    while _idle:
-        _idle.pop().end()
+def end_idle_workers() -> None:
+    for tool in _idle:
+        while worker := _take_idle(tool):
+            worker.end()
+
+
+def _leave_workers_to_parent() -> None:
+    for worker in _workers.copy():
+        worker.forget()
+    for workers in _idle.values():
+        workers.clear()
+
+
+os.register_at_fork(after_in_child=_leave_workers_to_parent)

@@ -1,0 +1,81 @@
+"""From prepared IR to PTX, in the lowest PTX ISA that LLVM accepts for it."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from functools import cache
+from typing import NamedTuple
+
+from nvsync.errors import CompileError, NvsyncWarning
+from nvsync.source import Source, read_source
+from nvsync.target import ptx_version_text
+from nvsync.toolchain import llvm_errors, pool
+from nvsync.toolchain.job import Job
+from nvsync.toolchain.requests import LLVM_VERSIONS, Output, Rejected, Request
+from nvsync.toolchain.unit import Unit
+
+_EXTERNAL = re.compile(r"\.extern \.func\s++(?:\([^)]*+\)\s*+)?((?:llvm\.|__nv_)[^\s(]++)")
+_MOST_LEARNED = 1024
+
+# The versions that aborts have taught us, by target and set of intrinsics.
+_learned: dict[tuple[str, frozenset[str]], int] = {}
+
+
+class Generated(NamedTuple):
+    output: Output
+    warnings: list[NvsyncWarning]
+
+
+def generate(unit: Unit, job: Job) -> Generated:
+    arch, needed = str(job.target), unit.prepared.ptx
+    version = _learned.get((arch, unit.prepared.intrinsics), 0)
+    version = max(version, min(needed, LLVM_VERSIONS[-1]))
+    request = Request(unit.texts, _libdevice(unit, job), arch, version, job.opt_level)
+    try:
+        output, printed = _generate_in_lowest_version(unit, request)
+    except Rejected as rejection:
+        raise llvm_errors.from_rejection(rejection, unit, request, job) from None
+    except pool.Crash as crash:
+        raise llvm_errors.from_crash(crash, unit, request) from None
+    except UnicodeError:
+        raise CompileError("inline asm is not UTF-8", location=unit.whole()) from None
+    for name in _EXTERNAL.findall(output.ptx):
+        if name.startswith("llvm."):
+            raise llvm_errors.unknown_intrinsic(name, unit.use(name))
+        if not job.assemble and len(job.sources) == len(unit.texts):
+            raise llvm_errors.undefined(name, unit.use(name), job)
+    if needed > LLVM_VERSIONS[-1]:
+        output = output._replace(ptx=with_version(output.ptx, needed))
+    return Generated(output, [*unit.prepared.warnings, *llvm_errors.warnings(printed, unit)])
+
+
+def with_version(ptx: str, version: int) -> str:
+    return re.sub(r"(?m)^\.version \S+", f".version {ptx_version_text(version)}", ptx, count=1)
+
+
+def _generate_in_lowest_version(unit: Unit, request: Request) -> tuple[Output, str]:
+    """An intrinsic that has no record may need a later ISA. LLVM says so only by aborting."""
+    try:
+        return pool.call("llvm.generate", request)
+    except pool.Crash as crash:
+        later = [request._replace(version=v) for v in LLVM_VERSIONS if v > request.version]
+        if not (later and llvm_errors.survives(later[-1])):
+            raise
+        request = later[bisect_left(later[:-1], True, key=llvm_errors.survives)]
+        if "Cannot select: intrinsic" in crash.output and len(_learned) < _MOST_LEARNED:
+            _learned[request.arch, unit.prepared.intrinsics] = request.version
+    return pool.call("llvm.generate", request)
+
+
+def _libdevice(unit: Unit, job: Job) -> bytes | None:
+    if not (unit.prepared.libdevice and job.libdevice):
+        return None
+    source = installed_libdevice() if job.libdevice is True else job.libdevice
+    return source.data if source else None
+
+
+@cache
+def installed_libdevice() -> Source | None:
+    path = pool.call("nvidia.find_libdevice")[0]
+    return read_source(path) if path else None

@@ -1,0 +1,45 @@
+"""One compile: its inputs and options, which are also its key in a cache."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from nvsync.errors import InputError, Location
+from nvsync.source import Source
+from nvsync.target import Target
+
+_PTX = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s++|//[^\n]*+|/\*.*?\*/)*+\.version\s", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Job:
+    sources: tuple[Source, ...]
+    target: Target
+    opt_level: int
+    assemble: bool
+    whole_program: bool
+    lines: bool
+    libdevice: bool | Source
+
+    @property
+    def all_sources(self) -> tuple[Source, ...]:
+        own_libdevice = (self.libdevice,) if isinstance(self.libdevice, Source) else ()
+        return self.sources + own_libdevice
+
+
+def is_ptx(source: Source) -> bool:
+    return source.name.endswith(".ptx") or bool(_PTX.match(source.data))
+
+
+def text_of(source: Source) -> str:
+    """The text of IR or PTX. The native tools would stop at a NUL without a word."""
+    if b"\0" in source.data:
+        line = source.data.count(b"\n", 0, source.data.index(b"\0")) + 1
+        is_elf = source.data.startswith(b"\x7fELF")
+        raise InputError(
+            "this is a cubin or an object file" if is_elf else "the text holds a NUL byte",
+            location=Location(source.name, None if is_elf else line),
+            cure="pass LLVM bitcode, or LLVM IR or PTX saved as UTF-8",
+        )
+    return source.text

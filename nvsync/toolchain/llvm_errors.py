@@ -1,0 +1,261 @@
+"""Turns what LLVM says, or its dying words, into errors at the user's own line."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from nvsync.errors import (
+    CompileError,
+    InputError,
+    Location,
+    NvsyncError,
+    NvsyncWarning,
+    TargetError,
+)
+from nvsync.passes.outline import Outline
+from nvsync.source import Source
+from nvsync.target import TARGETS, Target, describe_targets
+from nvsync.toolchain import pool
+from nvsync.toolchain.job import Job
+from nvsync.toolchain.requests import LLVM_VERSIONS, Rejected, Request
+from nvsync.toolchain.unit import Unit
+
+_SEARCH_SECONDS = 10  # for the targets that would work; a large module may get no answer
+_MARK = "nvsync.at."
+_CURES = {
+    "unsupported library call": "NVPTX has no code for this type or operation, such as fp128",
+    "initial value of": "give shared memory the initialiser undef, and store to it in the kernel",
+    "asm constraint": "use b, h, r, l, q, f or d for a register, and n for a constant",
+    "operand number": "write $0, $1 and so on for the operands, and $$ for a dollar sign",
+}
+_MATH = "sin|cos|tan|asin|acos|atan|atan2|sinh|cosh|tanh|exp|exp2|exp10|log|log2|log10|pow"
+
+
+def from_rejection(rejection: Rejected, unit: Unit, request: Request, job: Job) -> NvsyncError:
+    if rejection.index == len(unit.texts):
+        name = job.libdevice.name if isinstance(job.libdevice, Source) else "libdevice"
+        reason = rejection.text.strip().splitlines()[-1]
+        return InputError(f"cannot link this as libdevice: {reason}", location=Location(name))
+    if rejection.stage == "parse":
+        return _syntax_error(rejection, unit)
+    if rejection.stage == "verify":
+        return _invalid(rejection.text, unit, request)
+    if twice := re.search(r"named '(.*)': symbol multiply defined", rejection.text):
+        return defined_twice(twice[1], unit.definitions(twice[1]) or [unit.whole(rejection.index)])
+    location = unit.whole(rejection.index)
+    return CompileError(f"cannot link the module: {rejection.text.strip()}", location=location)
+
+
+def from_crash(crash: pool.Crash, unit: Unit, request: Request) -> NvsyncError:
+    if "Broken module found" in crash.output:  # With debug info, the parser verifies and aborts.
+        return _invalid(crash.output, unit, request)
+    said = re.search(r"(?:LLVM ERROR|error): (.*(?:\n\w.*)*)|Assertion .*", crash.output)
+    if not said:
+        return CompileError(
+            f"LLVM crashed ({crash})",
+            location=unit.whole(),
+            cure="look for very deep nesting or a lack of memory, or try another opt_level",
+        )
+    reason = " ".join((said[1] or said[0]).partition("\nIn function")[0].split())
+    if intrinsic := re.match(r"Cannot select: intrinsic %(\S+)", reason):
+        return _unavailable(intrinsic[1], _use_of_intrinsic(intrinsic[1], unit), unit, request)
+    if reason.startswith("Cannot select"):
+        return _no_instruction(crash.output, unit, request)
+    location = _mentioned(reason, unit)
+    if (working := _working_targets(request)) and unit.target not in working:
+        return lacking(f"this code ({reason})", location, unit.target, working)
+    cure = next((cure for words, cure in _CURES.items() if words in reason), None)
+    return CompileError(f"LLVM cannot compile this: {reason}", location=location, cure=cure)
+
+
+def warnings(printed: str, unit: Unit) -> list[NvsyncWarning]:
+    """What LLVM printed on its way to success."""
+    found = re.findall(r"warning: (.*?)(?: in <string>)?$", printed, re.MULTILINE)
+    return [NvsyncWarning(f"LLVM: {text}", location=unit.whole()) for text in dict.fromkeys(found)]
+
+
+def unknown_intrinsic(name: str, location: Location) -> CompileError:
+    import difflib
+
+    known = [n for n in pool.call("llvm.intrinsic_names")[0] if _is_for_nvptx(n)]
+    nearest = difflib.get_close_matches(name, known, n=1)
+    cure = f"the nearest that it has is {nearest[0]}" if nearest else None
+    return CompileError(f"LLVM has no intrinsic {name}", location=location, cure=cure)
+
+
+def _is_for_nvptx(name: str) -> bool:
+    """Whether the intrinsic is NVPTX's or, by the shortness of its name, likely every target's."""
+    return name.startswith("llvm.nvvm.") or name.count(".") < 3
+
+
+def undefined(name: str, location: Location, job: Job) -> CompileError:
+    from nvsync.toolchain.generating import installed_libdevice
+
+    if not name.startswith("__nv_"):
+        cure = "define it, or pass the IR or PTX that does as a further input"
+    elif job.libdevice and (job.libdevice is not True or installed_libdevice()):
+        cure = "libdevice has no such function: check the spelling"
+    else:
+        cure = (
+            "it is part of libdevice: pip install 'nvsync[libdevice]' and leave libdevice on, "
+            "or give the path of libdevice.10.bc as `libdevice` (--libdevice)"
+        )
+    return CompileError(f"{name} is used but not defined", location=location, cure=cure)
+
+
+def defined_twice(name: str, places: list[Location]) -> CompileError:
+    first = f", first at {places[0]}" if len(places) > 1 else ""
+    return CompileError(
+        f"{name} is defined twice{first}",
+        location=places[min(1, len(places) - 1)],
+        cure="rename one, or give them internal or weak linkage",
+    )
+
+
+def lacking(what: str, location: Location, target: Target, working: set[Target]) -> TargetError:
+    needs = describe_targets(working)
+    return TargetError(
+        f"{what} needs {needs}, target is {target}",
+        location=location,
+        cure=f"compile for {needs}",
+    )
+
+
+def find_targets(works: Callable[[Target], bool]) -> set[Target]:
+    """The targets that pass a slow test, which is skipped where an earlier one implies them."""
+    working: set[Target] = set()
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    for target in sorted(TARGETS.values(), key=lambda t: (t.sm, t.suffix == "a", t.suffix)):
+        if time.monotonic() > deadline:
+            return set()
+        if any(older.runs_on(target) for older in working) or works(target):
+            working.add(target)
+    return working
+
+
+def survives(request: Request) -> bool:
+    return bool(pool.call("llvm.survives", request)[0])
+
+
+def _working_targets(request: Request) -> set[Target]:
+    newest = request._replace(version=LLVM_VERSIONS[-1])
+    return find_targets(lambda target: survives(newest._replace(arch=str(target))))
+
+
+def _unavailable(what: str, location: Location, unit: Unit, request: Request) -> NvsyncError:
+    working = _working_targets(request)
+    if working and unit.target not in working:
+        return lacking(what, location, unit.target, working)
+    return CompileError(f"LLVM cannot compile {what} for {unit.target}", location=location)
+
+
+def _use_of_intrinsic(name: str, unit: Unit) -> Location:
+    """LLVM names an overloaded intrinsic without its types."""
+    overloads = sorted(n for n in unit.prepared.intrinsics if f"{n}.".startswith(f"{name}."))
+    return unit.use(overloads[0] if overloads else name)
+
+
+def _no_instruction(output: str, unit: Unit, request: Request) -> NvsyncError:
+    node = re.search(r"Cannot select: \w+: (\S+) = ([\w:]+)", output)
+    result, operation = node.groups() if node else ("", "an operation")
+    location = _place_of_node(output, unit, request)
+    if re.fullmatch(f"f({_MATH})", operation):
+        suffix = "" if result == "f64" else "f"
+        return CompileError(
+            f"PTX has no exact instruction for llvm.{operation[1:]}.{result}",
+            location=location,
+            cure=f"call __nv_{operation[1:]}{suffix}, which is linked from libdevice",
+        )
+    return _unavailable(f"{operation} of {result}", location, unit, request)
+
+
+def _place_of_node(output: str, unit: Unit, request: Request) -> Location:
+    """With line tables, LLVM prints the source line of the node that it cannot select."""
+    try:
+        pool.call("llvm.generate", request._replace(texts=unit.with_lines().texts))
+    except pool.Crash as crash:
+        output = crash.output
+    function = re.search(r"^In function: (.*)", output, re.MULTILINE)
+    place = re.search(r"Cannot select: .*, (.+?):([1-9]\d*)(?::\d+)?(?: @\[.*)?\n", output)
+    if place:
+        return Location(place[1], int(place[2]), function=function[1] if function else None)
+    return unit.definition(function[1]) if function else unit.whole()
+
+
+def _mentioned(reason: str, unit: Unit) -> Location:
+    """The first place that holds what the message quotes."""
+    patterns = [r"\bfp128\b"] if "library call" in reason else []
+    for match in re.finditer(r"""(['"])(.+?)\1""", reason):
+        word = re.escape(match[2].partition(" ")[0] if "asm string" in reason else match[2])
+        patterns += [rf'\basm\b.*",\s*"[^"]*\b{word}\b'] if "constraint" in reason else []
+        patterns += [rf"\basm\b.*{word}.*\$"] if "asm string" in reason else []
+        patterns += [rf'[@"]{word}(?![-\w$.])']
+    return unit.first(*patterns) or unit.whole()
+
+
+def _syntax_error(rejection: Rejected, unit: Unit) -> NvsyncError:
+    index = rejection.index
+    said = re.search(r"<string>:(\d+):(\d+): error: (.*)\n(.*)", rejection.text)
+    if not said:
+        return InputError(rejection.text.strip(), location=unit.whole(index))
+    line, column, reason, statement = int(said[1]), int(said[2]), said[3], said[4].strip()
+    lines = unit.modules[index][1].rstrip().split("\n")
+    if line > len(lines):  # LLVM ran on into what the passes added, or to the end
+        place = Location(unit.modules[index][0], len(lines))
+        return InputError(f"the IR ends too early: {reason}", location=place)
+    location = unit.prepared.locate(index, line)
+    if unknown := re.match("unknown intrinsic '(.*)'", reason):
+        return unknown_intrinsic(unknown[1], location)
+    if location.file == unit.modules[index][0] and lines[line - 1].strip() == statement:
+        location = replace(location, column=column)
+    return InputError(f"invalid IR: {reason}: {_shorten(statement)}", location=location)
+
+
+def _invalid(report: str, unit: Unit, request: Request) -> InputError:
+    reason, *details = report.strip().split("\n")[:3]
+    if intrinsic := re.match(r"ptr @(llvm\.\S+)", details[0] if details else ""):
+        return InputError(
+            f"{intrinsic[1]} is declared with the wrong argument or result types",
+            location=unit.use(intrinsic[1]),
+            cure="see its signature in LLVM's NVPTX guide, or use the builder",
+        )
+    shown = "; ".join(_shorten(line.strip()) for line in details if line.startswith("  "))
+    symbol = re.search(r"""in function '(.*?)'|^ptr[^@\n]* @"?([^"\n]+)""", report, re.MULTILINE)
+    location = _blamed_instruction(unit, request) or (
+        unit.definition(symbol[1] or symbol[2]) if symbol else unit.whole()
+    )
+    message = ": ".join(filter(None, ("invalid IR", reason.rstrip("!"), shown)))
+    return InputError(message, location=location)
+
+
+def _blamed_instruction(unit: Unit, request: Request) -> Location | None:
+    """The verifier knows no lines, but it prints an instruction with its metadata."""
+    texts = tuple(_marked(index, text) for index, text in enumerate(unit.texts))
+    try:
+        report = pool.call("llvm.generate", request._replace(texts=texts))[1]
+    except Rejected as rejection:
+        report = rejection.text if rejection.stage == "verify" else ""
+    except pool.Crash as crash:
+        report = crash.output
+    first_complaint = "\n".join(report.strip().split("\n")[:3])
+    marks = re.findall(rf"!{_MARK}(\d+)\.(\d+)", first_complaint)
+    if not marks:
+        return None
+    index, offset = marks[-1 if "does not dominate" in first_complaint else 0]
+    return unit.at(int(index), int(offset))
+
+
+def _marked(index: int, text: str) -> str:
+    module = Outline("", text)
+    for function in module.definitions:
+        for instruction in function.instructions:
+            module.insert(instruction.end, f", !{_MARK}{index}.{instruction.start} !{{}}")
+    return module.edited()
+
+
+def _shorten(statement: str) -> str:
+    statement = re.sub(r", !(?:dbg|nvsync\.line) !\d+", "", statement)
+    return statement if len(statement) < 160 else f"{statement[:157]}..."

@@ -1,0 +1,83 @@
+"""The stages of one compile, in order."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from time import perf_counter
+
+from nvsync.errors import NvsyncWarning
+from nvsync.passes.prepare import stored_target
+from nvsync.source import Source
+from nvsync.target import OLDEST_CUBIN_SM, Target
+from nvsync.toolchain import assembling
+from nvsync.toolchain.assembler_errors import Inputs
+from nvsync.toolchain.binary import Binary
+from nvsync.toolchain.generating import generate, with_version
+from nvsync.toolchain.job import Job, is_ptx, text_of
+from nvsync.toolchain.unit import Unit, read_module
+
+
+def own_target(sources: Sequence[Source]) -> Target | None:
+    """The target that the modules store or, with none, that the PTX states."""
+    stored = stored_target([read_module(source)[1] for source in sources if not is_ptx(source)])
+    texts = "\n".join(source.text for source in sources if is_ptx(source))
+    stated = map(Target.parse, re.findall(r"(?m)^[ \t]*\.target\s+(sm_\w+)", texts))
+    return stored or max(stated, default=None)
+
+
+def build(job: Job) -> Binary:
+    start = perf_counter()
+    modules = [read_module(source) for source in job.sources if not is_ptx(source)]
+    names = [source.name for source in job.sources if is_ptx(source)]
+    texts = [text_of(source) for source in job.sources if is_ptx(source)]
+    unit = Unit(modules, job.target, job.lines) if modules else None
+    timings = {"prepare": perf_counter() - start}
+    ir, cubin, log = "", None, ""
+    warnings: list[NvsyncWarning] = []
+    if unit:
+        _let_assembler_start(unit, job)
+        output, warnings = generate(unit, job)
+        ir = output.ir
+        names.insert(0, modules[0][0])
+        texts.insert(0, output.ptx)
+        timings |= output.timings
+    if job.assemble:
+        start = perf_counter()
+        cubin, log, notes = _assemble(names, texts, unit, job)
+        warnings += notes
+        timings["assemble"] = perf_counter() - start
+    if job.target.sm < OLDEST_CUBIN_SM:
+        cubin = None
+    ptx, *extra = texts
+    return Binary(str(job.target), ir, ptx, tuple(extra), cubin, log, tuple(warnings), timings)
+
+
+def _let_assembler_start(unit: Unit, job: Job) -> None:
+    is_alone = len(job.sources) == len(unit.texts)
+    if job.assemble and is_alone and not (job.whole_program or unit.prepared.setmaxnreg):
+        assembling.expect(job.target, unit.prepared.ptx)
+
+
+def _assemble(
+    names: list[str], texts: list[str], unit: Unit | None, job: Job
+) -> tuple[bytes, str, list[NvsyncWarning]]:
+    """Raises the version of `texts[0]` where asm that has no record needs a later ISA."""
+    attempt = assembling.attempt(texts, job.target, job)
+    version = 0
+    while unit and (asked := assembling.version_asked_for(attempt.errors) or 0) > version:
+        version = asked
+        texts[0] = with_version(texts[0], version)
+        attempt = assembling.attempt(texts, job.target, job)
+
+    def ptx_with_lines() -> str:
+        assert unit
+        ptx = generate(unit.with_lines(), job).output.ptx
+        return with_version(ptx, version) if version else ptx
+
+    inputs = Inputs(job, names, texts, unit, ptx_with_lines)
+    if attempt.cubin is None or attempt.errors:
+        raise inputs.error(attempt)
+    if unit:
+        _let_assembler_start(unit, job)  # The next compile is likely to be of the same kind.
+    return attempt.cubin, attempt.log, inputs.warnings(attempt)
