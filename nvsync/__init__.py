@@ -31,7 +31,7 @@ _NAMES = {
     "nvsync.api.environment": "Info info",
     "nvsync.api.checking": "Finding Report check",
     "nvsync.api.simulating": "simulate",
-    "nvsync.runtime.device": "gpu_available",
+    "nvsync.runtime.device": "gpu_available local_target",
     "nvsync.runtime.launching": "LoadedKernel launch load",
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 from nvsync.errors import LaunchError, NvsyncError
 from nvsync.target import TARGETS, Target
 
-__all__ = ["gpu_available"]
+__all__ = ["gpu_available", "local_target"]
 
 
 def gpu_available() -> bool:
@@ -23,7 +23,12 @@ def gpu_available() -> bool:
 
 
 def local_arch() -> str | None:
-    """The richest target that the current GPU runs, such as "sm_90a". None without a GPU."""
+    target = local_target()
+    return target and str(target)
+
+
+def local_target() -> Target | None:
+    """The richest target that the current GPU runs, such as sm_90a. None without a GPU."""
     if not gpu_available():
         return None
     from cuda.bindings import driver
@@ -36,7 +41,7 @@ def local_arch() -> str | None:
             driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
         )
     )
-    return str(max(target for target in TARGETS.values() if _suits(target, 10 * major + minor)))
+    return max(target for target in TARGETS.values() if _suits(target, 10 * major + minor))
 
 
 def _suits(target: Target, sm: int) -> bool:

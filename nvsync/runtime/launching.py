@@ -13,7 +13,7 @@ from nvsync.ptx.model import Function
 from nvsync.ptx.signatures import read_signatures
 from nvsync.runtime import watchdog
 from nvsync.runtime.arguments import DeviceArguments, checked_arguments
-from nvsync.runtime.device import call, cubin_runs_on, cuda_errors, current_device, local_arch
+from nvsync.runtime.device import call, cubin_runs_on, cuda_errors, current_device, local_target
 from nvsync.target import Target
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class LoadedKernel:
         if not cubin_runs_on(Target.parse(binary.arch), 10 * major + minor):
             raise LaunchError(
                 f"code for {binary.arch} does not run on this {self._device.name}",
-                cure=f"compile for {local_arch()}",
+                cure=f"compile for {local_target()}",
             )
         key = (binary.cubin, self._device.device_id)
         with cuda_errors(f"load {signature.name}"):
