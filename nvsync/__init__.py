@@ -6,41 +6,117 @@ Names load on first use, so that importing nvsync loads neither LLVM nor CUDA.
 from __future__ import annotations
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-_MODULES = {
-    "nvsync.ops": "atomic barrier cluster control convert copy fence fastmath mbarrier memory"
-    " shared sreg warp wgmma",
-    "nvsync.protocols": "collective flags grid named pipeline semaphore tiles watchdog",
-}
-_NAMES = {
-    "nvsync.errors": "BuilderError CompileError InputError LaunchError Location NvsyncError"
+__all__ = [  # noqa: RUF022
+    # Builders and protocols
+    "asm", "get_target", "kernel", "record_lines", "set_target",
+    "atomic", "barrier", "cluster", "control", "convert", "copy", "fastmath", "fence", "mbarrier",
+    "memory", "shared", "sreg", "warp", "wgmma",
+    "collective", "flags", "grid", "named", "pipeline", "semaphore", "tiles", "watchdog",
+    # Verbs
+    "check", "compile", "compile_many", "gpu_available", "info", "launch", "load", "local_target",
+    "operations", "simulate", "targets", "upgrade",
+    # What they take and return
+    "Binary", "Cache", "Change", "Finding", "Info", "KernelInfo", "LoadedKernel", "Location",
+    "Operation", "Report", "Source", "Target", "TensorMap", "Upgraded",
+    # Errors
+    "BuilderError", "CompileError", "InputError", "LaunchError", "NvsyncError", "NvsyncWarning",
+    "TargetError", "ToolchainError",
+]  # fmt: skip
+
+_HOMES = {
+    "api.checking": "Finding Report check",
+    "api.compiling": "Binary Cache KernelInfo compile compile_many",
+    "api.environment": "Info info",
+    "api.operations": "Operation operations",
+    "api.simulating": "simulate",
+    "api.targeting": "targets",
+    "api.upgrading": "Change Upgraded upgrade",
+    "errors": "BuilderError CompileError InputError LaunchError Location NvsyncError"
     " NvsyncWarning TargetError ToolchainError",
-    "nvsync.target": "Target",
-    "nvsync.source": "Source",
-    "nvsync.tensor_map": "TensorMap",
-    "nvsync.ops.settings": "get_target set_target",
-    "nvsync.ops.lines": "record_lines",
-    "nvsync.ops.inline_asm": "asm",
-    "nvsync.ops.kernel": "kernel",
-    "nvsync.api.operations": "Operation operations",
-    "nvsync.api.upgrading": "Change Upgraded upgrade",
-    "nvsync.api.compiling": "Binary Cache KernelInfo compile compile_many",
-    "nvsync.api.targeting": "targets",
-    "nvsync.api.environment": "Info info",
-    "nvsync.api.checking": "Finding Report check",
-    "nvsync.api.simulating": "simulate",
-    "nvsync.runtime.device": "gpu_available local_target",
-    "nvsync.runtime.launching": "LoadedKernel launch load",
+    "ops.inline_asm": "asm",
+    "ops.kernel": "kernel",
+    "ops.lines": "record_lines",
+    "ops.settings": "get_target set_target",
+    "runtime.device": "gpu_available local_target",
+    "runtime.launching": "LoadedKernel launch load",
+    "source": "Source",
+    "target": "Target",
+    "tensor_map": "TensorMap",
+}
+_MODULES = {
+    "ops": "atomic barrier cluster control convert copy fastmath fence mbarrier memory shared sreg"
+    " warp wgmma",
+    "protocols": "collective flags grid named pipeline semaphore tiles watchdog",
 }
 
+if TYPE_CHECKING:
+    from nvsync.api.checking import Finding, Report, check
+    from nvsync.api.compiling import Binary, Cache, KernelInfo, compile, compile_many
+    from nvsync.api.environment import Info, info
+    from nvsync.api.operations import Operation, operations
+    from nvsync.api.simulating import simulate
+    from nvsync.api.targeting import targets
+    from nvsync.api.upgrading import Change, Upgraded, upgrade
+    from nvsync.errors import (
+        BuilderError,
+        CompileError,
+        InputError,
+        LaunchError,
+        Location,
+        NvsyncError,
+        NvsyncWarning,
+        TargetError,
+        ToolchainError,
+    )
+    from nvsync.ops import (
+        atomic,
+        barrier,
+        cluster,
+        control,
+        convert,
+        copy,
+        fastmath,
+        fence,
+        mbarrier,
+        memory,
+        shared,
+        sreg,
+        warp,
+        wgmma,
+    )
+    from nvsync.ops.inline_asm import asm
+    from nvsync.ops.kernel import kernel
+    from nvsync.ops.lines import record_lines
+    from nvsync.ops.settings import get_target, set_target
+    from nvsync.protocols import (
+        collective,
+        flags,
+        grid,
+        named,
+        pipeline,
+        semaphore,
+        tiles,
+        watchdog,
+    )
+    from nvsync.runtime.device import gpu_available, local_target
+    from nvsync.runtime.launching import LoadedKernel, launch, load
+    from nvsync.source import Source
+    from nvsync.target import Target
+    from nvsync.tensor_map import TensorMap
+else:  # hidden from type checkers, so that they still catch a misspelt name
 
-def __getattr__(name: str) -> object:
-    for package, names in _MODULES.items():
-        if name in names.split():
-            return globals().setdefault(name, import_module(f"{package}.{name}"))
-    for module, names in _NAMES.items():
-        if name in names.split():
-            return globals().setdefault(name, getattr(import_module(module), name))
-    raise AttributeError(f"module 'nvsync' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        for package, names in _MODULES.items():
+            if name in names.split():
+                return globals().setdefault(name, import_module(f"nvsync.{package}.{name}"))
+        for home, names in _HOMES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(import_module(f"nvsync.{home}"), name))
+        raise AttributeError(f"module 'nvsync' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)

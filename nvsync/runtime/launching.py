@@ -164,7 +164,7 @@ class LoadedKernel:
     def _set_attribute(self, name: str, value: int) -> None:
         from cuda.bindings import driver
 
-        attribute = driver.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+        attribute = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         call(
             driver.cuKernelSetAttribute,
             attribute,
