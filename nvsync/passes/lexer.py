@@ -43,6 +43,8 @@ _OPAQUE = re.compile(f"{_STRING}|{_COMMENT}")
 _CLOSED = re.compile(r'(?:[^";/]++|"[^"]*+"|;[^\r\n]*+[\r\n]|/\*(?s:.*?)\*/|/(?!\*))*+')
 # Stops at the first block comment, or string with a line break.
 _SINGLE_LINE = re.compile(r'(?:[^";/]++|"[^"\n]*+"|;[^\r\n]*+|/(?!\*))*+')
+_BLOCK = 1 << 16
+_UNMARKED = bytes(set(range(256)) - set(b'"\r\n/*'))
 _ESCAPE = re.compile(rb"\\(\\|[0-9A-Fa-f]{2})")
 _NEEDS_ESCAPE = re.compile(rb"[^ !#-\[\]-~]")
 _BARE_NAME = re.compile(r"[-A-Za-z$._][-\w$.]*", re.ASCII)
@@ -151,11 +153,24 @@ class Lexer:
     @cached_property
     def _multiline(self) -> tuple[list[int], list[int]]:
         """The starts and ends of the strings and comments that may hold a line break."""
-        text, starts, ends = self.text, [], [0]
-        while (start := _end(_SINGLE_LINE.match(text, ends[-1]))) < len(text):
-            starts.append(start)
-            ends.append(_end(_OPAQUE.match(text, start)))
-        return starts, ends[1:]
+        text, offset, starts, ends = self.text, 0, [], []
+        while offset < len(text):
+            end = text.find("\n", offset + _BLOCK) + 1 or len(text)
+            if _lines_are_closed(text[offset:end]):
+                offset = end
+            while offset < end and (offset := _end(_SINGLE_LINE.match(text, offset, end))) < end:
+                starts.append(offset)
+                ends.append(offset := _end(_OPAQUE.match(text, offset)))
+        return starts, ends
+
+
+def _lines_are_closed(lines: str) -> bool:
+    """Whether each line has its quotes in pairs and no `/*`: far quicker to tell than to lex."""
+    marks = lines.encode("latin-1", "replace").translate(None, _UNMARKED)
+    if b"/*" in marks and "/*" in lines:
+        return False
+    marks = marks.translate(None, b"/*")
+    return marks.count(b'"') == 2 * marks.count(b'""')
 
 
 def _end(match: re.Match[str] | None) -> int:

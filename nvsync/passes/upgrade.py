@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
 from nvsync.errors import InputError
-from nvsync.passes.barrier_calls import Rewrite, Rewriter
+from nvsync.passes.barrier_calls import Rewriter
 from nvsync.passes.barrier_names import ASM, SPELLINGS, Spelling, belongs
-from nvsync.passes.lexer import LOCAL, Lexer, apply_edits, unquote
+from nvsync.passes.lexer import Lexer, apply_edits, unquote
 from nvsync.passes.parser import STATEMENTS, Call, Function, keyword, owner, parse_function
 from nvsync.target import Dialect
 
@@ -20,8 +19,10 @@ _SYMBOL = re.compile(
     r'@(?:llvm\.nvvm\.bar[-\w$.]*+|"(?:llvm\.nvvm\.bar|[^"\\]*+\\)[^"]*+")', re.ASCII
 )
 _BARRIER_ASM = r'asm(?<![-\w$.%@!]asm)(?=[a-z\s]{0,80}+"[^"]{0,200}?bar)'
-_OPERAND = re.compile(rf"({LOCAL}|!\d++)", re.ASCII)
-_LONGEST_PLAIN_LINE = 400
+_NEAR = 400
+_OPERAND = re.compile(r'([%!#])((?<=%)(?:[-\w$.]++|"[^"]*+")|\d++)', re.ASCII)
+# A line, and how the next one that is not a comment begins.
+_PLAIN_LINE = re.compile(rf"(.{{,{2 * _NEAR}}}+)\n(?:\s++|;[^\r\n]*+)*+(%|\w*+)", re.ASCII)
 _CALLEE_FOLLOWS = ("call void ", "call i32 ", "call i1 ")
 
 
@@ -76,19 +77,20 @@ class _Planner:
 
     def calls(self) -> Iterator[Planned]:
         """Visits every mention of a barrier, noting those that are not calls."""
-        lexer, rewriter = self.lexer, self.rewriter
-        number = rewriter.first_free_number()
+        lexer, dialect = self.lexer, self.rewriter.dialect
+        current = {name for name, s in SPELLINGS.items() if not s.legacy and belongs(s, dialect)}
+        number = self.rewriter.first_free_number()
         for match in lexer.find(_SYMBOL):
             old, offset = _spelling(match[0]), match.start()
             if not old:
                 continue
-            is_current = not old.legacy and belongs(old, rewriter.dialect)
+            is_current = old.name in current
             if is_current and lexer.text.endswith(_CALLEE_FOLLOWS, 0, offset):
                 continue
-            if rewrite := self._plain_call(offset, number) or self._use(
+            if edit := self._plain_call(offset, number) or self._use(
                 offset, old, is_current, number
             ):
-                yield Planned(*rewrite[:3], "call", old.name, rewrite.name)
+                yield edit
                 number += old.barrier.reduces
 
     def asm_calls(self) -> Iterator[Planned]:
@@ -122,14 +124,15 @@ class _Planner:
         if missing:
             yield from self._declare([SPELLINGS[name] for name in missing if name], anchor)
 
-    def _use(self, offset: int, old: Spelling, is_current: bool, number: int) -> Rewrite | None:
+    def _use(self, offset: int, old: Spelling, is_current: bool, number: int) -> Planned | None:
         use = owner(self.lexer, offset)
         if isinstance(use, Function):
             self.declared.append(use)
         if is_current:
             return None
         if isinstance(use, Call):
-            return self.rewriter.call(use, old, str(number))
+            rewrite = self.rewriter.call(use, old, str(number))
+            return rewrite and Planned(*rewrite[:3], "call", old.name, rewrite.name)
         if use:
             self.rewriter.check(use, old)
         elif self._is_in_metadata(offset):
@@ -152,28 +155,27 @@ class _Planner:
             after = token.text
         return False
 
-    def _plain_call(self, offset: int, number: int) -> Rewrite | None:
+    def _plain_call(self, offset: int, number: int) -> Planned | None:
         """Rewrites a call that has a line to itself like earlier ones of the same shape.
 
         This is only a shortcut, several times faster than parsing. None leaves it to the parser.
         """
         text = self.lexer.text
-        start = text.rfind("\n", max(0, offset - _LONGEST_PLAIN_LINE), offset) + 1
-        end = text.find("\n", offset, start + _LONGEST_PLAIN_LINE)
-        if (
-            not start
-            or end < 0
-            or "nvsync.vote" in (line := text[start:end])
-            or "nvsync.pred" in line
-        ):
+        start = text.rfind("\n", offset - _NEAR if offset > _NEAR else 0, offset) + 1
+        line = _PLAIN_LINE.match(text, start) if start else None
+        if not line or "nvsync.vote" in line[1] or "nvsync.pred" in line[1]:
             return None
-        parts = _OPERAND.split(line)
-        template = _template(tuple(parts[::2]), self.rewriter.dialect, self.rewriter.keep_lines)
-        following = self.lexer.token(end)
-        if not template or not (following.text in STATEMENTS or following.kind == "local"):
+        if not (line[2] == "%" or line[2] in STATEMENTS):
+            return None  # the call may go on in the next line
+        shape = _OPERAND.split(line[1])
+        operands = shape[2::3]
+        del shape[2::3]
+        template = _template(tuple(shape), self.rewriter.dialect, self.rewriter.keep_lines)
+        if not template:
             return None
-        head, tail, body, name = template
-        return Rewrite(start + head, end - tail, body.format(*parts[1::2], number=number), name)
+        head, tail, body, kind, old, new = template
+        body = body.format(number, *operands)
+        return Planned(start + head, line.end(1) - tail, body, kind, old, new)
 
     def _extent(self, function: Function) -> tuple[int, int]:
         """A declaration's range, with its line if it has that to itself."""
@@ -209,31 +211,28 @@ class _Planner:
 
 
 @lru_cache(maxsize=1024)
-def _template(
-    shape: tuple[str, ...], dialect: Dialect, keep_lines: bool
-) -> tuple[int, int, str, str] | None:
-    """The rewrite of a line that is `shape` with operands between its parts, for `str.format`.
+def _template(shape: tuple[str, ...], dialect: Dialect, keep_lines: bool) -> Planned | None:
+    """The rewrite of a line that is `shape` with an operand after each sigil, for `str.format`.
 
-    It comes from rewriting a sample line, and is preceded by the margins that it leaves.
+    It comes from rewriting a sample line. Its `end` counts back from the end of the line.
     """
-    line = shape[0]
-    for index, (before, part) in enumerate(pairwise(shape)):
-        is_node = re.search(r"![\w.]+ \Z", before)
-        line += (f"!{{{index}}}" if is_node else f'%"{{{index}}}"') + part
+    line = "".join(
+        f"{part}{index // 2 + 1}" if index % 2 else part for index, part in enumerate(shape)
+    )
     lexer = Lexer(f"{line}\n")
     symbols = list(lexer.find(_SYMBOL))
-    if len(symbols) != 1 or re.search(r"[{};]|/\*", "".join(shape)):
+    if len(symbols) != 1 or any(mark in line for mark in ("{", "}", ";", "/*")):
         return None
     old = _spelling(symbols[0][0])
     try:
         call = owner(lexer, symbols[0].start())
         if not (old and isinstance(call, Call) and line.strip() == line[call.start : call.end]):
             return None
-        rewrite = Rewriter(lexer, dialect, keep_lines).call(call, old, "{number}")
+        rewrite = Rewriter(lexer, dialect, keep_lines).call(call, old, "{0}")
     except InputError:
         return None
     # Without a result in sight, the statement may have begun on the line before.
-    if not rewrite or rewrite.name == ASM or (old.barrier.reduces and not call.result):
+    if not rewrite or (old.barrier.reduces and not call.result):
         return None
-    body = re.sub(r'%"(\{\d+\})"|!(\{\d+\})', r"\1\2", rewrite.text)
-    return call.start, len(line) - call.end, body, rewrite.name
+    body = re.sub(r"(?<=[%!#])\d+", r"{\g<0>}", rewrite.text)
+    return Planned(call.start, len(line) - call.end, body, "call", old.name, rewrite.name)
