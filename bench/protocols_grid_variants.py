@@ -63,8 +63,7 @@ class Variant:
         polled = counter(copy, b.urem(lane, spread))
         if self.relay:
             polled = counter(I32(1), b.urem(member, I32(self.relay)))
-        kept = variable(b, I32, "epoch")
-        b.store(_next_epoch(b, _peek(b, mine, lanes(32))), kept)
+        kept = variable(b, _next_epoch(b, _peek(b, mine, lanes(32))), "epoch")
 
         def sync():
             target = b.load(kept)

@@ -9,14 +9,18 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from nvsync.ops import atomic, memory, spin
+from nvsync.ops import atomic, spin
 from nvsync.ops.builder import builder
+from nvsync.ops.emit import available
 from nvsync.ops.inline_asm import call_asm
 from nvsync.ops.operands import I32, Int, integer, known_integer
 from nvsync.protocols.named import Group, leads, meet, rank_in, size_of
-from nvsync.protocols.scopes import global_word
+from nvsync.protocols.words import await_word, global_word
+from nvsync.target import needs
 
 __all__ = ["arrive_inc", "arrive_range_inc", "wait_eq", "wait_eq_reset", "wait_lt"]
+
+_EQUAL = "setp.eq.s32 done, seen, $1;"
 
 
 @builder
@@ -30,8 +34,10 @@ def wait_lt(
     label: str = "flags",
 ) -> None:
     """Waits while `flags[index]` is less than `count`, both signed."""
-    poll = f"{_load(b)} setp.ge.s32 done, seen, $1;"
-    _wait(b, poll, flags, index, integer(b, count, "count"), "at least", group, label)
+    flag, count = global_word(b, flags, "flags", index), integer(b, count, "count")
+    test = "setp.ge.s32 done, seen, $1;"
+    await_word(b, flag, test, count, kind="at least", label=label, pred=leads(b, group))
+    meet(b, group)
 
 
 @builder
@@ -45,8 +51,9 @@ def wait_eq(
     label: str = "flags",
 ) -> None:
     """Waits until `flags[index]` equals `value`. It must keep that value until the wait is over."""
-    poll = f"{_load(b)} setp.eq.s32 done, seen, $1;"
-    _wait(b, poll, flags, index, integer(b, value, "value"), "the value", group, label)
+    flag, value = global_word(b, flags, "flags", index), integer(b, value, "value")
+    await_word(b, flag, _EQUAL, value, kind="the value", label=label, pred=leads(b, group))
+    meet(b, group)
 
 
 @builder
@@ -60,9 +67,11 @@ def wait_eq_reset(
     label: str = "flags",
 ) -> None:
     """Waits until `flags[index]` equals `value`, and sets it to 0 in the same atomic step."""
+    flag, value = global_word(b, flags, "flags", index), integer(b, value, "value")
     swap = atomic.cas_text(b, "seen", "$0", "$1", "0", "global", sem="acquire", scope="gpu")
-    poll = f"{swap} setp.eq.s32 done, seen, $1;"
-    _wait(b, poll, flags, index, integer(b, value, "value"), "the value", group, label)
+    poll, leader = f"{swap} {_EQUAL}", leads(b, group)
+    spin.until(b, poll, flag, value, kind="the value", label=label, expected=value, pred=leader)
+    meet(b, group)
 
 
 @builder
@@ -89,37 +98,12 @@ def arrive_range_inc(
         flag = b.gep(start, [rank], source_etype=I32)
         atomic.red(b, "add", flag, I32(1), sem="release", pred=b.icmp_signed("<", rank, count))
         return
-    text = f"""
-        .reg .pred over; .reg .b32 at; .reg .b64 flag; mov.u32 at, $1;
-        next: setp.ge.s32 over, at, $2; @over bra end;
-        mad.wide.s32 flag, at, 4, $0; {_release_increment(b, "flag")}
-        add.s32 at, at, $3; bra next; end:"""
-    call_asm(b, " ".join(text.split()), [start, rank, count, threads])
-
-
-def _release_increment(b: ir.IRBuilder, address: str) -> str:
-    from nvsync.ops.emit import available
-    from nvsync.target import needs
-
-    if available(b, needs(70)):
-        return f"red.release.gpu.global.add.s32 [{address}], 1;"
-    return f"membar.gl; red.global.add.s32 [{address}], 1;"
-
-
-def _load(b: ir.IRBuilder) -> str:
-    return memory.ld_text(b, "seen", "$0", "global", sem="acquire", scope="gpu")
-
-
-def _wait(
-    b: ir.IRBuilder,
-    poll: str,
-    flags: ir.Value,
-    index: Int,
-    value: ir.Value,
-    kind: str,
-    group: Group | None,
-    label: str,
-) -> None:
-    flag = global_word(b, flags, "flags", index)
-    spin.until(b, poll, flag, value, kind=kind, label=label, expected=value, pred=leads(b, group))
-    meet(b, group)
+    add = "red.release.gpu" if available(b, needs(70)) else "membar.gl; red"
+    lines = [
+        ".reg .pred over; .reg .b32 at; .reg .b64 flag; mov.u32 at, $1;",
+        "next: setp.ge.s32 over, at, $2; @over bra end;",
+        f"mad.wide.s32 flag, at, 4, $0; {add}.global.add.s32 [flag], 1;",
+        "add.s32 at, at, $3; bra next;",
+        "end:",
+    ]
+    call_asm(b, "\n\t".join(lines), [start, rank, count, threads])

@@ -84,7 +84,7 @@ def arrive(
 @builder
 def warpgroup_sync(b: ir.IRBuilder) -> ir.Value:
     """Waits for the 128 threads of the caller's warpgroup. Each warpgroup has its own barrier."""
-    size = max(1, _most_threads(b) // _WARPGROUP)
+    size = max(1, most_threads(b) // _WARPGROUP)
     index = b.udiv(sreg.thread_index(b), I32(_WARPGROUP)) if size > 1 else 0
     return sync(b, "warpgroup", count=_WARPGROUP, size=size, index=index)
 
@@ -120,15 +120,15 @@ def leads(b: ir.IRBuilder, group: Group | None) -> ir.Value:
 def _checked(b: ir.IRBuilder, group: Group) -> Group:
     if not isinstance(group, Group):
         raise wrong_type("group", "a named.Group", group)
-    if group.first + group.count > _most_threads(b):
+    if group.first + group.count > most_threads(b):
         raise BuilderError(
             f"the group {group.label!r} ends at thread {group.first + group.count - 1},"
-            f" but the block has {_most_threads(b)} threads"
+            f" but the block has {most_threads(b)} threads"
         )
     return group
 
 
-def _most_threads(b: ir.IRBuilder) -> int:
+def most_threads(b: ir.IRBuilder) -> int:
     return settings_of(b.module).max_threads.get(b.function.name, MAX_THREADS)
 
 

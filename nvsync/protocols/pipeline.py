@@ -9,20 +9,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from math import prod
 from typing import Literal
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops import barrier, cluster, copy, fence, mbarrier, shared, sreg, warp
-from nvsync.ops.barrier import MAX_THREADS, WARP_SIZE
+from nvsync.ops.addresses import most_cluster_ctas
+from nvsync.ops.barrier import WARP_SIZE
 from nvsync.ops.builder import builder
 from nvsync.ops.emit import require
-from nvsync.ops.kernel import CLUSTERS, MAX_CLUSTER_CTAS
-from nvsync.ops.operands import I32, I64, Int, immediate, wrong_type
-from nvsync.ops.settings import settings_of
-from nvsync.protocols.named import leads
+from nvsync.ops.operands import I32, I64, Bool, Int, immediate, wrong_type
+from nvsync.protocols.named import leads, most_threads
 from nvsync.protocols.scopes import scope, variable
 
 __all__ = [
@@ -80,7 +78,7 @@ def create(
     committed it, and free once every consumer CTA has released it.
     """
     stages = immediate(stages, "stages", 1, _MAX_STAGES)
-    most = settings_of(b.module).max_threads.get(b.function.name, MAX_THREADS)
+    most = most_threads(b)
     producers = immediate(producers, "producers", 1, most)
     consumers = immediate(consumers, "consumers", 1, most)
     sources = _ranks(b, producer_ranks, "producer_ranks")
@@ -90,11 +88,13 @@ def create(
     if sinks and feed == "cp_async":
         raise BuilderError("cp.async cannot write to another CTA", cure='use feed="bulk"')
     if feed == "bulk":
-        require(b, CLUSTERS, "a bulk copy")
+        require(b, mbarrier.TRANSACTIONS, "a bulk copy")
+    if sinks:
+        require(b, mbarrier.TRANSACTIONS, "a pipeline across a cluster")
+    require(b, mbarrier.MBARRIERS, "an mbarrier")
 
     barriers = shared.array(b, I64, 2 * stages, name=str(label))
-    slots = variable(b, ir.ArrayType(I32, 2 * len(_CURSORS)), "cursors")
-    b.store(slots.allocated_type(None), slots)
+    slots = variable(b, ir.ArrayType(I32, 2 * len(_CURSORS))(None), "cursors")
     cursors = b.bitcast(slots, I32.as_pointer())
     pipe = Pipeline(stages, producers, consumers, feed, sources, sinks, label, barriers, cursors)
     first = leads(b, None)
@@ -122,7 +122,7 @@ def acquire(b: ir.IRBuilder, pipe: Pipeline) -> ir.Value:
 
 
 @builder
-def expect(b: ir.IRBuilder, pipe: Pipeline, size: Int) -> ir.Value:
+def expect(b: ir.IRBuilder, pipe: Pipeline, size: Int, *, pred: Bool | None = None) -> ir.Value:
     """Makes the acquired stage wait for `size` more bytes in each consumer CTA.
 
     Returns the mbarrier to give to the copy that delivers them, such as `copy.tensor_load`.
@@ -132,7 +132,7 @@ def expect(b: ir.IRBuilder, pipe: Pipeline, size: Int) -> ir.Value:
         raise BuilderError(f"{pipe.label} is fed by {pipe.feed}", cure='create it with feed="bulk"')
     full = _full(b, pipe, stage)
     for rank in pipe.consumer_ranks or [None]:
-        mbarrier.expect_tx(b, full, size, rank=rank)
+        mbarrier.expect_tx(b, full, size, rank=rank, pred=pred)
     return full
 
 
@@ -145,17 +145,18 @@ def bulk_load(
     size: Int,
     *,
     cache_hint: Int | None = None,
+    pred: Bool | None = None,
 ) -> None:
     """Copies `size` bytes of global memory into the acquired stage, at `dst` in each consumer CTA.
 
-    Each thread that calls it starts a copy of its own.
+    Each thread that calls it, and in which `pred` holds, starts a copy of its own.
     """
-    full = expect(b, pipe, size)
+    full = expect(b, pipe, size, pred=pred)
     ranks = pipe.consumer_ranks
     rank = ranks[0] if len(ranks) == 1 else None
     mask = sum(1 << each for each in ranks) if len(ranks) > 1 else None
     copy.bulk_load(
-        b, dst, src, size, mbarrier=full, rank=rank, multicast=mask, cache_hint=cache_hint
+        b, dst, src, size, mbarrier=full, rank=rank, multicast=mask, cache_hint=cache_hint, pred=pred
     )
 
 
@@ -208,7 +209,7 @@ def consume(b: ir.IRBuilder, pipe: Pipeline) -> AbstractContextManager[ir.Value]
 def _ranks(b: ir.IRBuilder, ranks: Sequence[int], what: str) -> tuple[int, ...]:
     if not isinstance(ranks, Sequence):
         raise wrong_type(what, "a sequence of ranks", ranks)
-    size = prod(settings_of(b.module).clusters.get(b.function.name, (MAX_CLUSTER_CTAS,)))
+    size = most_cluster_ctas(b)
     return tuple(sorted({immediate(rank, f"each of {what}", 0, size - 1) for rank in ranks}))
 
 
@@ -240,6 +241,7 @@ def _full(b: ir.IRBuilder, pipe: Pipeline, stage: ir.Value) -> ir.Value:
 
 
 def _empty(b: ir.IRBuilder, pipe: Pipeline, stage: ir.Value) -> ir.Value:
+    # In two steps, so that the watchdog reports the stage as the index.
     return b.gep(_full(b, pipe, I32(pipe.stages)), [stage], source_etype=I64)
 
 

@@ -15,7 +15,8 @@ from nvsync.ops.builder import builder
 from nvsync.ops.operands import I32, Int, integer, known_integer
 from nvsync.protocols import flags
 from nvsync.protocols.named import Group, leads, meet
-from nvsync.protocols.scopes import global_word, scope
+from nvsync.protocols.scopes import scope
+from nvsync.protocols.words import global_word
 
 __all__ = ["release", "take_turn", "wait"]
 

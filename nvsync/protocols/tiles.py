@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Literal
 
 from llvmlite import ir
 
+from nvsync.errors import BuilderError
+from nvsync.ops import atomic, cluster, control, fence, mbarrier, shared, sreg
 from nvsync.ops.builder import builder
-from nvsync.ops.operands import I32, Int, integer
-from nvsync.protocols.scopes import require_open_block, variable
+from nvsync.ops.emit import available
+from nvsync.ops.kernel import CLUSTERS
+from nvsync.ops.lines import user_location
+from nvsync.ops.operands import I32, I64, Int, integer
+from nvsync.ops.settings import settings_of
+from nvsync.protocols import collective
+from nvsync.protocols.named import leads
+from nvsync.protocols.scopes import is_open, require_end_of_block, variable
+from nvsync.protocols.words import global_word, surely_has
 
-__all__ = ["each"]
+__all__ = ["each", "persistent"]
 
 _INDICES = (0, 2**31 - 1)
+# Emits the start of a turn of a loop, and returns what emits its end and gives the next index.
+_Turn = Callable[[ir.Value], Callable[[], ir.Value]]
 
 
 @builder
@@ -21,26 +33,133 @@ def each(
     b: ir.IRBuilder, stop: Int, *, start: Int = 0, step: Int = 1
 ) -> AbstractContextManager[ir.Value]:
     """`for index in range(start, stop, step)`, as `with tiles.each(...) as index`. All are i32."""
-    require_open_block(b)
+    require_end_of_block(b)
     stop = integer(b, stop, "stop", within=_INDICES)
     start = integer(b, start, "start", within=_INDICES)
     step = integer(b, step, "step", within=(1, _INDICES[1]))
     return _loop(b, start, stop, lambda index: lambda: b.add(index, step))
 
 
-from contextlib import contextmanager
+@builder
+def persistent(
+    b: ir.IRBuilder,
+    count: Int,
+    counter: ir.Value,
+    *,
+    scope: Literal["cta", "cluster"] = "cta",
+    launch_control: bool = True,
+) -> AbstractContextManager[ir.Value]:
+    """Gives each of `count` tiles to one CTA, or one cluster, whichever is free first.
+
+    All threads enter `with tiles.persistent(...) as tile`, and pass a barrier after each tile.
+    `counter` is an i32 in global memory that starts at 0 and is 0 again when the kernel ends.
+
+    From sm_100 on, unless `launch_control` is off, a CTA instead cancels one that has not started
+    and takes its tiles. A cancelled CTA runs nothing, not even the code outside the loop.
+    """
+    require_end_of_block(b)
+    count = integer(b, count, "count", within=_INDICES)
+    counter = global_word(b, counter, "counter")
+    workers = _Workers(b, clusters=scope == "cluster" and available(b, CLUSTERS))
+    # Launch control cancels whole clusters.
+    splits_clusters = scope == "cta" and b.function.name in settings_of(b.module).clusters
+    if launch_control and surely_has(b, cluster.LAUNCH_CONTROL) and not splits_clusters:
+        return _loop(b, workers.index, count, _by_launch_control(b, workers, count))
+    return _loop(b, workers.index, count, _by_counter(b, workers, count, counter))
+
+
+class _Workers:
+    """The CTAs, or the clusters, that share the tiles."""
+
+    def __init__(self, b: ir.IRBuilder, clusters: bool) -> None:
+        self._b, self.clusters = b, clusters
+        self._extent = [(sreg.nclusterid if clusters else sreg.nctaid)(b, axis) for axis in "xyz"]
+        self.count = b.mul(b.mul(*self._extent[:2]), self._extent[2])
+        self.index = self.index_of(*(sreg.ctaid(b, axis) for axis in "xyz"))
+        self.leader = leads(b, None)
+        if clusters:
+            self.leader = b.and_(
+                self.leader, b.icmp_unsigned("==", sreg.cluster_ctarank(b), I32(0))
+            )
+
+    def index_of(self, *cta: ir.Value) -> ir.Value:
+        b, index = self._b, I32(0)
+        for axis, position, extent in reversed([*zip("xyz", cta, self._extent, strict=True)]):
+            if self.clusters:
+                position = b.udiv(position, sreg.cluster_nctaid(b, axis))
+            index = b.add(b.mul(index, extent), position)
+        return index
+
+    def from_leader(self, value: ir.Value) -> ir.Value:
+        share = collective.cluster_broadcast if self.clusters else collective.broadcast
+        return share(self._b, value)
+
+
+def _by_counter(b: ir.IRBuilder, workers: _Workers, count: ir.Value, counter: ir.Value) -> _Turn:
+    def turn(_: ir.Value) -> Callable[[], ir.Value]:
+        # Each tile draws one ticket, so the last draw wraps the counter to 0.
+        ticket = variable(b, I32(0), "ticket")
+        with b.if_then(workers.leader):
+            b.store(atomic.atom(b, "inc", counter, b.sub(count, I32(1))), ticket)
+        return lambda: b.add(workers.count, workers.from_leader(b.load(ticket)))
+
+    return turn
+
+
+def _by_launch_control(b: ir.IRBuilder, workers: _Workers, count: ir.Value) -> _Turn:
+    """Worker w owns the tiles w, w + workers..., and asks for another's during its last."""
+    _refuse_a_second_loop(b)
+    if not workers.clusters:  # a launch in clusters would lose the tiles of all CTAs but one
+        control.trap(b, pred=b.icmp_unsigned(">", sreg.cluster_nctarank(b), I32(1)))
+    response = shared.array(b, I64, 2, align=16, name="cancelled")
+    answered = shared.array(b, I64, name="answered")
+    mbarrier.init(b, answered, 1, pred=workers.leader)
+    fence.proxy_async(b, space="shared::cta")
+    parity = variable(b, I32(0), "parity")
+
+    def turn(tile: ir.Value) -> Callable[[], ir.Value]:
+        following = variable(b, b.add(tile, workers.count), "following")
+        asks = b.and_(workers.leader, b.icmp_unsigned(">=", b.load(following), count))
+        mbarrier.arrive(b, answered, expect_tx=16, pred=asks)
+        cluster.try_cancel(b, response, answered, pred=asks)
+
+        def finish() -> ir.Value:
+            with b.if_then(asks):
+                mbarrier.wait(b, answered, parity=b.load(parity), label="cluster launch control")
+                b.store(b.xor(b.load(parity), I32(1)), parity)
+                cancelled, *cta = cluster.query_cancel(b, response)
+                b.store(b.select(cancelled, workers.index_of(*cta), count), following)
+            return workers.from_leader(b.load(following))
+
+        return finish
+
+    return turn
+
+
+def _refuse_a_second_loop(b: ir.IRBuilder) -> None:
+    loops = settings_of(b.module).state.setdefault(__name__, {})
+    if b.function.name in loops:
+        raise BuilderError(
+            f"the loop at {loops[b.function.name]} cancels CTAs, so they never reach this one",
+            cure="pass launch_control=False to both, with a counter for each",
+        )
+    loops[b.function.name] = user_location()
+
+
 @contextmanager
-def _loop(b, start, stop, begin):
-    slot = variable(b, I32, "tile")
-    b.store(start, slot)
+def _loop(b: ir.IRBuilder, start: ir.Value, stop: ir.Value, turn: _Turn) -> Iterator[ir.Value]:
+    # Unsigned, an index may pass 2^31 on its last step and still end the loop.
+    stop = b.select(b.icmp_signed("<", stop, I32(0)), I32(0), stop)
+    slot = variable(b, start, "tile")
     head, body, end = (b.append_basic_block(f"tiles.{part}") for part in ("head", "body", "end"))
     b.branch(head)
     b.position_at_end(head)
     index = b.load(slot)
     b.cbranch(b.icmp_unsigned("<", index, stop), body, end)
     b.position_at_end(body)
-    following = begin(index)
+    finish = turn(index)
     yield index
-    b.store(following(), slot)
-    b.branch(head)
+    if is_open(b):
+        b.store(finish(), slot)
+        b.branch(head)
     b.position_at_end(end)
