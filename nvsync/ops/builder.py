@@ -20,6 +20,7 @@ from nvsync.target import Needs
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Option = tuple[int, str, tuple[Any, ...]]
 
 EMITTED: dict[Callable[..., Any], tuple[tuple[Op, ...], Needs | None]] = {}
 
@@ -33,11 +34,13 @@ def builder(function: Callable[P, R]) -> Callable[P, R]:
     family = function.__module__.rpartition(".")[2]
     label = f"{family}.{function.__qualname__}".removeprefix("inline_asm.").removeprefix("bulk_")
     position = function.__code__.co_varnames.index("b")
-    choices: list[tuple[int, str, tuple[Any, ...]]] | None = None
+    # Read on the first call, since resolving annotations would slow every import.
+    positional: list[Option] = []
+    keywords: dict[str, tuple[Any, ...]] | None = None
 
     @wraps(function)
     def build(*args: P.args, **options: P.kwargs) -> R:
-        nonlocal choices
+        nonlocal positional, keywords
         b: Any = args[position] if len(args) > position else options.get("b")
         block = getattr(b, "_block", None)
         if block is None:
@@ -50,20 +53,24 @@ def builder(function: Callable[P, R]) -> Callable[P, R]:
         module = owner.parent
         if settings_of(module).record_lines:
             lines.follow(b)
-        if choices is None:
-            choices = literal_options(function)
-        before = (
-            *(block, b._anchor, len(block.instructions), block.terminator),
-            *(len(owner.blocks), len(module.globals), "convergent" in owner.attributes),
+        if keywords is None:
+            positional, keywords = _option_tables(function)
+        anchor, terminator, was_convergent = (
+            b._anchor,
+            block.terminator,
+            "convergent" in owner.attributes,
         )
+        sizes = len(block.instructions), len(owner.blocks), len(module.globals)
         try:
-            for index, name, valid in choices:
-                value = args[index] if index < len(args) else options.get(name, valid[0])
-                if value not in valid:
-                    raise wrong_option(name, value, valid)
+            for index, name, valid in positional:
+                if index < len(args) and args[index] not in valid:
+                    raise wrong_option(name, args[index], valid)
+            for name in options:
+                if name in keywords and options[name] not in keywords[name]:
+                    raise wrong_option(name, options[name], keywords[name])
             return function(*args, **options)
         except BaseException as error:
-            _take_back(b, *before)
+            _take_back(b, block, anchor, terminator, was_convergent, *sizes)
             if isinstance(error, BuilderError) and error.location is None:
                 error.message = f"{label}: {error.message}"
                 error.location = replace(lines.user_location(), function=owner.name)
@@ -95,7 +102,13 @@ def wrong_option(name: str, value: object, valid: tuple[object, ...]) -> Builder
     )
 
 
-def literal_options(function: Callable[..., Any]) -> list[tuple[int, str, tuple[Any, ...]]]:
+def _option_tables(function: Callable[..., Any]) -> tuple[list[Option], dict[str, tuple[Any, ...]]]:
+    options = literal_options(function)
+    positional = [option for option in options if option[0] != sys.maxsize]
+    return positional, {name: valid for _, name, valid in options}
+
+
+def literal_options(function: Callable[..., Any]) -> list[Option]:
     """Position, name and valid values of each parameter whose type lists them all."""
     hints = get_type_hints(function)
     return [
@@ -122,11 +135,11 @@ def _take_back(
     b: ir.IRBuilder,
     block: ir.Block,
     anchor: int,
-    instructions: int,
     terminator: ir.Instruction | None,
+    was_convergent: bool,
+    instructions: int,
     blocks: int,
     globals_: int,
-    was_convergent: bool,
 ) -> None:
     del block.instructions[anchor : anchor + len(block.instructions) - instructions]
     block.terminator = terminator

@@ -11,11 +11,12 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops.builder import builder
+from nvsync.ops.calls import insert_call
 from nvsync.ops.operands import F32, F64, I1, I8, I16, I32, I64, VOID, bit_width, describe, exact
 from nvsync.ops.records import needs_of_instruction
 from nvsync.ops.settings import settings_of
 from nvsync.ptx.asm import read_asm
-from nvsync.target import lacking
+from nvsync.target import Needs, lacking
 
 __all__ = ["asm"]
 
@@ -53,15 +54,12 @@ def asm(
     results, then the new `inout` values. Switch `side_effects`, `memory` (the clobber) or
     `convergent` off only for an instruction that does not synchronize.
     """
-    if not isinstance(text, str) or not _COMMENT.sub("", text).isascii() or "\0" in text:
-        raise BuilderError(f"the text must be a string of ASCII PTX, not {describe(text)}")
-    if target := settings_of(b.module).target:
-        for instruction in read_asm(text).instructions:
-            needs = needs_of_instruction(
-                f"{instruction.mnemonic} {', '.join(instruction.operands)}"
-            )
-            if needs and not needs.allows(target):
-                raise lacking(instruction.mnemonic, needs, target)
+    if not isinstance(text, str):
+        raise _not_ptx(text)
+    target = settings_of(b.module).target
+    for mnemonic, needs in _needs_of_text(text):
+        if target and not needs.allows(target):
+            raise lacking(mnemonic, needs, target)
     return call_asm(b, text, operands, result, inout, side_effects, memory, convergent, name)
 
 
@@ -77,46 +75,84 @@ def call_asm(
     name: str = "",
 ) -> ir.Value | tuple[ir.Value, ...]:
     """`asm` for other builders, which have checked their own arguments."""
-    several = isinstance(result, list | tuple)
-    result_types = list_results(result)
-    settings = settings_of(b.block.parent.parent)
+    function = b._block.parent
+    settings = settings_of(function.parent)
     settings.dialect_in_use = True
     plain = settings.dialect == "libnvvm"
-    output_types = [*result_types, *(value.type for value in inout)]
-    outputs = [_register(typ, plain) for typ in output_types]
-    tied = [_to_register(b, value, plain)[0] for value in inout]
-    inputs = [_to_register(b, operand, plain) for operand in operands]
+    output_types = list_results(result)
+    results = len(output_types)
+    tied = []
+    for value in inout:
+        output_types.append(value.type)
+        tied.append(_to_register(b, value, plain)[0])
+    registers, arguments, letters = [], [], ""
+    for typ in output_types:
+        register, letter = _register(typ, plain)
+        registers.append(register)
+        letters += letter
+    for operand in operands:
+        argument, letter = _to_register(b, operand, plain)
+        arguments.append(argument)
+        letters += letter
+    arguments += tied
 
-    letters = "".join([letter for _, letter in outputs + inputs])
-    template = _template(text, letters, len(result_types), len(outputs))
-    letters = letters.replace(_WIDENED_PREDICATE, "r")
-    constraints = [f"={letter}" for letter in letters[: len(outputs)]] + [*letters[len(outputs) :]]
-    constraints += map(str, range(len(result_types), len(outputs)))
-    if memory:
-        constraints.append("~{memory}")
-    arguments = [value for value, _ in inputs] + tied
-    registers = [typ for typ, _ in outputs]
-    returned = ir.LiteralStructType(registers) if len(registers) > 1 else (*registers, VOID)[0]
+    outputs = len(registers)
+    returned = ir.LiteralStructType(registers) if outputs > 1 else (*registers, VOID)[0]
     signature = ir.FunctionType(returned, [value.type for value in arguments])
-    callee = ir.InlineAsm(signature, template, ",".join(constraints), side_effects)
-    call = b.call(callee, arguments, name=name, attrs=("convergent",) if convergent else ())
+    template, constraints = _spelling(text, letters, results, outputs, memory)
+    callee = ir.InlineAsm(signature, template, constraints, side_effects)
+    call = insert_call(b, callee, returned, arguments, name, convergent)
     if convergent:
-        b.block.parent.attributes.add("convergent")
+        mark_convergent(function)
 
+    several = isinstance(result, (list, tuple))
     if not outputs:
         return () if several else call
-    raw = [b.extract_value(call, i) for i in range(len(outputs))] if len(outputs) > 1 else [call]
-    values = tuple(_from_register(b, *pair) for pair in zip(raw, output_types, strict=True))
-    return values if several or inout else values[0]
+    if outputs == 1:
+        value = _from_register(b, call, output_types[0])
+        return (value,) if several or inout else value
+    raw = [b.extract_value(call, index) for index in range(outputs)]
+    return tuple(_from_register(b, *pair) for pair in zip(raw, output_types, strict=True))
+
+
+def mark_convergent(function: ir.Function) -> None:
+    if "convergent" not in function.attributes:
+        function.attributes.add("convergent")
 
 
 def list_results(result: Result) -> list[ir.Type]:
-    if isinstance(result, list | tuple):
+    if isinstance(result, (list, tuple)):
         return [*result]
     return [] if result is None or isinstance(result, ir.VoidType) else [result]
 
 
 @lru_cache(maxsize=4096)
+def _needs_of_text(text: str) -> tuple[tuple[str, Needs], ...]:
+    """Each instruction that has a record, with what it needs."""
+    if not _COMMENT.sub("", text).isascii() or "\0" in text:
+        raise _not_ptx(text)
+    found = (
+        (each.mnemonic, needs_of_instruction(f"{each.mnemonic} {', '.join(each.operands)}"))
+        for each in read_asm(text).instructions
+    )
+    return tuple((mnemonic, needs) for mnemonic, needs in found if needs)
+
+
+def _not_ptx(text: object) -> BuilderError:
+    return BuilderError(f"the text must be a string of ASCII PTX, not {describe(text)}")
+
+
+@lru_cache(maxsize=4096)
+def _spelling(text: str, letters: str, results: int, outputs: int, memory: bool) -> tuple[str, str]:
+    """The asm's template and its constraints."""
+    kinds = letters.replace(_WIDENED_PREDICATE, "r")
+    constraints = [f"={letter}" for letter in kinds[:outputs]] + [*kinds[outputs:]]
+    constraints += map(str, range(results, outputs))
+    if memory:
+        constraints.append("~{memory}")
+    return _template(text, letters, results, outputs), ",".join(constraints)
+
+
 def _template(text: str, letters: str, results: int, outputs: int) -> str:
     """The text as it stands between the quotes of LLVM's `asm`, given each operand's constraint."""
 
@@ -149,6 +185,8 @@ def _register(typ: ir.Type, plain: bool) -> tuple[ir.Type, str]:
 
     `plain` is for libNVVM, whose asm takes neither pointers nor predicates.
     """
+    if typ is I32:
+        return I32, "r"
     if isinstance(typ, ir.PointerType):
         return (
             (I32, "r") if typ.addrspace in _SHORT_ADDRESS_SPACES else (I64 if plain else typ, "l")
@@ -178,22 +216,25 @@ def _register(typ: ir.Type, plain: bool) -> tuple[ir.Type, str]:
 def _to_register(b: ir.IRBuilder, value: Operand, plain: bool) -> tuple[ir.Value, str]:
     if isinstance(value, bool):
         value = I1(value)
-    if isinstance(value, float):
+    elif isinstance(value, float):
         raise BuilderError(
             f"the width of the operand {value} is unknown",
             cure=f"write ir.FloatType()({value}) or ir.DoubleType()({value})",
         )
-    if not isinstance(value, ir.Value):
+    elif not isinstance(value, ir.Value):
         return exact(value, "an operand that is not an ir.Value", I64), "n"
-    register, letter = _register(value.type, plain)
-    # llvmlite emits nothing for a cast to the same type.
-    if isinstance(value.type, ir.PointerType):
+    typ = value.type
+    register, letter = _register(typ, plain)
+    if register is typ:
+        return value, letter
+    if isinstance(typ, ir.PointerType):
         return b.ptrtoint(value, register), letter
-    cast = b.zext if isinstance(value.type, ir.IntType) else b.bitcast
-    return cast(value, register), letter
+    return (b.zext if isinstance(typ, ir.IntType) else b.bitcast)(value, register), letter
 
 
 def _from_register(b: ir.IRBuilder, value: ir.Value, typ: ir.Type) -> ir.Value:
+    if value.type is typ:
+        return value
     if isinstance(typ, ir.PointerType):
         return b.inttoptr(value, typ)
     return b.trunc(value, typ) if isinstance(typ, ir.IntType) else b.bitcast(value, typ)

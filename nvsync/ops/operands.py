@@ -57,9 +57,11 @@ def known_integer(value: object) -> int | None:
     """The number, if `value` is a Python or NumPy integer or an integer constant."""
     if type(value) is int:
         return value
-    if isinstance(value, ir.Constant) and isinstance(value.type, ir.IntType):
+    if isinstance(value, ir.Value):
+        if not (isinstance(value, ir.Constant) and isinstance(value.type, ir.IntType)):
+            return None
         value = value.constant
-    return int(value) if isinstance(value, Integral) else None
+    return int(value) if isinstance(value, (int, Integral)) else None
 
 
 def immediate(value: object, what: str, low: int, high: int, *, multiple_of: int = 1) -> int:
@@ -88,7 +90,7 @@ def integer(
     A wider value is truncated, so this is not for data. A narrower one extends as `signed` says.
     """
     width = typ.width
-    if known_integer(value) is not None:
+    if type(value) is int or known_integer(value) is not None:
         low, high = within or (-(1 << width - 1), (1 << width) - 1)
         return _constant(width, immediate(value, what, low, high, multiple_of=multiple_of))
     own = getattr(value, "type", None)
@@ -149,6 +151,8 @@ def pointer(b: ir.IRBuilder, value: ir.Value, what: str, *spaces: Space) -> ir.V
     is cast only to "generic", since that cast holds for every address.
     """
     space = space_of(value, what)
+    if space != "generic" and space in spaces:
+        return value
     origin = origin_space(value) if space == "generic" else space
     specific = [wanted for wanted in spaces if wanted != "generic"]
     if specific and origin not in (*spaces, "generic"):
@@ -173,6 +177,7 @@ def origin_space(value: ir.Value) -> Space:
 
 def cast_pointer(b: ir.IRBuilder, value: ir.Value, space: Space) -> ir.Value:
     """The same address in another state space, typed or opaque as it was."""
+    if value.type.addrspace == ADDRESS_SPACES[space]:
+        return value
     pointee = None if value.type.is_opaque else value.type.pointee
-    typ = ir.PointerType(pointee, ADDRESS_SPACES[space])
-    return value if typ == value.type else b.addrspacecast(value, typ)
+    return b.addrspacecast(value, ir.PointerType(pointee, ADDRESS_SPACES[space]))
