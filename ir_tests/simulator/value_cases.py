@@ -192,7 +192,7 @@ def _float_edges(width, fraction):
 
 
 def _inputs(name):
-    """ROWS rows: every pair of edge values, then random ones. NumPy freezes RandomState's stream."""
+    """ROWS rows: every pair of edge values, then random ones. RandomState's stream is frozen."""
     random = np.random.RandomState(sum(name.encode()))
     if name in _RANGES:
         return random.randint(*_RANGES[name], (ROWS, LANES), np.int64).view(np.uint64)
@@ -221,7 +221,7 @@ def _inputs(name):
 
 
 class Sweep:
-    """A kernel in which each lane runs every case, reading `inputs` and writing a row per result."""
+    """A kernel in which each lane runs every case. It reads `inputs` and writes a row a result."""
 
     def __init__(self, cases):
         self._pools = {}

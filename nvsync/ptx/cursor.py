@@ -36,6 +36,7 @@ class Cursor:
     def __init__(self, text: str, file: str, first_line: int = 1) -> None:
         self.text = text
         self.file = file
+        self.initialised_bytes = 0  # of the variables read so far
         self._counted = 0
         self._line = first_line
         self.seek(0)

@@ -163,6 +163,7 @@ def read_variable(cursor: Cursor, kind: Kind, name: str) -> Variable:
     initialiser = _Initialiser(cursor, kind.type)
     end = initialiser.read([*shape, kind.lanes] if kind.lanes > 1 else shape, 0)
     data, relocations = bytes(initialiser.data), tuple(initialiser.relocations)
+    cursor.initialised_bytes += len(data)
     return replace(variable, size=size or end, data=data, relocations=relocations)
 
 
@@ -193,8 +194,8 @@ class _Initialiser:
 
     def _element(self, offset: int) -> None:
         cursor = self.cursor
-        if offset >= MAX_INITIALISED_BYTES:
-            raise cursor.error(f"the initialiser is larger than {MAX_INITIALISED_BYTES >> 20} MiB")
+        if cursor.initialised_bytes + offset >= MAX_INITIALISED_BYTES:
+            raise cursor.error(f"the initialisers exceed {MAX_INITIALISED_BYTES >> 20} MiB in all")
         if is_name(cursor.token) and cursor.token != "WARP_SZ":
             self.relocations.append(Relocation(offset, self.size, self._address()))
             return

@@ -44,6 +44,7 @@ class Scope:
         self.parent = parent
         self.depth: int = parent.depth + 1 if parent else 0
         self._uses: Counter[str] = parent._uses if parent else Counter()
+        self._parameters: dict[str, Variable] = parent._parameters if parent else {}
         self.names: dict[str, Operand] = {}
         self.registers: dict[str, Kind] = {}
         self.ranges: dict[str, tuple[Kind, int]] = {}  # `%r<8>`, which is never spelled out
@@ -55,6 +56,7 @@ class Scope:
     def add_parameter(self, parameter: Variable) -> None:
         name = parameter.name
         self._uses[name] += 1
+        self._parameters[name] = parameter
         if parameter.space == "reg":
             self.function.registers[name] = parameter.type
         self.names[name] = Register(name) if parameter.space == "reg" else Symbol(name)
@@ -81,9 +83,8 @@ class Scope:
         return Sink() if name == "_" else None
 
     def element_bytes(self, name: str) -> int:
-        parameters = (p for p in self.function.parameters + self.function.results if p.name == name)
-        variable = self.function.variables.get(name) or self.module.variables.get(name)
-        variable = variable or next(parameters, None)
+        variable = self.function.variables.get(name) or self._parameters.get(name)
+        variable = variable or self.module.variables.get(name)
         return TYPE_BYTES[variable.type] if variable else 1
 
     def _unique(self, name: str) -> str:
