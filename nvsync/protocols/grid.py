@@ -33,7 +33,7 @@ class Barrier:
 
     label: str
     state: ir.Value
-    goal: ir.Value  # the thread's own i32: the counter at the end of the round last arrived in
+    local: ir.Value  # the thread's own i32: the counter at the end of the round last arrived in
 
 
 @builder
@@ -49,7 +49,7 @@ def create(b: ir.IRBuilder, state: ir.Value, *, label: str = "the grid barrier")
 def arrive(b: ir.IRBuilder, grid: Barrier) -> None:
     """Releases what the CTA has done so far, and goes on. `wait` must come before the next."""
     _check(grid)
-    b.store(b.add(b.load(grid.goal, typ=I32), I32(_ROUND)), grid.goal)
+    b.store(b.add(b.load(grid.local, typ=I32), I32(_ROUND)), grid.local)
     first = b.icmp_unsigned("==", sreg.cta_index(b), I32(0))
     share = b.select(first, b.sub(I32(_ROUND + 1), sreg.cta_count(b)), I32(1))
     barrier.sync(b)
@@ -61,7 +61,7 @@ def wait(b: ir.IRBuilder, grid: Barrier) -> None:
     """Waits until every CTA has arrived, and acquires what they did before."""
     _check(grid)
     test = "{ .reg .b32 lead; sub.s32 lead, seen, $1; setp.ge.s32 done, lead, 0; }"
-    goal = b.load(grid.goal, typ=I32)
+    goal = b.load(grid.local, typ=I32)
     kind = "every CTA to bring it to"
     await_word(b, grid.state, test, goal, kind=kind, label=grid.label, pred=leads(b, None))
     barrier.sync(b)
