@@ -141,6 +141,13 @@ class Rewriter:
                 return match[0]
         return "\n"
 
+    def comments(self, start: int, end: int) -> str:
+        """The comments among tokens that are about to go, which stay in their place."""
+        return "".join(
+            f" {comment}{self.line_break(start) if comment.startswith(';') else ''}"
+            for comment in self.lexer.comments(start, end)
+        )
+
     def _as_asm(self, call: Call, asm: str) -> list[Edit]:
         edits = [(call.callee.start, call.parentheses.end, asm)]
         return [*edits, self._remove(call.signature)] if call.signature else edits
@@ -211,7 +218,10 @@ class Rewriter:
     def _merge(self, use: Call | Function, edits: list[Edit], new: Spelling) -> Rewrite:
         start = min(use.start, *(edit[0] for edit in edits))
         end = max(use.end, *(edit[1] for edit in edits))
-        shifted = [(first - start, last - start, text) for first, last, text in edits]
+        shifted = [
+            (first - start, last - start, text + self.comments(first, last))
+            for first, last, text in edits
+        ]
         return Rewrite(start, end, apply_edits(self.lexer.text[start:end], shifted), new.name)
 
 

@@ -109,6 +109,9 @@ class Lexer:
                 yield line[index]
             offset = start
 
+    def comments(self, start: int, end: int) -> list[str]:
+        return [text for text in _OPAQUE.findall(self.text, start, end) if text[0] != '"']
+
     def span(self, start: int, end: int) -> Span:
         return Span("phrase", self.text[start:end], start, end)
 
@@ -140,12 +143,20 @@ class Lexer:
             return starts[0] if self.text[starts[0]] == self.text[starts[-1]] == '"' else starts[-1]
         return None
 
+    def _line_end(self, offset: int) -> int:
+        """The next line break that no string or comment crosses, or the end of the text."""
+        starts, ends = self._multiline
+        while (offset := self.text.find("\n", offset)) >= 0:
+            index = bisect_right(ends, offset)
+            if index == len(ends) or starts[index] > offset:
+                return offset
+            offset = ends[index]
+        return len(self.text)
+
     def _line_tokens(self, offset: int) -> tuple[int, list[Span]]:
         start, end, line = self._line
         if not start <= offset <= end:
-            start = self.line_start(offset)
-            end = self.text.find("\n", offset)
-            end = len(self.text) if end < 0 else end
+            start, end = self.line_start(offset), self._line_end(offset)
             line = list(self.tokens(start, end))
             self._line = (start, end, line)
         return start, line

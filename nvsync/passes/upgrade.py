@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nvsync.errors import InputError
 from nvsync.passes.barrier_calls import Rewriter
 from nvsync.passes.barrier_names import ASM, SPELLINGS, Spelling, belongs
-from nvsync.passes.lexer import Lexer, apply_edits, unquote
+from nvsync.passes.lexer import Edit, Lexer, apply_edits, unquote
 from nvsync.passes.parser import STATEMENTS, Call, Function, keyword, owner, parse_function
 from nvsync.target import Dialect
 
@@ -120,7 +120,7 @@ class _Planner:
                 rewrite = self.rewriter.declaration(function, old, SPELLINGS[new])
                 yield Planned(*rewrite[:3], "declaration", old.name, new)
             else:
-                yield Planned(*self._extent(function), "", "declaration", old.name, None)
+                yield Planned(*self._removal(function), "declaration", old.name, None)
         if missing:
             yield from self._declare([SPELLINGS[name] for name in missing if name], anchor)
 
@@ -177,16 +177,16 @@ class _Planner:
         body = body.format(number, *operands)
         return Planned(start + head, line.end(1) - tail, body, kind, old, new)
 
-    def _extent(self, function: Function) -> tuple[int, int]:
-        """A declaration's range, with its line if it has that to itself."""
-        text = self.lexer.text
+    def _removal(self, function: Function) -> Edit:
+        """Removes a declaration, and its line if it has that to itself."""
+        text, comments = self.lexer.text, self.rewriter.comments(function.start, function.end)
+        start = function.start
+        while text[start - 1 : start] in (" ", "\t"):
+            start -= 1
         rest = re.compile(r"[ \t]*+(?:\r?\n|\Z)").match(text, function.end)
-        if (
-            rest
-            and not text[(start := self.lexer.line_start(function.start)) : function.start].strip()
-        ):
-            return start, rest.end()
-        return function.start, function.end
+        if rest and not comments and text[start - 1 : start] in ("", "\n"):
+            return start, rest.end(), ""
+        return function.start, function.end, comments
 
     def _declare(self, spellings: list[Spelling], anchor: Function | None) -> Iterator[Planned]:
         """New declarations go after `anchor`, the last other declaration, or the whole text."""
@@ -232,7 +232,7 @@ def _template(shape: tuple[str, ...], dialect: Dialect, keep_lines: bool) -> Pla
     except InputError:
         return None
     # Without a result in sight, the statement may have begun on the line before.
-    if not rewrite or (old.barrier.reduces and not call.result):
+    if not rewrite or rewrite.name == ASM or (old.barrier.reduces and not call.result):
         return None
     body = re.sub(r"(?<=[%!#])\d+", r"{\g<0>}", rewrite.text)
     return Planned(call.start, len(line) - call.end, body, "call", old.name, rewrite.name)
