@@ -12,6 +12,12 @@ from nvsync.target import DIALECTS, TARGET_METADATA, TRIPLE, Dialect, Target
 
 __all__ = ["get_target", "set_target"]
 
+# libNVVM refuses a module that states no layout.
+_LIBNVVM_LAYOUT = (
+    "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32-f64:64:64"
+    "-v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"
+)
+
 
 @dataclass
 class Settings:
@@ -65,6 +71,8 @@ def set_target(
     module.add_named_metadata(TARGET_METADATA, [str(target or ""), dialect])
     if module.triple in ("", "unknown-unknown-unknown"):
         module.triple = TRIPLE
+    if dialect == "libnvvm" and not module.data_layout:
+        module.data_layout = _LIBNVVM_LAYOUT
 
 
 def get_target(module: ir.Module) -> Target | None:
