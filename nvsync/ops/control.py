@@ -14,7 +14,7 @@ from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, call_intrinsic, emit
 from nvsync.ops.operands import I32, Bool, Int, immediate, integer
 from nvsync.ops.records import Op
-from nvsync.ops.wgmma import tie
+from nvsync.ops.wgmma import require_warpgroup, tie
 from nvsync.target import ANY, needs
 
 __all__ = ["griddepcontrol", "nanosleep", "setmaxnreg", "tcgen05_wait", "trap"]
@@ -70,6 +70,7 @@ def setmaxnreg(b: ir.IRBuilder, action: Literal["inc", "dec"], count: int) -> ir
     All four warps make the same call, and synchronize before the next. "inc" waits until others
     have given up enough. The kernel needs `max_registers`, which is the count it starts with.
     """
+    require_warpgroup(b)
     registers = immediate(count, "the register count", 24, 256, multiple_of=8)
     return emit(b, _SETMAXNREG, I32(registers), action=action)
 

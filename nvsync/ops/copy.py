@@ -164,15 +164,24 @@ def _copy_now(
     pred: Bool | None,
 ) -> ir.Value:
     operands = [*addresses, predicate(b, True if pred is None else pred)]
-    lines = [".reg .b32 w0, w1, w2, w3;"]
+    typ, words = _WORDS[size]
+    load, store = f"ld.global.{typ} {words}, [$1];", f"@$2 st.shared.{typ} [$0], {words};"
     if valid is None:
-        typ, words = _WORDS[size]
-        lines += [f"@$2 ld.global.{typ} {words}, [$1];", f"@$2 st.shared.{typ} [$0], {words};"]
+        lines = [f"@$2 {load}", store]
     else:
+        # Nothing past `valid` may be read, so a ragged end goes byte by byte, last byte first.
         operands.append(valid)
-        lines += [".reg .pred inside;"] + [
-            f"setp.gt.and.u32 inside, $3, {at}, $2; mov.b32 w0, 0;"
-            f" @inside ld.global.u8 w0, [$1+{at}]; @$2 st.shared.u8 [$0+{at}], w0;"
-            for at in range(size)
+        lines = [
+            ".reg .pred whole, ragged; .reg .b32 left, to; .reg .b64 from;",
+            " ".join(f"mov.b32 w{word}, 0;" for word in range(size // 4)),
+            f"setp.ge.and.u32 whole, $3, {size}, $2; @whole {load}",
+            store,
+            f"setp.lt.and.u32 ragged, $3, {size}, $2; mov.b32 left, $3;",
+            "next: setp.ne.and.u32 ragged, left, 0, ragged; @!ragged bra copied;",
+            "sub.u32 left, left, 1; cvt.u64.u32 from, left;",
+            "add.u64 from, from, $1; add.u32 to, left, $0;",
+            "ld.global.u8 w0, [from]; st.shared.u8 [to], w0; bra next;",
+            "copied:",
         ]
-    return call_asm(b, "\n\t".join(lines), operands, convergent=False)
+    text = "\n\t".join([".reg .b32 w0, w1, w2, w3;", *lines])
+    return call_asm(b, text, operands, convergent=False)

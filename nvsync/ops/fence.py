@@ -74,9 +74,11 @@ def thread(
     """Releases before a relaxed store, and acquires after a relaxed load, among threads in `scope`.
 
     Only "sc" also keeps a store ahead of a later load. Older targets get the next stronger fence:
-    "acq_rel" for a one-way fence before sm_90, and `membar` before sm_70.
+    before sm_90 "acq_rel" for a one-way fence and "gpu" for "cluster", and `membar` before sm_70.
     """
-    if scope != "cluster" and not available(b, _THREAD.needs):
+    if scope == "cluster" and not available(b, CLUSTERS):
+        scope = "gpu"
+    if not available(b, _THREAD.needs):
         return emit(b, _MEMBAR, level="gl" if scope == "gpu" else scope)
     if sem != "sc" and not available(b, _ONE_WAY):
         sem = "acq_rel"

@@ -12,16 +12,19 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
+from nvsync.errors import BuilderError
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit
 from nvsync.ops.inline_asm import call_asm
 from nvsync.ops.operands import immediate, wrong_type
 from nvsync.ops.records import Op
+from nvsync.ops.settings import settings_of
 from nvsync.target import needs
 
 __all__ = ["commit_group", "fence", "wait_group"]
 
 MAX_PENDING = (1 << 31) - 1
+_WARPGROUP = 128
 
 
 def _record(verb: str, operand: str = "") -> Op:
@@ -41,6 +44,7 @@ def fence(b: ir.IRBuilder, accumulators: Sequence[ir.Value] = ()) -> tuple[ir.Va
     Needed before the first one, and after any other access to its registers. Shared memory that
     threads wrote needs `fence.proxy_async` instead.
     """
+    require_warpgroup(b)
     ready = tie(b, accumulators, "accumulators")
     emit(b, _FENCE)
     return ready
@@ -49,6 +53,7 @@ def fence(b: ir.IRBuilder, accumulators: Sequence[ir.Value] = ()) -> tuple[ir.Va
 @emits(_COMMIT_GROUP)
 def commit_group(b: ir.IRBuilder) -> ir.Value:
     """Puts the warpgroup's uncommitted multiplications into a new group."""
+    require_warpgroup(b)
     return emit(b, _COMMIT_GROUP)
 
 
@@ -57,8 +62,18 @@ def wait_group(
     b: ir.IRBuilder, pending: int, accumulators: Sequence[ir.Value]
 ) -> tuple[ir.Value, ...]:
     """Waits until at most the newest `pending` groups are unfinished. Returns the accumulators."""
+    require_warpgroup(b)
     emit(b, _WAIT_GROUP, immediate(pending, "pending", 0, MAX_PENDING))
     return tie(b, accumulators, "accumulators")
+
+
+def require_warpgroup(b: ir.IRBuilder) -> None:
+    threads = settings_of(b.module).max_threads.get(b.function.name, _WARPGROUP)
+    if threads < _WARPGROUP:
+        raise BuilderError(
+            f"all {_WARPGROUP} threads of a warpgroup must take part, but the block has {threads}",
+            cure="enlarge the block",
+        )
 
 
 def tie(b: ir.IRBuilder, values: Sequence[ir.Value], what: str) -> tuple[ir.Value, ...]:

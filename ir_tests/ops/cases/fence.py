@@ -25,6 +25,11 @@ def thread_cluster(b, arg):
     thread_fences(b, ("acq_rel", "sc"), ["cluster"])
 
 
+@case("sm_80", orders_memory=True)
+def thread_cluster_by_gpu(b, arg):
+    thread_fences(b, ("acq_rel", "sc"), ["cluster"])
+
+
 @case("sm_90", orders_memory=True)
 def one_way(b, arg):
     thread_fences(b, ("acquire", "release"), [*SCOPES, "cluster"])
