@@ -20,7 +20,7 @@ golden: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --update-golden-ptx -k golden_file
 
 reference: $(VENV)/.base
-	$(BIN)/python -m ir_tests.reference
+	$(BIN)/python docs/generate.py
 
 # Other benchmarks: make bench BENCH="upgrade check"
 BENCH ?= compile builders
