@@ -6,9 +6,11 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import compress
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from nvsync.api.files import ir_files
 from nvsync.api.upgrading import Upgraded, bitcode_error, upgrade
@@ -63,12 +65,14 @@ def command(
         output = "-"
     _check_usage(paths, files, output, in_place, check, prints=diff or as_json)
     verb = "would change" if output is None and not in_place else "changed"
+    has_to = click.get_current_context().get_parameter_source("to") != ParameterSource.DEFAULT
+    text_only = list(compress(("-i", "--diff", "--to"), (in_place, diff, has_to)))
     reports, changed, failed = [], 0, 0
     for path in _with_progress(files):
         try:
             source = Source("<stdin>", sys.stdin.buffer.read()) if path == "-" else read_file(path)
-            if source.is_bitcode and (in_place or diff):
-                raise bitcode_error(source, "use -i on" if in_place else "use --diff on")
+            if source.is_bitcode and text_only:
+                raise bitcode_error(source, f"use {text_only[0]} on")
             result = upgrade(source, to=to, asm=asm)
             _write(result, path if in_place and result.changed else output)
         except NvsyncError as error:

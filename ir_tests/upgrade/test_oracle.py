@@ -82,4 +82,8 @@ def test_the_oracle_rejects_a_wrong_upgrade(right, wrong):
 @pytest.mark.parametrize("path", shared_files("corpus/**/*.bc"))
 def test_bitcode_of_llvm14_comes_out_as_its_text_does(path):
     from_text = parsed(path.with_suffix(".ll").read_text())
-    assert parsed(nvsync.upgrade(path).text) == from_text
+    result = nvsync.upgrade(path)
+    assert result.changed and parsed(result.text) == from_text
+    for refused in (result.diff, lambda: nvsync.upgrade(path, to="llvm20")):
+        with pytest.raises(nvsync.InputError, match="upgrades it as it loads"):
+            refused()

@@ -65,6 +65,7 @@ class Lexer:
     def __init__(self, text: str, file: str = "<text>") -> None:
         self.text = text
         self.file = file
+        self.origin = 3 if text.startswith("\xef\xbb\xbf") else 0  # after a BOM read as Latin-1
         self._counted = (0, 1)  # the offset last located, and its line
         self._line: tuple[int, int, list[Span]] = (0, -1, [])  # the line last read backwards
 

@@ -233,8 +233,10 @@ class Cursor:
                 self.take()
                 break
             found.append(Argument(self.type(), self.attributes(_CONSTANTS), self.value()))
-            if self.next.text != ")":
-                self.expect(",")
+            if self.next.text == ",":
+                self.take()
+            elif self.next.text != ")":
+                raise self.error("',' or ')'")
         self.expect(")")
         return tuple(found), self.since(start)
 
@@ -366,6 +368,6 @@ def owner(lexer: Lexer, offset: int) -> Call | Function | None:
         if token.text in HEADERS:
             function = parse_function(lexer, token.start)
             return function if function.symbol.start == offset else None
-        if token.kind in ("global", "label") or token.text in STATEMENTS:
+        if token.kind in ("global", "label") or token.text in STATEMENTS or token.text == "asm":
             break
     return None

@@ -37,6 +37,9 @@ class Planned(NamedTuple):
     new: str | None
 
 
+_NO_EDIT = Planned(0, 0, "", "call", None, None)
+
+
 def upgrade_text(text: str, file: str = "<text>") -> str:
     """The text with LLVM 22's names, and every statement on the line where it was."""
     if not any(old.legacy for old in map(_spelling, _SYMBOL.findall(text)) if old):
@@ -87,9 +90,8 @@ class _Planner:
             is_current = old.name in current
             if is_current and lexer.text.endswith(_CALLEE_FOLLOWS, 0, offset):
                 continue
-            if edit := self._plain_call(offset, number) or self._use(
-                offset, old, is_current, number
-            ):
+            edit = self._plain_call(offset, number) or self._use(offset, old, is_current, number)
+            if edit and edit is not _NO_EDIT:
                 yield edit
                 number += old.barrier.reduces
 
@@ -171,8 +173,8 @@ class _Planner:
         operands = shape[2::3]
         del shape[2::3]
         template = _template(tuple(shape), self.rewriter.dialect, self.rewriter.keep_lines)
-        if not template:
-            return None
+        if not template or template is _NO_EDIT:
+            return template
         head, tail, body, kind, old, new = template
         body = body.format(number, *operands)
         return Planned(start + head, line.end(1) - tail, body, kind, old, new)
@@ -183,8 +185,8 @@ class _Planner:
         start = function.start
         while text[start - 1 : start] in (" ", "\t"):
             start -= 1
-        rest = re.compile(r"[ \t]*+(?:\r?\n|\Z)").match(text, function.end)
-        if rest and not comments and text[start - 1 : start] in ("", "\n"):
+        rest = re.compile(r"[ \t]*+(?:\r\n?|\n|\Z)").match(text, function.end)
+        if rest and not comments and (start == self.lexer.origin or text[start - 1] in "\r\n"):
             return start, rest.end(), ""
         return function.start, function.end, comments
 
@@ -231,8 +233,10 @@ def _template(shape: tuple[str, ...], dialect: Dialect, keep_lines: bool) -> Pla
         rewrite = Rewriter(lexer, dialect, keep_lines).call(call, old, "{0}")
     except InputError:
         return None
-    # Without a result in sight, the statement may have begun on the line before.
-    if not rewrite or rewrite.name == ASM or (old.barrier.reduces and not call.result):
+    if not rewrite:
+        return _NO_EDIT
+    # The statement may have begun on the line before, with a result or a `musttail` to edit.
+    if rewrite.name == ASM or (old.barrier.reduces and not call.result):
         return None
     body = re.sub(r"(?<=[%!#])\d+", r"{\g<0>}", rewrite.text)
     return Planned(call.start, len(line) - call.end, body, "call", old.name, rewrite.name)

@@ -11,7 +11,6 @@ from nvsync.passes.lexer import Lexer
 from nvsync.passes.parser import STATEMENTS
 from nvsync.target import Dialect
 
-_BOM = "\xef\xbb\xbf"
 _SNIFFED = 1 << 16
 _OTHER_KINDS = (
     (r"\A(?:\xff\xfe|\xfe\xff)", "UTF-16 text", "save it as UTF-8"),
@@ -27,13 +26,13 @@ _OTHER_KINDS = (
         "source needs no upgrade; to get its IR, use clang -S -emit-llvm --cuda-device-only",
     ),
 )
-_DIRECTIVE = r";[; \t]*+(?!RUN:|COM:|NOTE:|TODO:|FIXME:)[A-Z][-\w{}]*+:[^\r\n]*+"
+_DIRECTIVE = r";[; \t]{0,40}+(?!RUN:|COM:|NOTE:|TODO:|FIXME:)[A-Z][-\w{}]*+:[^\r\n]*+"
 _INTRINSIC = r"llvm\.nvvm\.bar[\w.]*+"
 
 
 def require_ir(lexer: Lexer) -> None:
     """Raises unless the text, decoded as Latin-1, begins like IR and closes its strings."""
-    first = lexer.token(len(_BOM) if lexer.text.startswith(_BOM) else 0)
+    first = lexer.token(lexer.origin)
     is_name = first.kind in ("global", "local", "metadata") or first.text[:1] in ("$", "^")
     is_wide = "\0" in lexer.text[:2]
     if is_wide or not (is_name or first.text in STATEMENTS or first.kind == "end"):
