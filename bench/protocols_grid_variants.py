@@ -34,6 +34,8 @@ class Variant:
     stride: int = 128  # bytes between counters
     sleep: int = 0  # ns after a failed poll
     delay: int = 0  # cycles before the first poll
+    nap: int = -1
+    poll: str = "ld.relaxed.gpu"
     overlap: int = 0  # cycles between two polls that are in flight together
     cluster: int = 1  # CTAs that arrive as one
     relay: int = 0  # flags that the last to arrive sets, and the others poll
@@ -73,7 +75,9 @@ class Variant:
             self._meet(b)
             if self.epoch == "returned" or self.relay:
                 text = "@$3 atom.release.gpu.global.add.u32 $0, [$1], $2;"
-                old = nvsync.asm(b, text, arrival, amount, lanes(1), result=I32)
+                old = nvsync.asm(b, text, arrival, amount, lanes(self.copies), result=I32)
+                if self.spread > 1:
+                    old = nvsync.warp.shfl(b, "idx", old, 0)
             else:
                 order = "relaxed" if self.acquire == "none" else "release"
                 text = f"@$2 red.{order}.gpu.global.add.u32 [$0], $1;"
@@ -102,6 +106,14 @@ class Variant:
         order = "acquire" if self.acquire == "every poll" else "relaxed"
         load = f"ld.{order}.gpu.global.u32"
         poll = f"{load} seen, [$0]; sub.s32 seen, seen, $1; setp.ge.s32 done, seen, 0;"
+        if self.poll == "atom":
+            poll = poll.replace(
+                f"{load} seen, [$0]", "atom.relaxed.gpu.global.max.u32 seen, [$0], 0"
+            )
+        elif self.poll != "ld.relaxed.gpu":
+            poll = poll.replace("ld.relaxed.gpu", self.poll)
+        if self.nap >= 0:
+            nvsync.asm(b, f"@$0 nanosleep.u32 {self.nap};", polls)
         if self.delay:
             nvsync.asm(b, f"@!$0 bra skip; {_idle(self.delay)} skip:", polls)
         if self.overlap and not nvsync.ops.deadline.timeout_of(b.module):

@@ -48,6 +48,11 @@ def build(arch, watchdog=None, stages=STAGES, consumers=CONSUMERS, tile_size=TIL
     return module
 
 
+def launch_shape(kernel, count):
+    ring_bytes = STAGES * TILE * 16
+    return {"grid": kernel.max_resident_ctas(shared=ring_bytes), "shared": ring_bytes}
+
+
 def main():
     gpu = nvsync.local_target()
     gpu = gpu if gpu and gpu.sm >= 90 else None  # older ones have no bulk copies

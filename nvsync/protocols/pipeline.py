@@ -156,7 +156,15 @@ def bulk_load(
     rank = ranks[0] if len(ranks) == 1 else None
     mask = sum(1 << each for each in ranks) if len(ranks) > 1 else None
     copy.bulk_load(
-        b, dst, src, size, mbarrier=full, rank=rank, multicast=mask, cache_hint=cache_hint, pred=pred
+        b,
+        dst,
+        src,
+        size,
+        mbarrier=full,
+        rank=rank,
+        multicast=mask,
+        cache_hint=cache_hint,
+        pred=pred,
     )
 
 
