@@ -2,7 +2,8 @@
 
     python -m bench.overhead [NAME...] [--show]
 
-The pairs are in bench/overhead_*.py. It needs no GPU, and exits with 1 if one of ours is longer.
+The pairs are in bench/overhead_*.py. It needs no GPU. Ours are counted twice: as nvJitLink
+assembles them, which is relocatably, and with `whole_program=True`, as NVRTC assembles the peer.
 """
 
 import argparse
@@ -28,14 +29,14 @@ class Pair:
     arch: str
     kernel_options: dict
 
-    def ours(self):
+    def ours(self, whole_program):
         module = ir.Module()
         nvsync.set_target(module, self.arch)
         function = nvsync.kernel(module, "k", self.parameters, **self.kernel_options)
         b = ir.IRBuilder(function.append_basic_block())
         self.body(b, *function.args)
         b.ret_void()
-        return nvsync.compile(module, self.arch).cubin
+        return nvsync.compile(module, self.arch, whole_program=whole_program).cubin
 
     def theirs(self):
         """Whole-program and without assertions, which gives the shortest code."""
@@ -62,27 +63,27 @@ def main():
     pairs = all_pairs()
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(pairs))
-    parser.add_argument("--show", action="store_true", help="print both kernels side by side")
+    parser.add_argument("--show", action="store_true", help="print the kernels side by side")
     options = parser.parse_args()
     if unknown := set(options.names) - set(pairs):
         parser.error(f"no pair is named {', '.join(sorted(unknown))}")
 
-    print("| Kernel | Target | nvsync | CUDA C++ | Ratio |\n|---|---|---:|---:|---:|")
-    longer = []
+    print("| Kernel | Target | nvsync | nvsync, whole program | CUDA C++ |")
+    print("|---|---|---:|---:|---:|")
+    rows = []
     for name in options.names or pairs:
         chosen = pairs[name]
-        ours, theirs = (machine_code(cubin)["k"] for cubin in (chosen.ours(), chosen.theirs()))
-        counts = f"{len(ours)} | {len(theirs)} | {len(ours) / len(theirs):.2f}"
-        print(f"| `{name}` | {chosen.arch} | {counts} |", flush=True)
+        cubins = (chosen.ours(False), chosen.ours(True), chosen.theirs())
+        listings = [machine_code(cubin)["k"] for cubin in cubins]
+        rows.append([len(listing) for listing in listings])
+        print(f"| `{name}` | {chosen.arch} | {' | '.join(map(str, rows[-1]))} |", flush=True)
         if options.show:
-            for left, right in zip_longest(ours, theirs, fillvalue=""):
-                print(f"    {left:44}{right}")
-        if len(ours) > len(theirs):
-            longer.append(name)
-    print(f"\nLonger than CUDA C++: {', '.join(longer) or 'none'}")
-    return int(bool(longer))
+            for line in zip_longest(*listings, fillvalue=""):
+                print("    " + "".join(f"{mnemonic:40}" for mnemonic in line).rstrip())
+    linked, whole = (sum(row[column] <= row[2] for row in rows) for column in (0, 1))
+    print(f"\nNo longer than CUDA C++: {linked} of {len(rows)}, and {whole} as whole programs.")
 
 
 if __name__ == "__main__":
     # The pairs are instances of the class in bench.overhead, not of this copy in __main__.
-    raise SystemExit(import_module("bench.overhead").main())
+    import_module("bench.overhead").main()

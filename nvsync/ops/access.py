@@ -105,15 +105,16 @@ class Statement:
         self.b = b
         self._results: list[ir.Type] = []
         self._operands: list[Operand] = []
-        self._before = self._after = ""
+        self._before: list[str] = []
+        self._after: list[str] = []
 
     def results(self, word: ir.IntType, count: int = 1, *, b128: bool = False) -> str:
         self._results = [word] * count
         text = _listed([f"${index}" for index in range(count)])
         if not b128:
             return text
-        self._before += ".reg .b128 loaded; "
-        self._after = f" mov.b128 {text}, loaded;"
+        self._before.append(".reg .b128 loaded;")
+        self._after.append(f"mov.b128 {text}, loaded;")
         return "loaded"
 
     def operand(self, value: ir.Value) -> str:
@@ -127,7 +128,7 @@ class Statement:
             return text
         # libNVVM's asm takes no 128-bit operand, so the halves are joined here.
         register = f"wide{len(self._operands)}"
-        self._before += f".reg .b128 {register}; mov.b128 {register}, {text}; "
+        self._before += [f".reg .b128 {register};", f"mov.b128 {register}, {text};"]
         return register
 
     def address(self, address: ir.Value, offset: int = 0) -> str:
@@ -145,9 +146,9 @@ class Statement:
             return ""
         return f"@{'!' * negated}{self.operand(predicate(self.b, pred))} "
 
-    def emit(self, text: str) -> list[ir.Value]:
+    def emit(self, *lines: str) -> list[ir.Value]:
         """Returns the results or, if there are none, the call."""
-        text = self._before + text + self._after
+        text = "\n\t".join([*self._before, *lines, *self._after])
         result = self._results or None
         values = call_asm(self.b, text, self._operands, result, convergent=False)
         return [*values] if result else [values]

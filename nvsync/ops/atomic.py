@@ -17,7 +17,7 @@ from llvmlite import ir
 from nvsync.errors import BuilderError
 from nvsync.ops import access
 from nvsync.ops.access import Scope, Statement
-from nvsync.ops.builder import builder
+from nvsync.ops.builder import emits
 from nvsync.ops.emit import available
 from nvsync.ops.memory import ld_text
 from nvsync.ops.operands import I16, Bool, Float, Int, Space, exact, wrong_type
@@ -68,7 +68,7 @@ _BF16_CVT = needs(80)
 _INFINITY = {32: 0x7F80_0000, 64: 0x7FF0 << 48}
 
 
-@builder
+@emits(_ATOM)
 def atom(
     b: ir.IRBuilder,
     op: Reduction | Literal["exch"],
@@ -96,7 +96,7 @@ def atom(
     return named(update.emit(_ATOM, value), name)
 
 
-@builder
+@emits(_RED)
 def red(
     b: ir.IRBuilder,
     op: Reduction,
@@ -117,7 +117,7 @@ def red(
     _Update(b, op, kind, address, space, sem, scope, cache_hint, pred).emit(_RED, value)
 
 
-@builder
+@emits(_CAS)
 def cas(
     b: ir.IRBuilder,
     address: ir.Value,
@@ -278,7 +278,7 @@ class _Update:
             first = [
                 ld_text(b, "seen", address, self.space, sem="relaxed", scope=self.scope, type=bits)
             ]
-            again = [f"mov.{bits} old, seen;", self._combine(value)]
+            again = [f"mov.{bits} old, seen;", *self._combine(value)]
         order = {"sem": self.sem, "scope": self.scope, "type": bits}
         lines = [
             f".reg .{bits} old, new, seen; .reg .pred p;",
@@ -291,7 +291,7 @@ class _Update:
             "@p bra again;",
             f"done: mov.{bits} {result}, old;",
         ]
-        return asm.emit("\n\t".join(lines))
+        return asm.emit(*lines)
 
     def _by_integers(
         self, asm: Statement, address: str, value: str, bits: int
@@ -319,22 +319,21 @@ class _Update:
             "@p bra done;",
         ]
 
-    def _combine(self, value: str) -> str:
+    def _combine(self, value: str) -> list[str]:
         """PTX that sets `new` from `old` and `value`."""
         op = "add.rn" if self.op == "add" else self.op
         if self.kind == "b16":
-            return f"mov.b16 new, {value};"
+            return [f"mov.b16 new, {value};"]
         if self.kind == "f64":
-            return f"{op}.f64 new, old, {value};"
+            return [f"{op}.f64 new, old, {value};"]
         # A float has enough digits that rounding a sum twice is the same as rounding it once.
-        widen, narrow = "mov.b32 {}, {{0, {}}};", f"cvt.rn.{self.kind}.f32 new, x;"
-        if self.kind == "f16":
-            widen = "cvt.f32.f16 {}, {};"
-        elif not available(self.b, _BF16_CVT):
-            # The min keeps the carry of a NaN's rounding out of its sign.
-            narrow = (
-                "min.s32 x, x, 0x7fff0000; bfe.u32 y, x, 16, 1; add.u32 x, x, y;"
-                " add.u32 x, x, 0x7fff; shr.u32 x, x, 16; cvt.u16.u32 new, x;"
-            )
-        inputs = f"{widen.format('x', 'old')} {widen.format('y', value)}"
-        return f".reg .b32 x, y; {inputs} {op}.f32 x, x, y; {narrow}"
+        widen = "cvt.f32.f16 {}, {};" if self.kind == "f16" else "mov.b32 {}, {{0, {}}};"
+        narrow = [f"cvt.rn.{self.kind}.f32 new, x;"]
+        if self.kind == "bf16" and not available(self.b, _BF16_CVT):
+            narrow = [
+                "min.s32 x, x, 0x7fff0000;",  # or rounding a NaN would carry into its sign
+                "bfe.u32 y, x, 16, 1; add.u32 x, x, y; add.u32 x, x, 0x7fff;",
+                "mov.b32 {_, new}, x;",
+            ]
+        inputs = [widen.format("x", "old"), widen.format("y", value)]
+        return [".reg .b32 x, y;", *inputs, f"{op}.f32 x, x, y;", *narrow]

@@ -12,7 +12,7 @@ from typing import Literal
 
 from llvmlite import ir
 
-from nvsync.ops.builder import builder
+from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, emit
 from nvsync.ops.fastmath import prmt, pure
 from nvsync.ops.operands import F16, F32, I8, I16, I32, Int, exact, wrong_type
@@ -28,7 +28,7 @@ from nvsync.ops.packing import (
     typed,
     vector,
 )
-from nvsync.target import needs
+from nvsync.target import ANY, needs
 
 __all__ = [
     "bf16_to_f32",
@@ -71,7 +71,7 @@ _SHUFFLED = (0, 2, 1, 3, 4, 6, 5, 7)
 _E2M1_MAGNITUDES = (0x3E3C_3800, 0x4644_4240)
 
 
-@builder
+@emits(_FROM_F32, _FROM_F32_PAIR, fallback=ANY)
 def f32_to_bf16(
     b: ir.IRBuilder, value: ir.Value, *, satfinite: bool = False, name: str = ""
 ) -> ir.Value:
@@ -93,7 +93,7 @@ def f32_to_bf16(
     return named(from_words(b, pairs, typ), name)
 
 
-@builder
+@emits()
 def bf16_to_f32(b: ir.IRBuilder, value: ir.Value, *, name: str = "") -> ir.Value:
     """Widens a bf16, or a vector of them, to float."""
     _of(value, I16)
@@ -102,7 +102,7 @@ def bf16_to_f32(b: ir.IRBuilder, value: ir.Value, *, name: str = "") -> ir.Value
     )
 
 
-@builder
+@emits(_DP4A, fallback=ANY)
 def s8_to_f32(b: ir.IRBuilder, value: ir.Value, *, name: str = "") -> ir.Value:
     """Converts a signed i8, or a vector of them, to float."""
     typ = shaped_like(_of(value, I8), F32)
@@ -117,7 +117,7 @@ def s8_to_f32(b: ir.IRBuilder, value: ir.Value, *, name: str = "") -> ir.Value:
     return named(vector(b, items), name)
 
 
-@builder
+@emits(_FROM_S8, _FROM_S2F6, fallback=ANY)
 def s8_to_bf16(b: ir.IRBuilder, value: ir.Value, *, s2f6: bool = False, name: str = "") -> ir.Value:
     """Converts a signed i8, or a vector of them, to bf16.
 
@@ -132,7 +132,7 @@ def s8_to_bf16(b: ir.IRBuilder, value: ir.Value, *, s2f6: bool = False, name: st
     return named(elementwise(b, partial(_small_integer_to_bf16, b), value), name)
 
 
-@builder
+@emits(_FMA_BF16, _FROM_S2F6, fallback=ANY)
 def s4_to_bf16(
     b: ir.IRBuilder,
     packed: Int,
@@ -165,7 +165,7 @@ def s4_to_bf16(
     return named(from_words(b, [_low_nibbles_to_bf16(b, pair) for pair in spread], typ), name)
 
 
-@builder
+@emits()
 def s4_to_s8(b: ir.IRBuilder, value: ir.Value, *, name: str = "") -> ir.Value:
     """Extends the sign of the nibble in each i8 of a vector. The high nibbles must be 0."""
     typ = _of(value, I8)
@@ -176,7 +176,7 @@ def s4_to_s8(b: ir.IRBuilder, value: ir.Value, *, name: str = "") -> ir.Value:
     return named(from_words(b, words, typ), name)
 
 
-@builder
+@emits(_FROM_E2M1, fallback=ANY)
 def e2m1_to_f16(b: ir.IRBuilder, packed: Int, count: Count, *, name: str = "") -> ir.Value:
     """Converts the lowest `count` 4-bit floats of an integer to one half or a vector of them.
 

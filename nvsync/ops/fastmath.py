@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from llvmlite import ir
 
-from nvsync.ops.builder import builder
+from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, call_intrinsic, emit
 from nvsync.ops.operands import F16, F32, F64, I32, I64, Float, Int, exact, integer, wrong_type
 from nvsync.ops.packing import (
@@ -55,7 +55,7 @@ _BREV = pure("brev.b32 $0, $1")
 BFIND = pure("bfind<.shiftamt>.u32 $0, $1")
 
 
-@builder
+@emits(_ARITHMETIC["add"])
 def add(
     b: ir.IRBuilder,
     x: Float,
@@ -69,7 +69,7 @@ def add(
     return named(_arithmetic(b, "add", rnd, ftz, x, y), name)
 
 
-@builder
+@emits(_ARITHMETIC["sub"])
 def sub(
     b: ir.IRBuilder,
     x: Float,
@@ -83,7 +83,7 @@ def sub(
     return named(_arithmetic(b, "sub", rnd, ftz, x, y), name)
 
 
-@builder
+@emits(_ARITHMETIC["mul"])
 def mul(
     b: ir.IRBuilder,
     x: Float,
@@ -97,7 +97,7 @@ def mul(
     return named(_arithmetic(b, "mul", rnd, ftz, x, y), name)
 
 
-@builder
+@emits(_ARITHMETIC["fma"])
 def fma(
     b: ir.IRBuilder,
     x: Float,
@@ -112,38 +112,38 @@ def fma(
     return named(_arithmetic(b, "fma", rnd, ftz, x, y, z), name)
 
 
-@builder
+@emits(_EXTREMES["min"])
 def min(b: ir.IRBuilder, x: Float, y: Float, *, nan: bool = False, name: str = "") -> ir.Value:
     """The lesser half, float or double; -0 is below +0. One NaN gives the other, unless `nan`."""
     return named(extreme(b, "min", x, y, nan), name)
 
 
-@builder
+@emits(_EXTREMES["max"])
 def max(b: ir.IRBuilder, x: Float, y: Float, *, nan: bool = False, name: str = "") -> ir.Value:
     """The greater half, float or double; +0 is above -0. One NaN gives the other, unless `nan`."""
     return named(extreme(b, "max", x, y, nan), name)
 
 
-@builder
+@emits(_RCP)
 def rcp(b: ir.IRBuilder, x: Float, *, ftz: bool = True, name: str = "") -> ir.Value:
     """1 / x on floats, within 1 ulp."""
     return named(_approximate(b, _RCP, x, ftz), name)
 
 
-@builder
+@emits(_EX2)
 def ex2(b: ir.IRBuilder, x: Float, *, ftz: bool = True, name: str = "") -> ir.Value:
     """2 to the power x on floats, within 2 ulp."""
     return named(_approximate(b, _EX2, x, ftz), name)
 
 
-@builder
+@emits(_EX2)
 def exp(b: ir.IRBuilder, x: Float, *, ftz: bool = True, name: str = "") -> ir.Value:
     """e to the power x on floats, as `ex2` of x * log2(e). The error is 2 + 1.2 * |x| ulp."""
     exponent = _arithmetic(b, "mul", "rn", ftz, x, math.log2(math.e))
     return named(_approximate(b, _EX2, exponent, ftz), name)
 
 
-@builder
+@emits()
 def popc(b: ir.IRBuilder, x: ir.Value, *, name: str = "") -> ir.Value:
     """The number of set bits in an integer of up to 64 bits, as an i32."""
     typ = typed(x, "x").type
@@ -154,7 +154,7 @@ def popc(b: ir.IRBuilder, x: ir.Value, *, name: str = "") -> ir.Value:
     return named(b.trunc(count, I32), name)
 
 
-@builder
+@emits(_PRMT)
 def prmt(b: ir.IRBuilder, x: Int, y: Int, selector: Int, *, name: str = "") -> ir.Value:
     """Picks four bytes of two i32. Nibble i of `selector` chooses byte i of the result.
 
@@ -164,7 +164,7 @@ def prmt(b: ir.IRBuilder, x: Int, y: Int, selector: Int, *, name: str = "") -> i
     return emit(b, _PRMT, exact(x, "x", I32), exact(y, "y", I32), selector, result=I32, name=name)
 
 
-@builder
+@emits(_BREV, BFIND)
 def log2(b: ir.IRBuilder, x: Int, *, name: str = "") -> ir.Value:
     """The exponent of an i32 power of two. In general it counts trailing zeros, and 0 gives -1."""
     mirrored = emit(b, _BREV, exact(x, "x", I32), result=I32)

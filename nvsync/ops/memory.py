@@ -17,12 +17,12 @@ from llvmlite import ir
 from nvsync.errors import BuilderError
 from nvsync.ops import access
 from nvsync.ops.access import CACHE_HINTS, Scope, Statement
-from nvsync.ops.builder import builder
+from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, emit, require
 from nvsync.ops.operands import F32, I64, I128, Bool, Float, Int, Space, cast_pointer, exact
 from nvsync.ops.packing import element_type, from_words, named, size_in_bits, to_words
 from nvsync.ops.records import FieldValue, Op
-from nvsync.target import needs
+from nvsync.target import ANY, needs
 
 __all__ = ["createpolicy", "ld", "st"]
 
@@ -35,7 +35,8 @@ _QUALIFIERS = {
     **access.QUALIFIERS,
     **{f"L1::{priority}": needs(70, 74) for priority in get_args(Eviction)},
     **{f"L2::{priority}": _WIDE for priority in get_args(L2Eviction)},
-    **{"L2::64B": needs(75, 74), "L2::128B": needs(75, 74), "L2::256B": needs(80, 74)},
+    **dict.fromkeys(("L2::64B", "L2::128B"), needs(75, 74)),
+    "L2::256B": needs(80, 74),
     **{f"v8.{kind}32": _WIDE for kind in "bsuf"},
     **{f"v4.{kind}64": _WIDE for kind in "bsuf"},
     "mmio": _MMIO,
@@ -72,7 +73,7 @@ _EXCLUDES = {
 }
 
 
-@builder
+@emits(_LD)
 def ld(
     b: ir.IRBuilder,
     address: ir.Value,
@@ -112,7 +113,7 @@ def ld(
     return named(from_words(b, words, typ), name)
 
 
-@builder
+@emits(_ST)
 def st(
     b: ir.IRBuilder,
     address: ir.Value,
@@ -148,7 +149,7 @@ def st(
     return call
 
 
-@builder
+@emits(_CREATEPOLICY, fallback=ANY)
 def createpolicy(
     b: ir.IRBuilder,
     primary: Literal["evict_normal", "evict_first", "evict_last", "evict_unchanged"],

@@ -16,7 +16,7 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops import fastmath, sreg
-from nvsync.ops.builder import builder
+from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, emit
 from nvsync.ops.operands import (
     F32,
@@ -33,7 +33,8 @@ from nvsync.ops.operands import (
 from nvsync.ops.operators import Combine, Operator, combiner
 from nvsync.ops.packing import from_words, named, size_in_bits, to_words, typed
 from nvsync.ops.records import Op
-from nvsync.target import needs
+from nvsync.ops.settings import get_target
+from nvsync.target import ANY, needs
 
 __all__ = [
     "activemask",
@@ -100,19 +101,19 @@ _REDUX_F32 = Op(
 _POWERS_OF_TWO = (1, 2, 4, 8, 16, 32)
 
 
-@builder
+@emits(_SYNC)
 def sync(b: ir.IRBuilder, mask: Int = FULL) -> ir.Value:
     """Waits for the lanes of `mask` and orders memory among them, as `__syncwarp` does."""
     return emit(b, _SYNC, _mask(b, mask))
 
 
-@builder
+@emits(_ACTIVEMASK)
 def activemask(b: ir.IRBuilder, *, name: str = "") -> ir.Value:
     """The lanes that happen to run this instruction together. It waits for nobody."""
     return emit(b, _ACTIVEMASK, result=I32, name=name)
 
 
-@builder
+@emits(_ELECT, fallback=ANY)
 def elect(b: ir.IRBuilder, *, mask: Int = FULL, name: str = "") -> ir.Value:
     """An i1 that holds in exactly one lane of `mask`, the same lane each time."""
     mask = _mask(b, mask)
@@ -122,7 +123,7 @@ def elect(b: ir.IRBuilder, *, mask: Int = FULL, name: str = "") -> ir.Value:
     return b.icmp_unsigned("==", below, I32(0), name=name)
 
 
-@builder
+@emits(_ELECT, fallback=ANY)
 def elect_lane(b: ir.IRBuilder, *, mask: Int = FULL, name: str = "") -> ir.Value:
     """The number of the lane that `elect` chooses, in every lane of `mask`."""
     mask = _mask(b, mask)
@@ -131,7 +132,7 @@ def elect_lane(b: ir.IRBuilder, *, mask: Int = FULL, name: str = "") -> ir.Value
     return fastmath.log2(b, _vote(b, "ballot", I1(1), mask), name=name)
 
 
-@builder
+@emits(_VOTE)
 def vote(
     b: ir.IRBuilder,
     mode: Literal["any", "all", "uni", "ballot"],
@@ -147,7 +148,7 @@ def vote(
     return named(_vote(b, mode, predicate(b, value, "value"), _mask(b, mask)), name)
 
 
-@builder
+@emits(_MATCH, fallback=ANY)
 def match(
     b: ir.IRBuilder,
     mode: Literal["any", "all"],
@@ -171,7 +172,7 @@ def match(
     return named(fold(b.and_, matches), name)
 
 
-@builder
+@emits(_SHFL)
 def shfl(
     b: ir.IRBuilder,
     mode: Mode,
@@ -192,7 +193,7 @@ def shfl(
     return named(_shuffle(b, mode, typed(value, "value"), *source, _mask(b, mask)), name)
 
 
-@builder
+@emits(_SHFL_CHECKED)
 def shfl_checked(
     b: ir.IRBuilder,
     mode: Mode,
@@ -221,7 +222,7 @@ def shfl_checked(
     return named(_each_word(b, typed(value, "value"), move), name), in_range[0]
 
 
-@builder
+@emits(_REDUX, _REDUX_F32, fallback=ANY)
 def redux(
     b: ir.IRBuilder,
     op: Literal["add", "min", "max", "and", "or", "xor"],
@@ -251,7 +252,7 @@ def redux(
     return named(result, name)
 
 
-@builder
+@emits(_SHFL, _REDUX, _REDUX_F32)
 def reduce(
     b: ir.IRBuilder,
     op: Operator,
@@ -272,7 +273,8 @@ def reduce(
     lanes = _power_of_two(lanes, "lanes")
     if lanes == 1:
         return value
-    if lanes == 32 and isinstance(op, str):
+    # redux is only a short cut here, so it must not narrow a module whose target is open.
+    if lanes == 32 and isinstance(op, str) and get_target(b.module):
         result = _native_redux(b, op, value, _mask(b, FULL), signed)
         if result is not None:
             return named(result, name)
