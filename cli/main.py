@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -44,3 +45,4 @@ def main() -> None:
 
     Exit codes: 0 fine, 1 findings, 2 bad input or usage, 3 undecided (check only).
     """
+    gc.freeze()  # the imports live until the exit: collecting them is a tenth of a short run
