@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from nvsync.passes.effects import AWAITS_GRID, ORDERS
-from nvsync.passes.flow import Flow, Use, allocas, last_local, parameter_names
+from nvsync.passes.flow import Flow, Use
 from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.outline import Call, Function, word
 from nvsync.passes.program import Program
@@ -33,9 +33,11 @@ def drop_noalias(program: Program, flow: Flow, synchronization: Synchronization)
     modules = {module for module in program.modules if "noalias" in module.code}
     if not modules:
         return
+    polls = any(_POLL.search(module.code) for module in program.modules)
     for function, effects in synchronization.effects.items():
-        if effects & (ORDERS | UNSEEN) and function.module in modules:
-            _drop_from_parameters(program, flow, function, synchronization)
+        is_at_risk = effects & (ORDERS | UNSEEN) or (polls and function.is_kernel)
+        if is_at_risk and function.module in modules:
+            _drop_from_parameters(program, flow, function, synchronization, polls)
     scoped: dict[Function, Call] = {}
     for call, effects in synchronization.calls:
         if effects & ORDERS and call.function.module in modules and _drop_from_call(call):
@@ -46,20 +48,25 @@ def drop_noalias(program: Program, flow: Flow, synchronization: Synchronization)
 
 
 def _drop_from_parameters(
-    program: Program, flow: Flow, function: Function, synchronization: Synchronization
+    program: Program, flow: Flow, function: Function, synchronization: Synchronization, polls: bool
 ) -> None:
     module, effects = function.module, synchronization.effects[function]
     callers = synchronization.callers.get(function, [])
     dropped = []
-    for index, name in enumerate(parameter_names(function)):
+    for index, name in enumerate(function.parameter_names):
         start, end = function.parameters[index]
         match = _NOALIAS.search(module.code, start, end)
         if not match or _PRIVATE.search(module.code, start, end):
             continue
-        if function.is_kernel:
-            is_safe = not effects & AWAITS_GRID and _is_only_read(flow, function, index, name)
-        else:  # a helper that only reads may still read what its caller's threads write
+        uses = (use for _, use in flow.final_uses([(function, name)]))
+        if not function.is_kernel:  # If it only reads, its caller's threads may still write.
             is_safe = bool(callers) and all(_passes_alloca(call, index) for call in callers)
+        elif effects & AWAITS_GRID:
+            is_safe = False
+        elif effects & (ORDERS | UNSEEN) and not _READ_ONLY.search(module.code, start, end):
+            is_safe = all(map(_only_reads, uses))
+        else:  # Whoever polls memory expects that somebody writes it.
+            is_safe = not (polls and any(map(_is_poll, uses)))
         if not is_safe:
             module.replace(*match.span(), "")
             dropped.append(f"%{name}")
@@ -74,18 +81,9 @@ def _drop_from_parameters(
 
 
 def _passes_alloca(call: Call, index: int) -> bool:
-    arguments = call.function.module.items(call.arguments)[0][index : index + 1]
-    return any(last_local(call.function, *item) in allocas(call.function) for item in arguments)
-
-
-def _is_only_read(flow: Flow, function: Function, index: int, name: str) -> bool:
-    code = function.module.code
-    if not _READ_ONLY.search(code, *function.parameters[index]):
-        return all(_only_reads(use) for _, use in flow.final_uses([(function, name)]))
-    # The kernel does not write it, but whoever polls it expects that somebody does.
-    if not _POLL.search(code, function.start, function.end):
-        return True
-    return not any(_is_poll(use) for _, use in flow.final_uses([(function, name)]))
+    module = call.function.module
+    arguments = module.items(call.arguments)[0][index : index + 1]
+    return any(module.last_local(*item) in call.function.allocas for item in arguments)
 
 
 def _is_poll(use: Use) -> bool:

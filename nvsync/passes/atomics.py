@@ -9,10 +9,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from nvsync.passes.flow import Flow, allocas
-from nvsync.passes.outline import Function, Outline, word
+from nvsync.passes.flow import Flow
+from nvsync.passes.outline import Function, Outline, Range, word
 from nvsync.passes.program import Program, error
-from nvsync.target import needs
+from nvsync.target import Target, needs
 
 _ORDERING = r"(?:unordered|monotonic|acquire|release|acq_rel|seq_cst)\b"
 _REST = rf"""(?P<operands>(?:[^%@a-z=]++|[%@](?:[-\w$.]++|"[^"]*+")
@@ -25,11 +25,14 @@ _PATTERNS = {
     for keyword in ("atomicrmw", "atomic", "cmpxchg", "fence")  # `atomic` follows load and store
 }
 _OPERATION = re.compile(r"\s*(volatile\s+)?(\w+)")
+# Of an opaque pointer, or before the last star of a typed one.
 _ADDRESS_SPACE = re.compile(
-    r"\s*(?:ptr\b|[^*]*?(?:\*[^*]*?)*?(?=(?:addrspace\(\d\)\s*)?\*\s*(?!addrspace\()[%@a-z]))"
-    r"\s*(?:addrspace\s*\((\d)\))?"
+    r"\s*+(?:ptr\b|[^*]*?(?:\*[^*]*?)*?(?=(?:addrspace\(\d\)\s*)?\*\s*(?!addrspace\()[%@a-z]))"
+    r"\s*+(?:addrspace\s*+\((\d++)\))?"
 )
-_WIDE = re.compile(r"\bi128\b")
+_VALUE_TYPE = re.compile(
+    r"\s*+(?:volatile\s++)?(?:(<[^<>]*+>)|(\w++(?:\s*+(?:addrspace\s*+\(\d++\)|\*))*+))"
+)
 
 _SCOPES = {"": "sys", "device": "gpu", "cluster": "cluster", "block": "cta", "singlethread": "cta"}
 _MEANT = {"gpu": "device", "agent": "device", "cta": "block", "workgroup": "block"}
@@ -49,6 +52,7 @@ _TYPES = {
     "bfloat": (16, "h"),
     "float": (32, "f"),
     "double": (64, "d"),
+    "i128": (128, "q"),
 }
 _INTEGER_OPERATIONS = {
     "add": "add.u",
@@ -69,7 +73,11 @@ _ATOMS = {
         for bits in (32, 64)
     },
     **{(op, kind): (f"{op}.b32", 50) for op in ("and", "or", "xor") for kind in ("i8", "i16")},
-    **{("xchg", kind): (f"exch.b{bits}", 50) for kind, (bits, _) in _TYPES.items() if bits > 16},
+    **{
+        ("xchg", kind): (f"exch.b{bits}", 50)
+        for kind, (bits, _) in _TYPES.items()
+        if 16 < bits < 128
+    },
     ("uinc_wrap", "i32"): ("inc.u32", 50),
     ("udec_wrap", "i32"): ("dec.u32", 50),
     ("fadd", "float"): ("add.f32", 50),
@@ -85,6 +93,13 @@ class Atomic(NamedTuple):
     match: re.Match[str]
     scope: str  # as IR spells it
     orderings: list[str]  # a cmpxchg has two
+    operands: list[Range]
+    type: str  # of the value, as it is written; empty for a vector and for a fence
+
+    @property
+    def kind(self) -> str:
+        """The key in `_TYPES`."""
+        return "ptr" if self.type.endswith(("*", ")")) else self.type
 
     @property
     def is_ordered(self) -> bool:
@@ -92,13 +107,22 @@ class Atomic(NamedTuple):
 
 
 def find_atomics(module: Outline) -> list[Atomic]:
-    found = []
-    for keyword, pattern in _PATTERNS.items():
-        if keyword in module.code:
-            for function, match in module.find(pattern):
-                scope = module.name_at(*match.span("scope")) if match["scope"] else ""
-                found.append(Atomic(function, keyword, match, scope, match["ordering"].split()))
-    return found
+    return [
+        _read_atomic(function, keyword, match)
+        for keyword, pattern in _PATTERNS.items()
+        if keyword in module.code
+        for function, match in module.find(pattern)
+    ]
+
+
+def _read_atomic(function: Function, keyword: str, match: re.Match[str]) -> Atomic:
+    module = function.module
+    scope = module.name_at(*match.span("scope")) if match["scope"] else ""
+    operands = module.items(*match.span("operands"))[0]
+    value = operands and _VALUE_TYPE.match(module.code, *operands[0 if keyword == "atomic" else -1])
+    value_type = " ".join((value[2] or "").split()) if value else ""
+    orderings = match["ordering"].split()
+    return Atomic(function, keyword, match, scope, orderings, operands, value_type)
 
 
 def keep_atomics(program: Program, flow: Flow, atomics: list[Atomic]) -> None:
@@ -110,11 +134,11 @@ def keep_atomics(program: Program, flow: Flow, atomics: list[Atomic]) -> None:
         is_rmw = atomic.keyword == "atomicrmw"
         # PTX has no `atom` for the stack, and only LLVM can tell whether this one is there.
         may_be_local = (function, match.start()) in on_stack
-        fenced = atomic.keyword != "fence" and (program.target.sm < 70 or may_be_local)
-        if fenced and atomic.is_ordered:
+        fenced = atomic.is_ordered and (may_be_local or _is_beyond_llvm(atomic, program.target))
+        if fenced:
             _add_fences(atomic)
         if not (is_rmw and not may_be_local and _rewrite_as_asm(program, atomic)):
-            _weaken(atomic, fenced)
+            _leave_to_llvm(atomic, fenced, volatile=is_rmw and not may_be_local)
         if atomic.is_ordered and not function.is_kernel and function not in pinned:
             # LLVM infers that such a function touches only what its arguments point to, and
             # then moves its callers' accesses across it.
@@ -131,18 +155,26 @@ def _check(program: Program, atomic: Atomic) -> None:
         raise error(module, match.start(), message, f'write "{meant}"' if meant else cure)
     if atomic.scope == "cluster":
         program.require(needs(90, 78), 'syncscope("cluster")', module, match.start())
-    if _WIDE.search(match["operands"]) and "getelementptr" not in match["operands"]:
-        program.require(
-            needs(90, 84 - bool(atomic.scope)), "a 128-bit atomic", module, match.start()
-        )
+    if atomic.kind == "i128":
+        version = 83 if atomic.scope else 84
+        program.require(needs(90, version), "a 128-bit atomic", module, match.start())
+    size = _TYPES.get(atomic.kind, (0, ""))[0] // 8
+    if int(match["align"] or size) < size:
+        message = f"an atomic access of {size} bytes is only aligned to {match['align']}"
+        raise error(module, match.start(), message, f"align the address to {size}, and say so")
+
+
+def _is_beyond_llvm(atomic: Atomic, target: Target) -> bool:
+    """Whether LLVM aborts on the instruction's ordering, or drops it."""
+    is_wide = atomic.kind == "i128" and atomic.orderings == ["seq_cst"]
+    return atomic.keyword != "fence" and (target.sm < 70 or is_wide)
 
 
 def _on_stack(program: Program, flow: Flow, atomics: list[Atomic]) -> set[tuple[Function, int]]:
     """The `atomicrmw`s whose address may come from an alloca."""
     if not any(atomic.keyword == "atomicrmw" for atomic in atomics):
         return set()
-    functions = (f for f in program.definitions if f.module.code.find("alloca", f.start, f.end) > 0)
-    uses = flow.final_uses((function, name) for function in functions for name in allocas(function))
+    uses = flow.final_uses((f, name) for f in program.definitions for name in f.allocas)
     return {
         (use.function, use.instruction.at)
         for _, use in uses
@@ -164,14 +196,14 @@ def _add_fences(atomic: Atomic) -> None:
         module.insert(instruction.end, f"{fence}acquire ")
 
 
-def _weaken(atomic: Atomic, fenced: bool) -> None:
-    """Leaves the instruction to LLVM, in a form that it compiles faithfully."""
+def _leave_to_llvm(atomic: Atomic, fenced: bool, *, volatile: bool) -> None:
+    """Gives the instruction a form that LLVM compiles faithfully."""
     module, match = atomic.function.module, atomic.match
     if atomic.scope == "singlethread":  # PTX has no scope narrower than a CTA
         module.replace(*match.span("scope"), '"block"')
-    if fenced and atomic.is_ordered:
+    if fenced:
         module.replace(*match.span("ordering"), " ".join("monotonic" for _ in atomic.orderings))
-    if atomic.keyword == "atomicrmw" and not match["operands"].lstrip().startswith("volatile"):
+    if volatile and not match["operands"].lstrip().startswith("volatile"):
         # Otherwise some constants turn it into an exchange or an `or`, which loses both again.
         module.insert(match.start("operands"), "volatile ")
 
@@ -185,21 +217,17 @@ def _pin(function: Function) -> None:
 def _rewrite_as_asm(program: Program, atomic: Atomic) -> bool:
     module, match, sm = atomic.function.module, atomic.match, program.target.sm
     operation = _OPERATION.match(module.code, *match.span("operands"))
-    operands = module.items(operation.end(), match.end("operands"))[0] if operation else []
-    if not operation or len(operands) != 2 or len(atomic.orderings) != 1:
+    if not operation or len(atomic.operands) != 2 or len(atomic.orderings) != 1:
         return False
-    address, value = (module.code[start:end] for start, end in operands)
-    space = _SPACES.get(_address_space(address))
-    result_type = _result_type(value)
-    kind = "ptr" if result_type.endswith(("*", ")")) else result_type
+    address = _ADDRESS_SPACE.match(module.code, operation.end(), atomic.operands[0][1])
+    space = _SPACES.get(address[1] or "0") if address else None
+    kind = atomic.kind
     atom, oldest = _ATOMS.get((operation[2], kind), ("", 0))
     ordering, scope = atomic.orderings[0], _SCOPES[atomic.scope]
     is_bare = sm < 60 or (scope == "gpu" and (sm < 70 or ordering == "monotonic"))
     if not atom or sm < oldest or space is None or is_bare or ordering == "unordered":
         return False
-    bits, constraint = _TYPES[kind]
-    if int(match["align"] or bits) * 8 < bits:
-        return False
+    constraint = _TYPES[kind][1]
     if kind == "half":
         program.require(needs(70, 63), "atomicrmw fadd half", module, match.start())
     semantics = f".{_SEMANTICS.get(ordering, ordering)}" if sm >= 70 else ""
@@ -207,20 +235,10 @@ def _rewrite_as_asm(program: Program, atomic: Atomic) -> bool:
     if ordering == "seq_cst" and sm >= 70:
         text = f"fence.sc.{scope}; {text}"
     constraints = f"={constraint},l,{constraint},~{{memory}}"
-    call = f'call {result_type} asm sideeffect "{text}", "{constraints}"('
+    call = f'call {atomic.type} asm sideeffect "{text}", "{constraints}"('
     module.replace(match.start(), operation.end(), call)
     module.replace(match.end("operands"), match.end(), ")")
     return True
-
-
-def _address_space(operand: str) -> str:
-    match = _ADDRESS_SPACE.match(operand)
-    return (match[1] or "0") if match else ""
-
-
-def _result_type(operand: str) -> str:
-    match = re.match(r"\s*(\w+(?:\s*(?:addrspace\s*\(\d+\)|\*))*)", operand)
-    return " ".join(match[1].split()) if match else ""
 
 
 def _atom_text(atom: str, operation: str, kind: str) -> str:

@@ -13,7 +13,6 @@ from nvsync.passes.program import Program
 Value: TypeAlias = tuple[Function, str]
 
 _LOCAL = re.compile(f"%({NAME})")
-_LAST_LOCAL = re.compile(rf"\S\s*+%({NAME})\s*+\Z")
 _DERIVING = {
     *("getelementptr", "bitcast", "addrspacecast", "ptrtoint", "inttoptr", "trunc", "zext"),
     *("phi", "select", "freeze", "add", "sub", "and", "or"),
@@ -62,7 +61,7 @@ class Flow:
         function, instruction, operand, call = use
         if call:
             callee = self._program.definition(function.module, call.callee)
-            names = self._index(callee).parameters if callee else []
+            names = callee.parameter_names if callee else []
             return [(callee, names[operand])] if callee and 0 <= operand < len(names) else None
         if instruction.opcode in _DERIVING and instruction.result:
             return [(function, instruction.result)]
@@ -79,10 +78,8 @@ class _Uses:
 
     def __init__(self, function: Function) -> None:
         self.of: dict[str, list[Use]] = defaultdict(list)
-        self.parameters = parameter_names(function)
-        self.slot_of: dict[
-            int, str
-        ] = {}  # for a store to a spill slot, what stands for its content
+        # For each store to a spill slot, the name that stands for the slot's content.
+        self.slot_of: dict[int, str] = {}
         module, calls = function.module, {call.at: call for call in function.calls}
         for instruction in function.instructions:
             call = calls.get(instruction.at)
@@ -93,7 +90,7 @@ class _Uses:
                 for match in _LOCAL.finditer(module.code, start, min(end, instruction.end)):
                     use = Use(function, instruction, operand, call)
                     self.of[module.name_at(*match.span(1))].append(use)
-        for name in allocas(function):
+        for name in function.allocas:
             self._find_spill_slot(name)
 
     def _find_spill_slot(self, name: str) -> None:
@@ -104,23 +101,3 @@ class _Uses:
             content = f"\0{name}"  # LLVM allows no NUL in a name
             self.of[content] = [use._replace(operand=_RELOAD) for use in loads]
             self.slot_of.update((use.instruction.at, content) for use in stores)
-
-
-def allocas(function: Function) -> list[str]:
-    return [i.result for i in function.instructions if i.opcode == "alloca" and i.result]
-
-
-def parameter_names(function: Function) -> list[str]:
-    """An unnamed parameter takes the next number."""
-    names, number = [], 0
-    for start, end in function.parameters:
-        name = last_local(function, start, end) or str(number)
-        number = int(name) + 1 if name.isdecimal() and len(name) < 10 else number
-        names.append(name)
-    return names
-
-
-def last_local(function: Function, start: int, end: int) -> str | None:
-    """The name that ends a parameter or an argument."""
-    match = _LAST_LOCAL.search(function.module.code, start, end)
-    return function.module.name_at(*match.span(1)) if match else None

@@ -112,7 +112,8 @@ class _Tables:
         return self._node(f"!DILocation(line: {line}, scope: {scope})")
 
     def _file(self, path: str) -> str:
-        return self._node(f'!DIFile(filename: {quote(path)}, directory: "")')
+        name = quote(path.replace('"', "'"))  # PTX has no way to spell a quote in a string
+        return self._node(f'!DIFile(filename: {name}, directory: "")')
 
     def _node(self, definition: str) -> str:
         if definition not in self._nodes:

@@ -35,7 +35,7 @@ def marked_line(module: Outline, start: int, end: int) -> tuple[str, int, None] 
     """The file and line of the marker in a range."""
     items = _attached(module, MARKER, start, end)
     line = _number(items[1].removeprefix("i32")) if len(items) == 2 else None
-    return (unquote(items[0]), line, None) if line else None
+    return (unquote(items[0]), line, None) if line and items[0].startswith('!"') else None
 
 
 def _debug_line(module: Outline, start: int, end: int) -> tuple[str, int, int | None] | None:

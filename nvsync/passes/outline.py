@@ -62,6 +62,7 @@ _GROUP_USE = re.compile(r"#\d+")
 _NODE = re.compile(r"!([-\w$.]++)\s*+=", re.ASCII)
 _OPENING = re.compile(r"[({]")
 _SYMBOL = re.compile(f"@{NAME}")
+_LAST_LOCAL = re.compile(rf"\S\s*+%({NAME})\s*+\Z")
 _BODY = re.compile(rf"(?:[^{{(]++|{_PARENS})*+\{{")
 _BODY_END = re.compile(rf"\}}\s*+(?:\Z|{_ENTITY}|[@!$^]{NAME}\s*+=|%{NAME}\s*+=\s*+type\b)")
 _STATEMENT = re.compile(
@@ -115,18 +116,37 @@ class Function:
         return self.module.annotations.get(self.name, {})
 
     @cached_property
+    def _parameter_list(self) -> tuple[list[Range], int]:
+        return self.module.items(self._parameters)
+
+    @property
     def parameters(self) -> list[Range]:
-        return self.module.items(self._parameters)[0]
+        return self._parameter_list[0]
+
+    @cached_property
+    def parameter_names(self) -> list[str]:
+        """An unnamed parameter takes the next number."""
+        names, number = [], 0
+        for start, end in self.parameters:
+            name = self.module.last_local(start, end) or str(number)
+            number = int(name) + 1 if name.isdecimal() and len(name) < 10 else number
+            names.append(name)
+        return names
+
+    @property
+    def header_end(self) -> int:
+        """The offset after the parameters."""
+        return self._parameter_list[1]
 
     @cached_property
     def attributes(self) -> str:
-        return self.module.attributes_after(self._parameters)
+        return self.module.attributes_at(self.header_end)
 
     @cached_property
     def body(self) -> Range:
         """From after the opening brace up to the closing one; empty if there is no body."""
-        code, header_end = self.module.code, self.module.items(self._parameters)[1]
-        opening = self.is_definition and _BODY.match(code, header_end, self.end)
+        code = self.module.code
+        opening = self.is_definition and _BODY.match(code, self.header_end, self.end)
         closing = opening and _BODY_END.search(code, opening.end(), self.end)
         return (opening.end(), closing.start()) if opening and closing else (self.end, self.end)
 
@@ -141,6 +161,12 @@ class Function:
                 result = match["result"] and self.module.name_at(*match.span("result"))
                 found.append(Instruction(start, end, result, opcode, match.start("opcode")))
         return found
+
+    @cached_property
+    def allocas(self) -> dict[str, Instruction]:
+        if self.module.code.find("alloca", self.start, self.end) < 0:
+            return {}
+        return {i.result: i for i in self.instructions if i.opcode == "alloca" and i.result}
 
     def instruction_at(self, offset: int) -> Instruction | None:
         index = bisect_right(self.instructions, offset, key=lambda instruction: instruction.start)
@@ -157,6 +183,7 @@ class Outline:
         self.code = _mask(text)
         self.lexer = Lexer(text, name)
         self.functions = [Function(self, header) for header in _HEADER.finditer(self.code)]
+        self.names = {function.name for function in self.functions}
         self.edits: list[Edit] = []
         self.additions: list[str] = []  # lines for the end of the module
         for function, following in pairwise(self.functions):
@@ -178,6 +205,11 @@ class Outline:
     def name_at(self, start: int, end: int) -> str:
         name = self.text[start:end]
         return unquote(name) if "\\" in name else name.strip('"')
+
+    def last_local(self, start: int, end: int) -> str | None:
+        """The name that ends a parameter or an argument."""
+        match = _LAST_LOCAL.search(self.code, start, end)
+        return self.name_at(*match.span(1)) if match else None
 
     def function_at(self, offset: int) -> Function | None:
         index = bisect_right(self.functions, offset, key=lambda function: function.start)
@@ -211,15 +243,19 @@ class Outline:
             items.append((start, end))
         return items, end + 1
 
-    def attributes_after(self, list_start: int) -> str:
+    def attributes_at(self, start: int) -> str:
         """The attributes that follow a list of arguments or parameters, with groups spelt out."""
-        start = self.items(list_start)[1]
         match = _ATTRIBUTES.match(self.code, start)
         attributes = match[0] if match else ""
         if "#" in attributes:
             for group in _GROUP_USE.findall(attributes):
                 attributes += " " + self.code[slice(*self.groups.get(group, (0, 0)))]
         return attributes
+
+    @cached_property
+    def keeps_symbols(self) -> bool:
+        """Whether it has a list of symbols that stay although nothing uses them."""
+        return "llvm.used" in self.code or "llvm.compiler.used" in self.code
 
     @cached_property
     def groups(self) -> dict[str, Range]:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from nvsync.ops.records import INTRINSIC_PREFIX, needs_of_intrinsic
 from nvsync.passes.constants import Bound, bounds_of_intrinsic
 from nvsync.passes.inline_asm import Statement, read_statement
-from nvsync.passes.outline import Call, Outline
+from nvsync.passes.outline import Call, Outline, Range
 from nvsync.passes.program import Program, error
+from nvsync.passes.symbols import check_callee
 from nvsync.target import Needs
 
 _BARRIER = re.compile(
@@ -22,8 +23,8 @@ _TYPE = re.compile(
     r"|(?:ptr\b|[^*]*\*)(?<!\(3\)\*)(?P<pointer>(?!\s*addrspace\s*\([3-7]\)))",
     re.DOTALL,
 )
-_RUN_TIME_VALUE = re.compile(r'%(?:[-\w$.]++|"[^"]*+")\Z')
 _CONSTRAINT_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32}
+_CHECKED_CONSTRAINTS = frozenset([*_CONSTRAINT_BITS, "i", "n"])
 # Code that asks for the architecture may hold operations for others, which are then removed.
 _REFLECTION = ("__nvvm_reflect", "llvm.nvvm.reflect")
 
@@ -35,13 +36,15 @@ class _Intrinsic(NamedTuple):
 
 
 def check_calls(program: Program, module: Outline) -> None:
-    reflects = any(function.name in _REFLECTION for function in module.functions)
+    reflects = not module.names.isdisjoint(_REFLECTION)
     for function in module.definitions:
         for call in function.calls:
             if call.asm:
                 _check_asm(program, call, read_statement(call.asm), reflects)
             elif call.callee and call.callee.startswith(INTRINSIC_PREFIX):
                 _check_intrinsic(program, call, call.callee, reflects)
+            elif call.callee and not call.callee.startswith("llvm."):
+                check_callee(program, call, call.callee)
 
 
 @lru_cache(maxsize=4096)
@@ -79,11 +82,11 @@ def _check_asm(program: Program, call: Call, statement: Statement, reflects: boo
     for name, needs in statement.needs:
         if not reflects or needs.allows(program.target):
             program.require(needs, name, module, call.at)
-    if statement.inputs:
-        arguments = _arguments(call)
-        _check_bounds(call, statement.name, arguments, statement.bounds)
-        for code, argument in zip(statement.inputs, arguments, strict=False):
-            _check_constraint(program, call, code, argument)
+    if statement.bounds:
+        _check_bounds(call, statement.name, _arguments(call), statement.bounds)
+    if not _CHECKED_CONSTRAINTS.isdisjoint(statement.inputs):
+        for code, span in zip(statement.inputs, module.items(call.arguments)[0], strict=False):
+            _check_constraint(program, call, code, span)
 
 
 def _arguments(call: Call) -> list[str]:
@@ -100,15 +103,15 @@ def _check_bounds(
             raise error(call.function.module, call.at, *bound.complaint(name, int(constant[1])))
 
 
-def _check_constraint(program: Program, call: Call, code: str, argument: str) -> None:
+def _check_constraint(program: Program, call: Call, code: str, span: Range) -> None:
     module = call.function.module
     if code in ("i", "n"):
-        # A helper's operand may become a constant when the helper is inlined.
-        if call.function.is_kernel and _RUN_TIME_VALUE.search(argument):
+        # Any other value may become a constant, by inlining or unrolling.
+        if call.function.is_kernel and module.last_local(*span) in call.function.parameter_names:
             message = f"the asm constraint '{code}' takes a constant, but is given a run-time value"
             raise error(module, call.at, message, "pass a constant, or use the constraint 'r'")
         return
-    room = _CONSTRAINT_BITS.get(code)
+    room, argument = _CONSTRAINT_BITS.get(code), module.code[slice(*span)].strip()
     kind = room and not (room == 32 and argument.startswith("i32 %")) and _TYPE.match(argument)
     if not room or not kind or int(kind["bits"] or 64) <= room:
         return

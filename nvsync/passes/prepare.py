@@ -15,6 +15,7 @@ from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.line_tables import add_line_tables, needs_line_tables
 from nvsync.passes.locations import locate
 from nvsync.passes.outline import Call, Outline
+from nvsync.passes.pointee_types import add_pointee_types
 from nvsync.passes.preflight import check_calls
 from nvsync.passes.program import Program
 from nvsync.passes.repair import Synchronization, repair
@@ -89,6 +90,7 @@ def prepare(
     program = Program([Outline(name, upgrade_text(text, name)) for name, text in modules], target)
     for module in program.modules:
         set_triple_and_layout(module)
+        add_pointee_types(module)
     check_stored_target(program)
     for module in program.modules:
         check_symbols(program, module)

@@ -17,7 +17,9 @@ from nvsync.passes.program import Program
 # Code that cannot be seen (extra PTX, a function pointer) is assumed to synchronize. The repairs
 # for it are precautions and come with no warning, so it has a bit of its own.
 UNSEEN = 1 << 8
-_HARMLESS = ("llvm.", "__nv_", "__nvvm_", "vprintf", "malloc", "free", "__assertfail")
+# Asm with an effect on memory. LLVM knows that of an intrinsic, and its claims about it are true.
+_OPAQUE = 1 << 9
+_HARMLESS = re.compile(r"llvm\.|__nv_|__nvvm_|(?:vprintf|malloc|free|__assertfail)\Z")
 
 _CONVERGENT = re.compile(r'convergent(?<![\w"-]convergent)\b')
 _PURITY = re.compile(
@@ -41,6 +43,7 @@ class Synchronization:
         for call in program.calls():
             if call.asm:
                 effects = read_statement(call.asm).effects
+                effects |= _OPAQUE if effects & (VOLATILE | ACCESSES) else 0
             elif call.callee and call.callee.startswith("llvm."):
                 effects = intrinsic_effects(call.callee)
             elif callee := program.definition(call.function.module, call.callee):
@@ -67,7 +70,7 @@ class Synchronization:
     def of_function(self, module: Outline, name: str | None) -> int:
         if definition := self._program.definition(module, name):
             return self.effects[definition]
-        return 0 if name and name.startswith(_HARMLESS) else UNSEEN
+        return 0 if name and _HARMLESS.match(name) else UNSEEN
 
 
 def repair(program: Program, synchronization: Synchronization) -> None:
@@ -90,7 +93,7 @@ def repair(program: Program, synchronization: Synchronization) -> None:
         )
     for module in program.modules:
         for function in module.functions:
-            if not function.name.startswith(_HARMLESS) or function.is_definition:
+            if function.is_definition or not _HARMLESS.match(function.name):
                 _repair_function(program, function, synchronization)
 
 
@@ -98,9 +101,12 @@ def _repair_call(call: Call, effects: int, claims_purity: bool) -> list[str]:
     """Returns what was wrong."""
     module = call.function.module
     statement = read_statement(call.asm) if call.asm else None
-    # A direct call is as convergent as its callee.
-    must_say = not call.callee and effects & (COLLECTIVE | UNSEEN)
-    attributes = module.attributes_after(call.arguments) if must_say or claims_purity else ""
+    # A call is as convergent as its callee, unless that is asm, a pointer or an alias.
+    is_direct = call.callee and (call.callee in module.names or call.callee.startswith("llvm."))
+    must_say = not is_direct and effects & (COLLECTIVE | UNSEEN)
+    attributes = ""
+    if must_say or claims_purity:
+        attributes = module.attributes_at(module.items(call.arguments)[1])
     lacks = []
     if must_say and not _CONVERGENT.search(attributes):
         lacks.append("convergent")
@@ -110,8 +116,7 @@ def _repair_call(call: Call, effects: int, claims_purity: bool) -> list[str]:
             lacks.append("sideeffect")
         if effects & ORDERS and not statement.clobbers_memory:
             lacks.append("a memory clobber")
-    hides = ORDERS | (VOLATILE | ACCESSES if statement else 0)
-    claims = _PURITY.findall(attributes) if effects & hides else []
+    claims = _PURITY.findall(attributes) if effects & (ORDERS | _OPAQUE) else []
     is_poll = call.callee and "relaxed" in call.callee and _RELAXED_POLL.match(call.callee)
     if lacks or claims or is_poll:
         _edit_call(module, parser.parse_call(module.lexer, call.at), lacks, bool(is_poll))
@@ -147,7 +152,7 @@ def _repair_function(
     if not effects or (function.is_kernel and not is_called):
         return
     lacks = effects & (COLLECTIVE | UNSEEN) and not _CONVERGENT.search(function.attributes)
-    claims = _PURITY.findall(function.attributes) if effects & ORDERS else []
+    claims = _PURITY.findall(function.attributes) if effects & (ORDERS | _OPAQUE) else []
     if not lacks and not claims:
         return
     header = parser.parse_function(module.lexer, function.start)

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import re
 
-from nvsync.passes.outline import NAME, Function, Outline, word
+from nvsync.passes.outline import NAME, Call, Function, Outline, word
 from nvsync.passes.program import Program, error
 from nvsync.target import needs
 
-_PTX_NAME = re.compile(r"(?!WARP_SZ$)(?:[A-Za-z][\w$]*|[_$][\w$]+)", re.ASCII)
-_VARIABLE = re.compile(
-    rf"@({NAME})\s*+=((?:\s*+(?!global\b|constant\b)\w++(?:\s*+\(\w++\))?)*+)\s*+(?:global|constant)\b"
+_PTX_NAME = re.compile(
+    r"(?!(?:WARP_SZ|function_name|inlined_at)$)(?:[A-Za-z][\w$]*|[_$][\w$]+)", re.ASCII
 )
+_KIND = r"(?:global|constant|alias)\b"
+_VARIABLE = re.compile(rf"@({NAME})\s*+=((?:\s*+(?!{_KIND})\w++(?:\s*+\(\w++\))?)*+)\s*+{_KIND}")
 _NEXT_ENTITY = re.compile(r"[@!]|\b(?:define|declare|attributes)\b|\Z")
-_UNSET = re.compile(r"\b(?:undef|poison)\b")
+_UNSET = re.compile(r"\b(?:undef|poison)\b(?![^][{}<>]*+[]}>])")  # whole, and not one element
 _ZERO = re.compile(r"\s(?:zeroinitializer|null|false|0x?0*(?:\.0*(?:e\+0+)?)?)\s*(?:,|$)")
 _DISCARDABLE = re.compile(r"\b(?:linkonce|linkonce_odr|available_externally)\b")
 _LOCAL = re.compile(r"\b(?:internal|private)\b")
+_RETURNS_NOTHING = re.compile(r"\bvoid\s*\Z")
+_CONVENTION = re.compile(r'(?<![\w%@."])(?:(?:fast|cold|tail)cc|ptx_kernel|ptx_device|cc ?\d+)\b')
+_NUMBERED_CONVENTIONS = {"cc0": "ccc", "cc8": "fastcc", "cc71": "ptx_kernel", "cc72": "ptx_device"}
 _SHARED = re.compile(r"addrspace\s*\(3\)")
 
 # LLVM drops each of these without a word where the target or the PTX ISA is too old.
@@ -35,22 +39,44 @@ _CLUSTER_POINTER = word("addrspace", r"\(7\)")
 def check_symbols(program: Program, module: Outline) -> None:
     for function in module.definitions:
         _check_name(module, function.start, function.name, function.prefix)
+        if function.is_kernel:
+            _check_kernel(program, function)
     for match in _VARIABLE.finditer(module.code):
         name = module.name_at(*match.span(1))
         if not name.startswith("llvm."):
             _check_name(module, match.start(), name, match[2])
         if _SHARED.search(match[2]) and "extern" not in match[2]:
             _check_shared_value(program, module, name, match)
-    if any(attribute in module.code for attribute in _KERNEL_ATTRIBUTES):
-        for function in module.definitions:
-            _check_kernel_attributes(program, function)
     if "addrspace(7)" in module.code:
         for _, match in module.find(_CLUSTER_POINTER):
             program.require(_CLUSTER, "shared::cluster memory", module, match.start())
 
 
+def check_callee(program: Program, call: Call, name: str) -> None:
+    module = call.function.module
+    callee = program.definition(module, name)
+    if not callee:
+        if name in module.names:  # A declaration reaches the PTX only if it is called.
+            _check_name(module, call.at, name, "")
+        return
+    # LLVM takes a call by another convention for unreachable, and deletes the code around it.
+    used = _convention(module.code[call.at : call.arguments])
+    wanted = "ptx_kernel" if callee.is_kernel else _convention(callee.prefix)
+    if used != wanted:
+        message = f"{name} has the calling convention {wanted}, but is called with {used}"
+        cure = "give both the same; to share a kernel's code, move it into a plain function"
+        raise error(module, call.at, message, cure)
+
+
+def _convention(prefix: str) -> str:
+    match = _CONVENTION.search(prefix)
+    spelling = match[0].replace(" ", "") if match else "ccc"
+    return _NUMBERED_CONVENTIONS.get(spelling, spelling)
+
+
 def _check_name(module: Outline, offset: int, name: str, prefix: str) -> None:
-    if _PTX_NAME.fullmatch(name) or _DISCARDABLE.search(prefix):
+    # What is discardable is mostly inlined. Otherwise the assembler names it, if it is ASCII.
+    if _PTX_NAME.fullmatch(name) or (_DISCARDABLE.search(prefix) and name.isascii()):
         return
     # LLVM numbers unnamed symbols and respells local ones, but leaves a leading digit.
     if name.isdigit() or (_LOCAL.search(prefix) and not name[:1].isdigit() and name != "_"):
@@ -81,9 +107,14 @@ def _check_shared_value(
     program.warn(module, declaration.start(), f"{message}: it is not zeroed", cure)
 
 
-def _check_kernel_attributes(program: Program, function: Function) -> None:
-    module = function.module
-    parameters = (module.code[start:end] for start, end in function.parameters)
-    spelt = " ".join((function.attributes, *function.annotations, *parameters))
-    for match in _ATTRIBUTE.finditer(spelt):
-        program.require(_KERNEL_ATTRIBUTES[match[1]], match[1], module, function.start)
+def _check_kernel(program: Program, kernel: Function) -> None:
+    module = kernel.module
+    if not _RETURNS_NOTHING.search(kernel.prefix):
+        cure = "make it return void, and store the result through a pointer"
+        raise error(module, kernel.start, "a kernel cannot return a value", cure)
+    if (kernel.is_local or _DISCARDABLE.search(kernel.prefix)) and not module.keeps_symbols:
+        message = "the kernel's linkage lets LLVM remove it, since nothing calls it"
+        program.warn(module, kernel.start, message, "give it external or weak linkage")
+    header = module.code[kernel.start : kernel.header_end]
+    for match in _ATTRIBUTE.finditer(" ".join((header, kernel.attributes, *kernel.annotations))):
+        program.require(_KERNEL_ATTRIBUTES[match[1]], match[1], module, kernel.start)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 
-from nvsync.passes.flow import Flow, Value, allocas, parameter_names
+from nvsync.passes.flow import Flow, Value
 from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.outline import Call, Function, word
 from nvsync.passes.program import Program, error
@@ -51,11 +51,10 @@ def _on_stack(function: Function) -> Iterator[tuple[Value, str]]:
     listed = function.annotations.get("grid_constant", "")
     listed = " ".join(module.node_items(listed[1:])) or listed
     constants = re.findall(r"i32\s+(\d+)", listed)
-    parameters = zip(parameter_names(function), function.parameters, strict=True)
+    parameters = zip(function.parameter_names, function.parameters, strict=True)
     for number, (name, (start, end)) in enumerate(parameters, 1):
         is_constant = str(number) in constants or '"nvvm.grid_constant"' in module.code[start:end]
         if _BYVAL.search(module.code, start, end) and not (function.is_kernel and is_constant):
             yield (function, name), "a byval parameter without grid_constant"
-    if module.code.find("alloca", function.start, function.end) >= 0:
-        for name in allocas(function):
-            yield (function, name), "an alloca"
+    for name in function.allocas:
+        yield (function, name), "an alloca"
