@@ -11,7 +11,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from itertools import cycle
 from pathlib import Path
 
@@ -53,19 +52,41 @@ def copy(text, base):
 
 
 def measure(commands, rounds):
-    """For each command its least wall time and its peak memory, with the commands taking turns."""
+    """For each command its least CPU time and its peak memory, with the commands taking turns."""
     runs = [[run(command) for command in commands] for _ in range(rounds)]
     return [min(results) for results in zip(*runs, strict=True)]
 
 
 def run(command):
-    start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
     if status:
         sys.exit(f"failed: {' '.join(map(str, command))}")
-    return seconds, usage.ru_maxrss * 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+
+
+def small_file(file, rounds):
+    (ours, _), (peer, _) = measure(
+        [[*NVSYNC, file], [sys.executable, "-c", "import click"]], rounds
+    )
+    print(f"one file: {ours * 1e3:.0f} ms, {ours / peer:.2f} times importing click (goal: 1.5)")
+
+
+def large_file(module, texts, size, rounds):
+    opt = Path(os.environ["NVSYNC_LLVM22"], "opt")
+    write_module(module, texts, size)
+    commands = [[*NVSYNC, module], [opt, "-S", module], [opt, "-S", "-disable-verify", module]]
+    (ours, memory), *peers = measure(commands, rounds)
+    print(f"{size / 1e6:.0f} MB: {ours:.2f} s, {memory / size:.1f} times its size in memory")
+    for name, (peer, _) in zip(("opt -S", "opt -S -disable-verify"), peers, strict=True):
+        print(f"  {name}: {peer:.2f} s, {peer / ours:.1f} times ours (goal: 5)", flush=True)
+
+    write_module(module, texts, 10 * size)
+    [(tenfold, memory)] = measure([[*NVSYNC, module]], rounds)
+    print(
+        f"{size / 1e5:.0f} MB: {tenfold:.2f} s, {tenfold / ours:.1f} times as long, "
+        f"{memory / (10 * size):.1f} times its size in memory (goals: 10 and 4)"
+    )
 
 
 def main():
@@ -74,29 +95,12 @@ def main():
     parser.add_argument("--megabytes", type=int, default=50)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    opt = Path(os.environ["NVSYNC_LLVM22"], "opt")
     texts = [file.read_text() for file in options.files]
-    size = options.megabytes * 10**6
-
-    commands = [[*NVSYNC, options.files[0]], [sys.executable, "-c", "import click"]]
-    (ours, _), (peer, _) = measure(commands, 10 * options.rounds)
-    print(f"one file: {ours * 1e3:.0f} ms, {ours / peer:.2f} times importing click (goal: 1.5)")
-
     with tempfile.TemporaryDirectory() as folder:
-        module = Path(folder, "module.ll")
-        write_module(module, texts, size)
-        commands = [[*NVSYNC, module], [opt, "-S", module], [opt, "-S", "-disable-verify", module]]
-        (ours, memory), *peers = measure(commands, options.rounds)
-        print(f"{options.megabytes} MB: {ours:.2f} s, {memory / size:.1f} times its size in memory")
-        for name, (peer, _) in zip(("opt -S", "opt -S -disable-verify"), peers, strict=True):
-            print(f"  {name}: {peer:.2f} s, {peer / ours:.1f} times ours (goal: 5)")
-
-        write_module(module, texts, 10 * size)
-        [(tenfold, memory)] = measure([[*NVSYNC, module]], options.rounds)
-        print(
-            f"{10 * options.megabytes} MB: {tenfold:.2f} s, {tenfold / ours:.1f} times as long, "
-            f"{memory / (10 * size):.1f} times its size in memory (goals: 10 and 4)"
-        )
+        # An installed package has its bytecode; a checkout may not.
+        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=folder)
+        small_file(options.files[0], 10 * options.rounds)
+        large_file(Path(folder, "module.ll"), texts, options.megabytes * 10**6, options.rounds)
 
 
 if __name__ == "__main__":

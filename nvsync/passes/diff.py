@@ -14,37 +14,50 @@ _CONTEXT = 3
 
 
 class _Block(NamedTuple):
-    """The input's lines from index `first` up to `last` become `lines`."""
+    """The lines `old`, of which the first has this index and offset in the input, become `new`."""
 
-    first: int
-    last: int
-    lines: list[bytes]
+    line: int
+    start: int
+    old: list[bytes]
+    new: list[bytes]
 
 
 def unified_diff(source: Source, edits: Sequence[Edit]) -> bytes:
     """The diff for sorted edits of the source's bytes, whose new text is in Latin-1."""
     hunks: list[list[_Block]] = []
+    reach = -1
     for block in _blocks(source.data, edits):
-        if not hunks or block.first - hunks[-1][-1].last > 2 * _CONTEXT:
+        if block.line > reach:
             hunks.append([])
         hunks[-1].append(block)
+        reach = block.line + len(block.old) + 2 * _CONTEXT
     if not hunks:
         return b""
     name = os.fsencode(source.name + "\t" * (" " in source.name))  # the tab ends a name
-    old, output, growth = _lines(source.data), [b"--- %s\n+++ %s\n" % (name, name)], 0
+    output, growth = [b"--- %s\n+++ %s\n" % (name, name)], 0
     for hunk in hunks:
-        start, end = max(0, hunk[0].first - _CONTEXT), min(len(old), hunk[-1].last + _CONTEXT)
-        added = sum(len(block.lines) - (block.last - block.first) for block in hunk)
-        ranges = _range(start, end - start), _range(start + growth, end - start + added)
-        output.append(b"@@ -%s +%s @@\n" % ranges)
-        for first, last, lines in hunk:
-            output += _marked(b" ", old[start:first])
-            output += _marked(b"-", old[first:last])
-            output += _marked(b"+", lines)
-            start = last
-        output += _marked(b" ", old[start:end])
-        growth += added
+        output.append(_hunk(source.data, hunk, growth))
+        growth += sum(len(block.new) - len(block.old) for block in hunk)
     return b"".join(output)
+
+
+def _hunk(data: bytes, blocks: list[_Block], growth: int) -> bytes:
+    first, offset = max(0, blocks[0].line - _CONTEXT), blocks[0].start
+    for _ in range(blocks[0].line - first):
+        offset = data.rfind(b"\n", 0, offset - 1) + 1
+    lines: list[bytes] = []
+    for _, start, old, new in blocks:
+        lines += _marked(b" ", _lines(data[offset:start]))
+        lines += (*_marked(b"-", old), *_marked(b"+", new))
+        offset = start + sum(map(len, old))
+    end = offset
+    for _ in range(_CONTEXT):
+        end = data.find(b"\n", end) + 1 or len(data)
+    lines += _marked(b" ", _lines(data[offset:end]))
+    before, after = (sum(not line.startswith(mark) for line in lines) for mark in (b"+", b"-"))
+    return b"@@ -%s +%s @@\n" % (_range(first, before), _range(first + growth, after)) + b"".join(
+        lines
+    )
 
 
 def _blocks(data: bytes, edits: Sequence[Edit]) -> Iterator[_Block]:
@@ -60,7 +73,7 @@ def _blocks(data: bytes, edits: Sequence[Edit]) -> Iterator[_Block]:
         same = 0
         while same < min(len(old), len(new)) and old[same] == new[same]:
             same += 1
-        yield _Block(line + same, line + len(old), new[same:])
+        yield _Block(line + same, start + sum(map(len, old[:same])), old[same:], new[same:])
 
 
 def _groups(data: bytes, edits: Sequence[Edit]) -> Iterator[tuple[int, int, list[Edit]]]:
