@@ -13,7 +13,7 @@ import click
 from click.core import ParameterSource
 
 from nvsync.api.files import ir_files
-from nvsync.api.upgrading import Upgraded, bitcode_error, upgrade
+from nvsync.api.upgrading import Upgraded, bitcode_error, count_changes, upgrade
 from nvsync.errors import Location, NvsyncError, NvsyncWarning
 from nvsync.source import Source, read_file
 from nvsync.target import DIALECTS, Dialect
@@ -144,11 +144,9 @@ def _tell(result: Upgraded, verb: str) -> None:
     if result.changed and result.source.is_bitcode:
         click.echo(f"{result.source.name}: bitcode, which LLVM upgrades as it loads", err=True)
     elif result.changed:
-        calls = sum(change.kind == "call" for change in result.changes)
-        declarations = _count(len(result.changes) - calls, "declaration")
-        click.echo(
-            f"{result.source.name}: {verb} {_count(calls, 'call')}, {declarations}", err=True
-        )
+        kinds = count_changes(result)
+        counts = ", ".join(_count(kinds[kind], kind) for kind in ("call", "declaration"))
+        click.echo(f"{result.source.name}: {verb} {counts}", err=True)
 
 
 def _count(number: int, noun: str) -> str:

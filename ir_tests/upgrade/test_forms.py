@@ -174,6 +174,7 @@ def test_asm_becomes_an_intrinsic_only_if_the_reader_has_one():
         (function(f"call void (...) {N}barrier0()"), "2:19", "called as void (...)"),
         (function(f"call void {N}bar.sync(i32)"), "2:13", "without a value"),
         (function(f"call void {N}bar.sync(i32 0"), "4:1", "expected ',' or ')'"),
+        (function(f'call void {N}barrier0() "a" = call void {N}barrier0()'), "2:3", "cut short"),
         (function(f"invoke void {N}barrier0() to label %a unwind label %b"), "2:15", "'invoke'"),
         (function(f"call void @g(ptr {N}barrier0)"), "2:20", "address of llvm.nvvm.barrier0"),
         (function(f"store ptr {N}barrier0, ptr null"), "2:13", "address"),

@@ -60,7 +60,7 @@ def test_generated(seed):
 def test_the_shortcut_agrees_with_the_parser(dialect, monkeypatch):
     texts = [generate(seed) for seed in SEEDS]
     quick = [nvsync.upgrade(text, to=dialect) for text in texts]
-    monkeypatch.setattr(upgrader, "_template", lambda *_: None)
+    monkeypatch.setattr(upgrader, "_line_template", lambda *_: (None, []))
     assert [nvsync.upgrade(text, to=dialect) for text in texts] == quick
 
 

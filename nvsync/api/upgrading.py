@@ -5,8 +5,10 @@ from __future__ import annotations
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nvsync.errors import InputError, Location, NvsyncWarning
@@ -41,14 +43,24 @@ class Change:
 
 @dataclass(frozen=True)
 class Upgraded:
-    """The result of `upgrade`. `changes` lacks those that LLVM made while it loaded bitcode."""
+    """The result of `upgrade`."""
 
     source: Source = field(repr=False)
     data: bytes = field(repr=False)
     changed: bool
-    changes: tuple[Change, ...] = ()
     warnings: tuple[NvsyncWarning, ...] = ()
+    _edited: bytes = field(default=b"", repr=False, compare=False)
     _edits: Sequence[Planned] = field(default=(), repr=False, compare=False)
+
+    @cached_property
+    def changes(self) -> tuple[Change, ...]:
+        """In the order of the text. Those that LLVM made while it loaded bitcode are missing."""
+        changes, line, counted = [], 1, 0
+        for start, _, _, kind, old, new in self._edits:
+            line += self._edited.count(b"\n", counted, start)
+            counted = start
+            changes.append(Change(line, kind, old, new))
+        return tuple(changes)
 
     @property
     def text(self) -> str:
@@ -81,8 +93,13 @@ def upgrade(source: SourceLike, *, to: Dialect = "llvm22", asm: bool = False) ->
     source = read_source(source)
     if source.is_bitcode:
         return _upgrade_bitcode(source, to, asm)
-    edits, changes, warnings = _plan(source, to, asm)
-    return Upgraded(source, _apply(source.data, edits), bool(edits), changes, warnings, edits)
+    edits, warnings = _plan(source, to, asm)
+    return Upgraded(source, _apply(source.data, edits), bool(edits), warnings, source.data, edits)
+
+
+def count_changes(result: Upgraded) -> Counter[str]:
+    """How many `changes` are of each kind, without the cost of finding their lines."""
+    return Counter(edit.kind for edit in result._edits)
 
 
 def bitcode_error(source: Source, action: str) -> InputError:
@@ -101,18 +118,16 @@ def _upgrade_bitcode(source: Source, to: Dialect, asm: bool) -> Upgraded:
     text = Source(source.name, bitcode_to_text(source).encode("utf-8", "surrogateescape"))
     loaded = upgrade(text, asm=asm)
     changed = loaded.changed or re.search(_LEGACY_IN_BITCODE, source.data) is not None
-    return Upgraded(source, loaded.data, changed, loaded.changes)
+    return replace(loaded, source=source, changed=changed)
 
 
 def _plan(
     source: Source, to: Dialect, asm: bool
-) -> tuple[list[Planned], tuple[Change, ...], tuple[NvsyncWarning, ...]]:
+) -> tuple[list[Planned], tuple[NvsyncWarning, ...]]:
     # Latin-1 keeps every byte, in one byte of memory, and offsets are the same in both.
     lexer = Lexer(source.data.decode("latin-1"), source.name)
     require_ir(lexer)
-    edits = plan(lexer, to, asm=asm)
-    changes = tuple(Change(lexer.line(edit.start), *edit[3:]) for edit in edits)
-    return edits, changes, tuple(stale_checks(lexer, to))
+    return plan(lexer, to, asm=asm), tuple(stale_checks(lexer, to))
 
 
 def _apply(data: bytes, edits: list[Planned]) -> bytes:

@@ -15,7 +15,7 @@ from nvsync.passes.parser import Call, Function
 from nvsync.target import Dialect
 
 # Inserted values have names, as an unnamed one would shift every later number.
-_TEMPORARY = r"nvsync\.(?:pred|vote)(\d{1,18})\b"
+_TEMPORARY = r"nvsync\.(?:pred|vote)\d{1,18}\b"
 _CONVERSION = rf"(?:icmp ne i32|zext i1) (?P<value>{LOCAL})(?:, 0| to i32)(?:, !dbg !\d++)?+"
 _CONVERSION_BEFORE = rf"(?P<result>{LOCAL}) = {_CONVERSION}\s++\Z"
 _CONVERSION_AFTER = rf"\s++(?:(?P<result>{LOCAL}) = )?{_CONVERSION}(?!\s*+,)"
@@ -40,7 +40,7 @@ class Rewriter:
     @cached_property
     def temporaries(self) -> Counter[str]:
         """How often each value that an earlier run inserted is mentioned."""
-        return Counter(f"%{match[0]}" for match in re.finditer(_TEMPORARY, self.lexer.text))
+        return Counter(f"%{name}" for name in re.findall(_TEMPORARY, self.lexer.text))
 
     def first_free_number(self) -> int:
         return 1 + max((int(name[len("%nvsync.pred") :]) for name in self.temporaries), default=0)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from nvsync.errors import InputError
@@ -63,7 +65,12 @@ def plan(
     if asm:
         edits += planner.asm_calls()
     edits += planner.declarations(edits)
-    return sorted(edits, key=lambda edit: edit[:2])
+    edits.sort(key=itemgetter(0, 1))
+    for edit, following in pairwise(edits):
+        if edit.end > following.start:
+            location = lexer.locate(edit.start)
+            raise InputError("this statement is cut short by the next one", location=location)
+    return edits
 
 
 @lru_cache(maxsize=256)
@@ -165,19 +172,16 @@ class _Planner:
         text = self.lexer.text
         start = text.rfind("\n", offset - _NEAR if offset > _NEAR else 0, offset) + 1
         line = _PLAIN_LINE.match(text, start) if start else None
-        if not line or "nvsync.vote" in line[1] or "nvsync.pred" in line[1]:
-            return None
-        if not (line[2] == "%" or line[2] in STATEMENTS):
+        if not line or not (line[2] == "%" or line[2] in STATEMENTS):
             return None  # the call may go on in the next line
-        shape = _OPERAND.split(line[1])
-        operands = shape[2::3]
-        del shape[2::3]
-        template = _template(tuple(shape), self.rewriter.dialect, self.rewriter.keep_lines)
+        template, operands = _line_template(
+            line[1], self.rewriter.dialect, self.rewriter.keep_lines
+        )
         if not template or template is _NO_EDIT:
             return template
         head, tail, body, kind, old, new = template
-        body = body.format(number, *operands)
-        return Planned(start + head, line.end(1) - tail, body, kind, old, new)
+        edit = start + head, line.end(1) - tail, body.format(number, *operands), kind, old, new
+        return tuple.__new__(Planned, edit)
 
     def _removal(self, function: Function) -> Edit:
         """Removes a declaration, and its line if it has that to itself."""
@@ -210,6 +214,19 @@ class _Planner:
         for new in spellings:
             line = f"{before}declare {new.result} @{new.name}{new.signature}{after}"
             yield Planned(offset, offset, line, "declaration", None, new.name)
+
+
+@lru_cache(maxsize=1024)
+def _line_template(
+    line: str, dialect: Dialect, keep_lines: bool
+) -> tuple[Planned | None, list[str]]:
+    """A line's template, and the operands to fill it with."""
+    if "nvsync.vote" in line or "nvsync.pred" in line:
+        return None, []  # a conversion beside the call may have to be undone
+    shape = _OPERAND.split(line)
+    operands = shape[2::3]
+    del shape[2::3]
+    return _template(tuple(shape), dialect, keep_lines), operands
 
 
 @lru_cache(maxsize=1024)
