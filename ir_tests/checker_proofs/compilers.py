@@ -1,14 +1,39 @@
-"""Makes PTX from the kernels in sources/, with compilers that are not ours."""
+"""Makes PTX from the kernels in sources/."""
 
 import re
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
+
+from nvsync.ptx.module import read_module
 
 SOURCES = Path(__file__).parent / "sources"
 
 
+@dataclass(frozen=True)
+class Program:
+    """PTX that has one kernel, and the dynamic shared bytes that it needs."""
+
+    ptx: str
+    shared: int = 0
+
+    @cached_property
+    def module(self):
+        return read_module(self.ptx)
+
+    @property
+    def kernel(self):
+        (kernel,) = self.module.kernels.values()
+        return kernel
+
+
+def nvrtc(file, name):
+    others = rf"^\.visible \.entry (?!{name}\().*?^\}}\n(?=\t// \.globl|\t\.file|\Z)"
+    return Program(re.sub(others, "", _nvrtc_file(file), flags=re.MULTILINE | re.DOTALL))
+
+
 @cache
-def nvrtc(file):
+def _nvrtc_file(file):
     from cuda.bindings import nvrtc
     from cuda.pathfinder import find_nvidia_header_directory
 
@@ -25,7 +50,6 @@ def nvrtc(file):
     return text.decode().rstrip("\0")
 
 
-@cache
 def numba(name):
     from numba import cuda, types
 
@@ -33,12 +57,11 @@ def numba(name):
 
     signature = (types.CPointer(types.int32),) * 3
     ptx, _ = cuda.compile_ptx(getattr(numba_kernels, name), signature, cc=(9, 0), lineinfo=True)
-    return ptx.replace(re.search(r"\.entry (\w+)", ptx)[1], name)
+    return Program(ptx.replace(re.search(r"\.entry (\w+)", ptx)[1], name))
 
 
-@cache
 def triton(name, sm, types, **constants):
-    """The PTX and its dynamic shared bytes. Arguments are multiples of 16, which pipelines need."""
+    """Arguments are declared multiples of 16, without which Triton builds no pipeline."""
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -53,4 +76,10 @@ def triton(name, sm, types, **constants):
         target=GPUTarget("cuda", sm, 32),
         options={"num_warps": 4, "num_stages": 3, "enable_fp_fusion": True},
     )
-    return compiled.asm["ptx"], compiled.metadata.shared
+    return Program(compiled.asm["ptx"], compiled.metadata.shared)
+
+
+def built(name, **bounds):
+    from ir_tests.checker_proofs.sources import built_kernels
+
+    return Program(built_kernels.build(getattr(built_kernels, name), **bounds))
