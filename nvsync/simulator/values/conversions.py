@@ -117,7 +117,8 @@ def _float_to_float(spelling: Spelling, result: FloatType, source: FloatType) ->
     integral = _TO_INTEGRAL.get(spelling.choice(*_TO_INTEGRAL, default=""), np.positive)
     flush = spelling.flag("ftz")
     finish = _finisher(spelling, result, mode, flush)
-    flush = flush and source.format is F32
+    # Whatever the ISA says, an H100 does not flush the source of a conversion to f16.
+    flush = flush and source.format is F32 and result.dtype != np.float16
 
     def compute(*inputs: Lanes) -> Any:  # of two sources, the first is the upper element
         return finish([integral(v) for a in inputs[::-1] for v in source.unpack(a, flush=flush)])

@@ -37,7 +37,7 @@ def directed(nearest: Lanes, error: Lanes, mode: str) -> Any:
     """Rounds by `mode`, given the nearest double and the sign of what it falls short by."""
     if mode == "rn":
         return nearest
-    upward = nearest < 0 if mode == "rz" else mode == "rp"
+    upward = np.signbit(nearest) if mode == "rz" else mode == "rp"
     moves = np.where(upward, error > 0, error < 0)
     return np.where(moves, np.nextafter(nearest, np.where(upward, np.inf, -np.inf)), nearest)
 
