@@ -1,17 +1,19 @@
-"""What loads, stores and atomics share: the address, the ordering and the asm statement."""
+"""What loads, stores and atomics share: the address, the ordering and the asm statements.
+
+Their text depends only on the options, the type and the target, so it is planned once and cached.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Literal
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
-from nvsync.ops.emit import available, gated
 from nvsync.ops.inline_asm import Operand, call_asm
 from nvsync.ops.operands import (
-    I32,
     I64,
     Bool,
     Float,
@@ -23,27 +25,36 @@ from nvsync.ops.operands import (
     origin_space,
     pointer,
     predicate,
+    space_of,
 )
+from nvsync.ops.packing import from_words, named, to_words
 from nvsync.ops.records import FieldValue, Op
-from nvsync.target import needs
+from nvsync.ops.settings import get_target
+from nvsync.target import Needs, Target, lacking, needs
 
 Scope = Literal["cta", "cluster", "gpu", "sys"]
 
 _MEMORY_MODEL = needs(70)
-CACHE_HINTS = needs(80, 74)
 _CLUSTERS = needs(90, 78)
-QUALIFIERS = {
-    **dict.fromkeys(("relaxed", "acquire", "release", "acq_rel"), _MEMORY_MODEL),
-    **dict.fromkeys(("cluster", "shared::cluster"), _CLUSTERS),
-    "shared::cta": needs(50, 78),
-    "L2::cache_hint": CACHE_HINTS,
-    "b128.sys": needs(70, 84),
-}
+CACHE_HINTS = needs(80, 74)
+HINTED = {"L2::cache_hint": CACHE_HINTS}
 _MEMBAR = {"cta": "membar.cta;", "gpu": "membar.gl;", "sys": "membar.sys;"}
+
+
+def qualifiers(*orderings: str) -> dict[str, Needs]:
+    """What the scopes, the state spaces and these orderings need."""
+    return {
+        **dict.fromkeys(("relaxed", *orderings), _MEMORY_MODEL),
+        **dict.fromkeys(("cluster", "shared::cluster"), _CLUSTERS),
+        "shared::cta": needs(50, 78),
+    }
 
 
 def locate(b: ir.IRBuilder, address: ir.Value) -> tuple[ir.Value, Space]:
     """The address in the narrowest state space that it visibly points into, and that space."""
+    space = space_of(address, "the address")
+    if space in ("global", "shared"):
+        return address, space
     address = pointer(b, address, "the address", "generic", "global", "shared", "shared::cluster")
     space = origin_space(address)
     return cast_pointer(b, address, space), space
@@ -62,97 +73,143 @@ def data(value: Float, what: str, address: ir.Value) -> ir.Value:
     return exact(value, what, pointee(address, f"give {what} a type, as in ir.IntType(32)(1)"))
 
 
-def refuse_in_shared(space: Space, *options: str) -> None:
-    for option in options:
-        if space.startswith("shared"):
+class Access(NamedTuple):
+    """Where and how memory is accessed, and whether with a `cache_hint` and a `pred`."""
+
+    target: Target | None
+    space: Space
+    sem: str
+    scope: str | None
+    hinted: bool
+    guarded: bool
+
+    def has(self, needed: Needs) -> bool:
+        return self.target is None or needed.allows(self.target)
+
+    def require(self, needed: Needs, what: str) -> None:
+        if self.target and not needed.allows(self.target):
+            raise lacking(what, needed, self.target)
+
+    def refuse_in_shared(self, *options: str) -> None:
+        if self.space.startswith("shared") and options:
             raise BuilderError(
-                f"{option} applies to global memory, but the address is in {space} memory",
-                cure=f"leave out {option}",
+                f"{options[0]} applies to global memory, but the address is in {self.space} memory",
+                cure=f"leave out {options[0]}",
             )
 
+    def spell(self, op: Op, guard: str = "", /, **fields: FieldValue) -> str:
+        """The PTX of one instruction. Before sm_70 its ordering is spelled with `membar`."""
+        before = after = ""
+        sem, scope = None if self.sem == "weak" else self.sem, self.scope
+        if scope == "cluster" and not self.has(_CLUSTERS):
+            scope = "gpu"
+        if scope and not self.has(_MEMORY_MODEL):
+            before = _MEMBAR[scope] if sem in ("release", "acq_rel") else ""
+            after = _MEMBAR[scope] if sem in ("acquire", "acq_rel") else ""
+            if op.ptx.startswith(("ld", "st")):
+                sem, scope = "volatile", None
+            else:  # an atomic that names no scope has the GPU's
+                sem, scope = None, "sys" if scope == "sys" else None
+        space = None if self.space == "generic" else self.space
+        form = op.form({"sem": sem, "scope": scope, "space": space, **fields})
+        self.require(form.needs, form.opcode)
+        return f"{before} {guard}{form.instruction}; {after}".strip()
 
-def ordered(
+
+def access_of(
     b: ir.IRBuilder,
-    op: Op,
     space: Space,
     sem: str,
     scope: str | None,
-    guard: str = "",
-    /,
-    **fields: FieldValue,
-) -> str:
-    """The PTX of one access. Before sm_70 its ordering is spelled with `membar`."""
-    before = after = ""
-    spelled = None if sem == "weak" else sem
-    if scope == "cluster" and not available(b, _CLUSTERS):
-        scope = "gpu"
-    if scope and not available(b, _MEMORY_MODEL):
-        before = _MEMBAR[scope] if sem in ("release", "acq_rel") else ""
-        after = _MEMBAR[scope] if sem in ("acquire", "acq_rel") else ""
-        if op.ptx.startswith(("ld", "st")):
-            spelled, scope = "volatile", None
-        else:  # an atomic that names no scope has the GPU's
-            spelled, scope = None, "sys" if scope == "sys" else None
-    window = None if space == "generic" else space
-    form = gated(b, op, sem=spelled, scope=scope, space=window, **fields)
-    return f"{before} {guard}{form.instruction}; {after}".strip()
+    cache_hint: Int | None = None,
+    pred: Bool | None = None,
+) -> Access:
+    return Access(get_target(b.module), space, sem, scope, cache_hint is not None, pred is not None)
+
+
+class Plan(NamedTuple):
+    """An access as a statement for each piece of `length` words."""
+
+    texts: tuple[str, ...]
+    word: ir.IntType
+    length: int
+    hinted: bool
+
+    def emit(
+        self,
+        b: ir.IRBuilder,
+        address: ir.Value,
+        values: Sequence[ir.Value],
+        cache_hint: Int | None,
+        pred: Bool | None,
+        result: ir.Type | None = None,
+        name: str = "",
+    ) -> ir.Value:
+        """Returns what was loaded or, with no `result` type, the last call."""
+        texts, word, count, hinted = self
+        last = []
+        if cache_hint is not None:
+            last += [exact(cache_hint, "cache_hint", I64)] * hinted
+        if pred is not None:
+            last.append(predicate(b, pred))
+        split = [to_words(b, value, word.width) for value in values]
+        results = None if result is None else [word] * count
+        outcomes: list[ir.Value] = []
+        for index, text in enumerate(texts):
+            operands = [address]
+            for words in split:
+                operands += map(_immediate_if_known, words[index * count : (index + 1) * count])
+            outcome = call_asm(b, text, operands + last, results, convergent=False)
+            outcomes += outcome if results else [outcome]
+        return outcomes[-1] if result is None else named(from_words(b, outcomes, result), name)
+
+
+def _immediate_if_known(word: ir.Value) -> Operand:
+    known = isinstance(word, ir.Constant) and word.type.width >= 32
+    number = known_integer(word) if known else None
+    return word if number is None else number
 
 
 class Statement:
-    """One asm statement. Each method takes in operands and returns their PTX; results go first."""
+    """The PTX names of the operands that `Plan.emit` passes, for a piece of `count` words.
 
-    def __init__(self, b: ir.IRBuilder) -> None:
-        self.b = b
-        self._results: list[ir.Type] = []
-        self._operands: list[Operand] = []
+    A word of 128 bits crosses as two halves, since libNVVM's asm takes no wider operand.
+    """
+
+    def __init__(self, access: Access, bits: int, count: int, *, loads: bool, values: int) -> None:
+        self._halves = bits == 128
+        self._bits, self._count = (64, 2) if self._halves else (bits, count)
+        self._operands = (f"${number}" for number in itertools.count())
         self._before: list[str] = []
         self._after: list[str] = []
+        self._hinted = access.hinted and access.has(CACHE_HINTS)
+        self.result = self._piece("loaded", is_result=True) if loads else ""
+        self._address = next(self._operands)
+        self.values = [self._piece(f"wide{index}") for index in range(values)]
+        self.fields: dict[str, FieldValue] = {
+            "result": self.result,
+            "vector": f"v{count}" if count > 1 else None,
+            "hint": "L2::cache_hint" if self._hinted else None,
+            "policy": f", {next(self._operands)}" if self._hinted else None,
+        }
+        self.pred = next(self._operands) if access.guarded else None
+        self.guard = f"@{self.pred} " if self.pred else ""
 
-    def results(self, word: ir.IntType, count: int = 1, *, b128: bool = False) -> str:
-        self._results = [word] * count
-        text = _listed([f"${index}" for index in range(count)])
-        if not b128:
-            return text
-        self._before.append(".reg .b128 loaded;")
-        self._after.append(f"mov.b128 {text}, loaded;")
-        return "loaded"
+    def plan(self, bits: int, lines: Callable[[str], list[str]]) -> Plan:
+        """Covers a value of `bits`, with `lines(address)` for each piece."""
+        offsets = range(0, bits // 8, self._bits * self._count // 8)
+        addresses = [f"{self._address}+{offset}" if offset else self._address for offset in offsets]
+        texts = ("\n\t".join([*self._before, *lines(at), *self._after]) for at in addresses)
+        return Plan(tuple(texts), ir.IntType(self._bits), self._count, self._hinted)
 
-    def operand(self, value: ir.Value) -> str:
-        number = known_integer(value) if value.type in (I32, I64) else None
-        self._operands.append(value if number is None else number)
-        return f"${len(self._results) + len(self._operands) - 1}"
-
-    def words(self, words: Sequence[ir.Value], *, b128: bool = False) -> str:
-        text = _listed([self.operand(word) for word in words])
-        if not b128:
-            return text
-        # libNVVM's asm takes no 128-bit operand, so the halves are joined here.
-        register = f"wide{len(self._operands)}"
-        self._before += [f".reg .b128 {register};", f"mov.b128 {register}, {text};"]
+    def _piece(self, register: str, *, is_result: bool = False) -> str:
+        words = ", ".join(itertools.islice(self._operands, self._count))
+        words = f"{{{words}}}" if self._count > 1 else words
+        if not self._halves:
+            return words
+        self._before.append(f".reg .b128 {register};")
+        if is_result:
+            self._after.append(f"mov.b128 {words}, {register};")
+        else:
+            self._before.append(f"mov.b128 {register}, {words};")
         return register
-
-    def address(self, address: ir.Value, offset: int = 0) -> str:
-        return self.operand(address) + (f"+{offset}" if offset else "")
-
-    def policy(self, cache_hint: Int | None) -> dict[str, FieldValue]:
-        """The fields `hint` and `policy`. A target without cache hints does without."""
-        policy = None if cache_hint is None else exact(cache_hint, "cache_hint", I64)
-        if policy is None or not available(self.b, CACHE_HINTS):
-            return {"hint": None, "policy": None}
-        return {"hint": "L2::cache_hint", "policy": f", {self.operand(policy)}"}
-
-    def guard(self, pred: Bool | None, *, negated: bool = False) -> str:
-        if pred is None:
-            return ""
-        return f"@{'!' * negated}{self.operand(predicate(self.b, pred))} "
-
-    def emit(self, *lines: str) -> list[ir.Value]:
-        """Returns the results or, if there are none, the call."""
-        text = "\n\t".join([*self._before, *lines, *self._after])
-        result = self._results or None
-        values = call_asm(self.b, text, self._operands, result, convergent=False)
-        return [*values] if result else [values]
-
-
-def _listed(registers: list[str]) -> str:
-    return f"{{{', '.join(registers)}}}" if len(registers) > 1 else registers[0]

@@ -9,26 +9,27 @@ is undefined. See "atom" and "red" in the PTX ISA.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
-from nvsync.ops import access
-from nvsync.ops.access import Scope, Statement
-from nvsync.ops.builder import emits
-from nvsync.ops.emit import available
-from nvsync.ops.memory import ld_text
-from nvsync.ops.operands import I16, Bool, Float, Int, Space, exact, wrong_type
-from nvsync.ops.packing import (
-    element_count,
-    element_type,
-    from_words,
-    named,
-    size_in_bits,
-    to_words,
+from nvsync.ops.access import (
+    HINTED,
+    Access,
+    Plan,
+    Scope,
+    Statement,
+    access_of,
+    data,
+    locate,
+    qualifiers,
 )
+from nvsync.ops.builder import emits
+from nvsync.ops.memory import spell_load
+from nvsync.ops.operands import I16, Bool, Float, Int, Space, exact, wrong_type
+from nvsync.ops.packing import element_count, element_type, size_in_bits
 from nvsync.ops.records import FieldValue, Op
 from nvsync.target import needs
 
@@ -37,29 +38,30 @@ __all__ = ["atom", "cas", "red"]
 Reduction = Literal["add", "min", "max", "and", "or", "xor", "inc", "dec"]
 Semantics = Literal["relaxed", "acquire", "release", "acq_rel"]
 
-_QUALIFIERS = {
-    **access.QUALIFIERS,
-    **dict.fromkeys(("cta", "gpu", "sys", "f64"), needs(60)),
-    **dict.fromkeys(("f16", "b16"), needs(70, 63)),
+_SCOPES = dict.fromkeys(("cta", "gpu", "sys"), needs(60))
+_RETURNING = qualifiers("acquire", "release", "acq_rel") | _SCOPES
+_WIDE = {"b128": needs(90, 83), "sys.b128": needs(90, 84)}
+_TYPES = {
+    "f64": needs(60),
+    "f16": needs(70, 63),
+    "f16x2": needs(60, 62),
     **dict.fromkeys(("bf16", "bf16x2"), needs(90, 78)),
     **dict.fromkeys(("v2", "v4", "v8"), needs(90, 81)),
-    "f16x2": needs(60, 62),
-    "b128": needs(90, 83),
 }
 _ATOM = Op(
     "atom<.sem><.scope><.space>.<op><.noftz><.hint><.vector>.<type>"
     " <result>, [<address>], <value><policy>",
-    qualifiers=_QUALIFIERS,
+    qualifiers=_RETURNING | HINTED | _TYPES | _WIDE,
     convergent=False,
 )
 _RED = Op(
     "red<.sem><.scope><.space>.<op><.noftz><.hint><.vector>.<type> [<address>], <value><policy>",
-    qualifiers=_QUALIFIERS,
+    qualifiers=qualifiers("release") | _SCOPES | HINTED | _TYPES,
     convergent=False,
 )
 _CAS = Op(
     "atom<.sem><.scope><.space>.cas.<type> <result>, [<address>], <compare>, <new>",
-    qualifiers=_QUALIFIERS,
+    qualifiers=_RETURNING | {"b16": needs(70, 63)} | _WIDE,
     convergent=False,
 )
 _FLOATS = {"half": "f16", "float": "f32", "double": "f64"}
@@ -89,11 +91,11 @@ def atom(
     Float min and max take -0 as less than +0, and a NaN on either side gives the other operand.
     inc and dec wrap within 0 to `value`. An f32 add on global memory flushes subnormals.
     """
-    address, space = access.locate(b, address)
-    value = access.data(value, "the value", address)
-    kind = _kind(op, value.type, signed, bf16)
-    update = _Update(b, op, kind, address, space, sem, scope, cache_hint, pred)
-    return named(update.emit(_ATOM, value), name)
+    address, space = locate(b, address)
+    value = data(value, "the value", address)
+    access = access_of(b, space, sem, scope, cache_hint, pred)
+    plan = _update(_ATOM, op, value.type, signed, bf16, access)
+    return plan.emit(b, address, [value], cache_hint, pred, value.type, name)
 
 
 @emits(_RED)
@@ -109,12 +111,13 @@ def red(
     bf16: bool = False,
     cache_hint: Int | None = None,
     pred: Bool | None = None,
-) -> None:
+) -> ir.Value:
     """Like `atom`, but returns nothing, so the thread need not wait. It cannot acquire."""
-    address, space = access.locate(b, address)
-    value = access.data(value, "the value", address)
-    kind = _kind(op, value.type, signed, bf16)
-    _Update(b, op, kind, address, space, sem, scope, cache_hint, pred).emit(_RED, value)
+    address, space = locate(b, address)
+    value = data(value, "the value", address)
+    access = access_of(b, space, sem, scope, cache_hint, pred)
+    plan = _update(_RED, op, value.type, signed, bf16, access)
+    return plan.emit(b, address, [value], cache_hint, pred)
 
 
 @emits(_CAS)
@@ -133,22 +136,14 @@ def cas(
 
     It takes any number, pointer or vector of 16, 32, 64 or 128 bits, as one indivisible value.
     """
-    address, space = access.locate(b, address)
-    typ = access.data(compare if isinstance(compare, ir.Value) else new, "new", address).type
+    address, space = locate(b, address)
+    typ = data(compare if isinstance(compare, ir.Value) else new, "new", address).type
     compare, new = exact(compare, "compare", typ), exact(new, "new", typ)
     bits = size_in_bits(typ)
     if bits not in (16, 32, 64, 128):
         raise wrong_type("new", "of 16, 32, 64 or 128 bits", new)
-    word, b128 = min(bits, 64), bits == 128
-    asm = Statement(b)
-    fields = {
-        "result": asm.results(ir.IntType(word), bits // word, b128=b128),
-        "address": asm.address(address),
-        "compare": asm.words(to_words(b, compare, word), b128=b128),
-        "new": asm.words(to_words(b, new, word), b128=b128),
-    }
-    text = access.ordered(b, _CAS, space, sem, scope, asm.guard(pred), type=f"b{bits}", **fields)
-    return named(from_words(b, asm.emit(text), typ), name)
+    plan = _swap(bits, access_of(b, space, sem, scope, pred=pred))
+    return plan.emit(b, address, [compare, new], None, pred, typ, name)
 
 
 def cas_text(
@@ -165,7 +160,32 @@ def cas_text(
 ) -> str:
     """The PTX of a compare-and-swap, for a loop inside one asm statement."""
     fields = {"result": result, "address": address, "compare": compare, "new": new}
-    return access.ordered(b, _CAS, space, sem, scope, type=type, **fields)
+    return access_of(b, space, sem, scope).spell(_CAS, type=type, **fields)
+
+
+@lru_cache(maxsize=256)
+def _swap(bits: int, access: Access) -> Plan:
+    asm = Statement(access, bits, 1, loads=True, values=2)
+    compare, new = asm.values
+    fields = {"type": f"b{bits}", "result": asm.result, "compare": compare, "new": new}
+    return asm.plan(bits, lambda at: [access.spell(_CAS, asm.guard, address=at, **fields)])
+
+
+@lru_cache(maxsize=1024)
+def _update(record: Op, op: str, typ: ir.Type, signed: bool, bf16: bool, access: Access) -> Plan:
+    """A read-modify-write, as the widest instructions that the target has, or else as loops."""
+    kind, size = _kind(op, typ, signed, bf16), size_in_bits(typ) or 0
+    if access.hinted:
+        access.refuse_in_shared("cache_hint")
+    shape = _widest(access, op, kind, 1 if op == "exch" else element_count(typ))
+    ptx_type, count = shape or (kind, 1)
+    bits = 32 if ptx_type.endswith("x2") else int(kind.lstrip("bsuf"))
+    asm = Statement(access, bits, count, loads=record is _ATOM, values=1)
+    if shape is None:
+        return asm.plan(size, lambda address: _loop(access, asm, op, kind, address))
+    fields: dict[str, FieldValue] = {"op": op, "noftz": "f16" in kind, "type": ptx_type}
+    fields |= {**asm.fields, "value": asm.values[0]}
+    return asm.plan(size, lambda at: [access.spell(record, asm.guard, address=at, **fields)])
 
 
 def _kind(op: str, typ: ir.Type, signed: bool, bf16: bool) -> str:
@@ -196,144 +216,89 @@ def _kind(op: str, typ: ir.Type, signed: bool, bf16: bool) -> str:
     )
 
 
-@dataclass(frozen=True)
-class _Update:
-    """One read-modify-write, as the widest instructions that the target has, or else as loops."""
+def _widest(access: Access, op: str, kind: str, elements: int) -> tuple[str, int] | None:
+    """The PTX type and vector length that cover the most elements in one instruction."""
+    if kind == "b128":  # no loop can stand in for it, so it is left to be refused
+        return kind, 1
+    adds, shapes = op == "add", []
+    if access.space == "global" and elements > 1:
+        if kind in _HALVES and elements > 2:
+            shapes.append((f"{kind}x2", elements // 2))
+        elif (kind == "f32" and adds) or (kind in _HALVES and not adds):
+            shapes.append((kind, elements))
+    if kind in _HALVES and adds and elements > 1:
+        shapes.append((f"{kind}x2", 1))
+    if adds or ("f" not in kind and kind != "b16"):
+        shapes.append((kind, 1))
+    usable = (shape for shape in shapes if access.has(_ATOM.needs_with([shape[0], f"v{shape[1]}"])))
+    return next(usable, None)
 
-    b: ir.IRBuilder
-    op: str
-    kind: str
-    address: ir.Value
-    space: Space
-    sem: str
-    scope: str
-    cache_hint: Int | None
-    pred: Bool | None
 
-    def emit(self, record: Op, value: ir.Value) -> ir.Value | None:
-        if self.cache_hint is not None:
-            access.refuse_in_shared(self.space, "cache_hint")
-        shape = self._widest(1 if self.op == "exch" else element_count(value.type))
-        ptx_type, count = shape or (self.kind, 1)
-        bits = 32 if ptx_type.endswith("x2") else int(self.kind.lstrip("bsuf"))
-        if bits == 128:
-            bits, count = 64, 2
-        words, old = to_words(self.b, value, bits), []
-        for first in range(0, len(words), count):
-            offset = first * bits // 8
-            if shape:
-                old += self._native(record, ptx_type, words[first : first + count], offset)
-            else:
-                old += self._loop(words[first], offset)
-        return from_words(self.b, old, value.type) if record is _ATOM else None
+def _loop(access: Access, asm: Statement, op: str, kind: str, address: str) -> list[str]:
+    """Retries a compare-and-swap of `old` for `new` until nobody came between."""
+    word = f"b{kind.lstrip('bf')}"
+    if op in ("min", "max") and kind not in _HALVES:
+        first, again = _by_integers(access, asm, op, int(word[1:]), address)
+    else:
+        first = [spell_load(access._replace(sem="relaxed"), "seen", address, word)]
+        again = [f"mov.{word} old, seen;", *_combine(access, op, kind, asm.values[0])]
+    return [
+        f".reg .{word} old, new, seen; .reg .pred p;",
+        *([f"@!{asm.pred} bra done;"] if asm.pred else []),
+        *first,
+        "again:",
+        *again,
+        access.spell(_CAS, type=word, result="seen", address=address, compare="old", new="new"),
+        f"setp.ne.{word} p, seen, old;",
+        "@p bra again;",
+        "done:",
+        *([f"mov.{word} {asm.result}, old;"] if asm.result else []),
+    ]
 
-    def _widest(self, elements: int) -> tuple[str, int] | None:
-        """The PTX type and vector length that cover the most elements in one instruction."""
-        kind, adds = self.kind, self.op == "add"
-        shapes = []
-        if self.space == "global" and elements > 1:
-            if kind in _HALVES and elements > 2:
-                shapes.append((f"{kind}x2", elements // 2))
-            elif (kind == "f32" and adds) or (kind in _HALVES and not adds):
-                shapes.append((kind, elements))
-        if kind in _HALVES and adds and elements > 1:
-            shapes.append((f"{kind}x2", 1))
-        if adds or ("f" not in kind and kind != "b16"):
-            shapes.append((kind, 1))
-        for ptx_type, count in shapes:
-            # No loop can stand in for 128 bits, so that instruction is left to be refused.
-            if kind == "b128" or available(self.b, _ATOM.needs_with([ptx_type, f"v{count}"])):
-                return ptx_type, count
-        return None
 
-    def _native(
-        self, record: Op, ptx_type: str, words: list[ir.Value], offset: int
-    ) -> list[ir.Value]:
-        asm, b128 = Statement(self.b), ptx_type == "b128"
-        fields: dict[str, FieldValue] = {
-            "result": asm.results(words[0].type, len(words), b128=b128) if record is _ATOM else "",
-            "address": asm.address(self.address, offset),
-            "value": asm.words(words, b128=b128),
-            "vector": f"v{len(words)}" if len(words) > 1 and not b128 else None,
-            **asm.policy(self.cache_hint),
-        }
-        return asm.emit(self._text(record, self.op, ptx_type, asm.guard(self.pred), fields))
+def _by_integers(
+    access: Access, asm: Statement, op: str, bits: int, address: str
+) -> tuple[list[str], list[str]]:
+    """Float min or max as one integer atomic.
 
-    def _text(
-        self, record: Op, op: str, ptx_type: str, guard: str, fields: dict[str, FieldValue]
-    ) -> str:
-        fields = {"op": op, "noftz": "f16" in ptx_type, "type": ptx_type, **fields}
-        return access.ordered(self.b, record, self.space, self.sem, self.scope, guard, **fields)
+    Positive floats sort as signed integers do, and negative ones backwards as unsigned integers.
+    Only a NaN in memory that outranks every number is left to the compare-and-swap.
+    """
+    sign, (value,) = 1 << bits - 1, asm.values
+    if op == "max":
+        opposite, neutral, order, infinity = "min", 2 * sign - 1, "s", _INFINITY[bits]
+    else:
+        opposite, neutral, order, infinity = "max", sign - 1, "u", _INFINITY[bits] | sign
+    fields: dict[str, FieldValue] = {**asm.fields, "noftz": False}
+    fields |= {"result": "old", "address": address, "value": "new"}
+    first = [
+        f"setp.nan.f{bits} p, {value}, {value};",
+        f"selp.b{bits} new, {neutral:#x}, {value}, p;",
+    ]
+    return first, [
+        f"setp.lt.s{bits} p, new, 0;",
+        access.spell(_ATOM, "@p ", op=opposite, type=f"u{bits}", **fields),
+        access.spell(_ATOM, "@!p ", op=op, type=f"s{bits}", **fields),
+        f"setp.le.{order}{bits} p, old, {infinity:#x};",
+        "@p bra done;",
+    ]
 
-    def _loop(self, word: ir.Value, offset: int) -> list[ir.Value]:
-        """Retries a compare-and-swap of `old` for `new` until nobody came between."""
-        b, bits = self.b, f"b{word.type.width}"
-        asm = Statement(b)
-        result = asm.results(word.type)
-        address, value = asm.address(self.address, offset), asm.operand(word)
-        skip = asm.guard(self.pred, negated=True)
-        if self.op in ("min", "max") and self.kind not in _HALVES:
-            first, again = self._by_integers(asm, address, value, word.type.width)
-        else:
-            first = [
-                ld_text(b, "seen", address, self.space, sem="relaxed", scope=self.scope, type=bits)
-            ]
-            again = [f"mov.{bits} old, seen;", *self._combine(value)]
-        order = {"sem": self.sem, "scope": self.scope, "type": bits}
-        lines = [
-            f".reg .{bits} old, new, seen; .reg .pred p;",
-            *([f"{skip}bra done;"] if skip else []),
-            *first,
-            "again:",
-            *again,
-            cas_text(b, "seen", address, "old", "new", self.space, **order),
-            f"setp.ne.{bits} p, seen, old;",
-            "@p bra again;",
-            f"done: mov.{bits} {result}, old;",
+
+def _combine(access: Access, op: str, kind: str, value: str) -> list[str]:
+    """PTX that sets `new` from `old` and `value`."""
+    op = "add.rn" if op == "add" else op
+    if kind == "b16":
+        return [f"mov.b16 new, {value};"]
+    if kind == "f64":
+        return [f"{op}.f64 new, old, {value};"]
+    # A float has enough digits that rounding a sum twice is the same as rounding it once.
+    widen = "cvt.f32.f16 {}, {};" if kind == "f16" else "mov.b32 {}, {{0, {}}};"
+    narrow = [f"cvt.rn.{kind}.f32 new, x;"]
+    if kind == "bf16" and not access.has(_BF16_CVT):
+        narrow = [
+            "min.s32 x, x, 0x7fff0000;",  # or rounding a NaN would carry into its sign
+            "bfe.u32 y, x, 16, 1; add.u32 x, x, y; add.u32 x, x, 0x7fff;",
+            "mov.b32 {_, new}, x;",
         ]
-        return asm.emit(*lines)
-
-    def _by_integers(
-        self, asm: Statement, address: str, value: str, bits: int
-    ) -> tuple[list[str], list[str]]:
-        """Float min or max as one integer atomic: positive floats sort as signed integers do, and
-        negative ones backwards as unsigned integers. Only a NaN in memory that outranks every
-        number is left to the compare-and-swap.
-        """
-        top = (1 << bits - 1) - 1
-        if self.op == "max":
-            opposite, neutral, stuck = "min", -1, f"s{bits} p, old, {_INFINITY[bits]:#x}"
-        else:
-            opposite, neutral, stuck = "max", top, f"u{bits} p, old, {_INFINITY[bits] + top + 1:#x}"
-        fields: dict[str, FieldValue] = {"result": "old", "address": address, "value": "new"}
-        fields |= {"vector": None, **asm.policy(self.cache_hint)}
-        first = [
-            f"setp.nan.f{bits} p, {value}, {value};",
-            f"selp.b{bits} new, {neutral:#x}, {value}, p;",
-        ]
-        return first, [
-            f"setp.lt.s{bits} p, new, 0;",
-            self._text(_ATOM, opposite, f"u{bits}", "@p ", fields),
-            self._text(_ATOM, self.op, f"s{bits}", "@!p ", fields),
-            f"setp.le.{stuck};",
-            "@p bra done;",
-        ]
-
-    def _combine(self, value: str) -> list[str]:
-        """PTX that sets `new` from `old` and `value`."""
-        op = "add.rn" if self.op == "add" else self.op
-        if self.kind == "b16":
-            return [f"mov.b16 new, {value};"]
-        if self.kind == "f64":
-            return [f"{op}.f64 new, old, {value};"]
-        # A float has enough digits that rounding a sum twice is the same as rounding it once.
-        widen = "cvt.f32.f16 {}, {};" if self.kind == "f16" else "mov.b32 {}, {{0, {}}};"
-        narrow = [f"cvt.rn.{self.kind}.f32 new, x;"]
-        if self.kind == "bf16" and not available(self.b, _BF16_CVT):
-            narrow = [
-                "min.s32 x, x, 0x7fff0000;",  # or rounding a NaN would carry into its sign
-                "bfe.u32 y, x, 16, 1; add.u32 x, x, y; add.u32 x, x, 0x7fff;",
-                "mov.b32 {_, new}, x;",
-            ]
-        inputs = [widen.format("x", "old"), widen.format("y", value)]
-        return [".reg .b32 x, y;", *inputs, f"{op}.f32 x, x, y;", *narrow]
+    inputs = [widen.format("x", "old"), widen.format("y", value)]
+    return [".reg .b32 x, y;", *inputs, f"{op}.f32 x, x, y;", *narrow]

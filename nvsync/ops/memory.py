@@ -9,18 +9,40 @@ See "ld", "st" and "Memory Consistency Model" in the PTX ISA.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+from functools import lru_cache
+from typing import Literal, NamedTuple, get_args
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
-from nvsync.ops import access
-from nvsync.ops.access import CACHE_HINTS, Scope, Statement
+from nvsync.ops.access import (
+    CACHE_HINTS,
+    HINTED,
+    Access,
+    Plan,
+    Scope,
+    Statement,
+    access_of,
+    data,
+    locate,
+    pointee,
+    qualifiers,
+)
 from nvsync.ops.builder import emits
-from nvsync.ops.emit import available, emit, require
-from nvsync.ops.operands import F32, I64, I128, Bool, Float, Int, Space, cast_pointer, exact
-from nvsync.ops.packing import element_type, from_words, named, size_in_bits, to_words
+from nvsync.ops.emit import available, emit
+from nvsync.ops.operands import (
+    F32,
+    I64,
+    I128,
+    Bool,
+    Float,
+    Int,
+    Space,
+    cast_pointer,
+    exact,
+    wrong_type,
+)
+from nvsync.ops.packing import element_type, size_in_bits
 from nvsync.ops.records import FieldValue, Op
 from nvsync.target import ANY, needs
 
@@ -31,27 +53,28 @@ L2Eviction = Literal["evict_normal", "evict_first", "evict_last"]
 
 _WIDE = needs(100, 88)
 _MMIO = needs(70, 82)
+_EVICTIONS = {f"L1::{priority}": needs(70, 74) for priority in get_args(Eviction)}
+_PREFETCHES = {"L2::64B": needs(75, 74), "L2::128B": needs(75, 74), "L2::256B": needs(80, 74)}
 _QUALIFIERS = {
-    **access.QUALIFIERS,
-    **{f"L1::{priority}": needs(70, 74) for priority in get_args(Eviction)},
+    **HINTED,
+    **_EVICTIONS,
     **{f"L2::{priority}": _WIDE for priority in get_args(L2Eviction)},
-    **dict.fromkeys(("L2::64B", "L2::128B"), needs(75, 74)),
-    "L2::256B": needs(80, 74),
     **{f"v8.{kind}32": _WIDE for kind in "bsuf"},
     **{f"v4.{kind}64": _WIDE for kind in "bsuf"},
     "mmio": _MMIO,
     "b128": needs(70, 83),
+    "sys.b128": needs(70, 84),
 }
 _LD = Op(
     "ld<.mmio><.sem><.scope><.space><.cache><.nc><.evict><.outer_evict><.hint><.prefetch>"
     "<.vector>.<type> <result>, [<address>]<policy>",
-    qualifiers=_QUALIFIERS,
+    qualifiers=qualifiers("acquire") | _QUALIFIERS | _PREFETCHES,
     convergent=False,
 )
 _ST = Op(
     "st<.mmio><.sem><.scope><.space><.cache><.evict><.outer_evict><.hint>"
     "<.vector>.<type> [<address>], <value><policy>",
-    qualifiers=_QUALIFIERS,
+    qualifiers=qualifiers("release") | _QUALIFIERS,
     convergent=False,
 )
 _CREATEPOLICY = Op(
@@ -97,20 +120,16 @@ def ld(
     before that release. `nc` promises that nothing writes the address during the kernel.
     `prefetch` is in bytes. Where `pred` is false nothing is read and the result is undefined.
     """
-    address, space = access.locate(b, address)
+    address, space = locate(b, address)
     if nc and space == "generic":
         address, space = cast_pointer(b, address, "global"), "global"
-    typ = access.pointee(address, "pass the type to load") if typ is None else typ
-    hints = {"cache": cache, "evict": evict, "l2_evict": l2_evict, "prefetch": prefetch}
-    plan = _plan(b, typ, space, sem, scope, mmio=mmio, nc=nc, cache_hint=cache_hint, **hints)
-    words = []
-    for offset in plan.offsets:
-        asm = Statement(b)
-        result = asm.results(plan.word, plan.count, b128=plan.b128)
-        fields = plan.fields | {"result": result, "address": asm.address(address, offset)}
-        fields |= asm.policy(cache_hint)
-        words += asm.emit(access.ordered(b, _LD, space, sem, plan.scope, asm.guard(pred), **fields))
-    return named(from_words(b, words, typ), name)
+    if typ is None:
+        typ = pointee(address, "pass the type to load")
+    elif not isinstance(typ, ir.Type):
+        raise wrong_type("typ", "an ir.Type", typ)
+    options = _Options(mmio, cache, evict, l2_evict, nc, prefetch)
+    plan = _plan(_LD, typ, access_of(b, space, sem, scope, cache_hint, pred), options)
+    return plan.emit(b, address, (), cache_hint, pred, typ, name)
 
 
 @emits(_ST)
@@ -133,20 +152,11 @@ def st(
     A release store publishes the thread's earlier accesses to those that acquire it within `scope`
     (default "gpu").
     """
-    address, space = access.locate(b, address)
-    value = access.data(value, "the value", address)
-    hints = {"cache": cache, "evict": evict, "l2_evict": l2_evict}
-    plan = _plan(b, value.type, space, sem, scope, mmio=mmio, cache_hint=cache_hint, **hints)
-    words = to_words(b, value, plan.word.width)
-    for index, offset in enumerate(plan.offsets):
-        asm = Statement(b)
-        piece = asm.words(words[index * plan.count :][: plan.count], b128=plan.b128)
-        fields = plan.fields | {"value": piece, "address": asm.address(address, offset)}
-        fields |= asm.policy(cache_hint)
-        (call,) = asm.emit(
-            access.ordered(b, _ST, space, sem, plan.scope, asm.guard(pred), **fields)
-        )
-    return call
+    address, space = locate(b, address)
+    value = data(value, "the value", address)
+    options = _Options(mmio, cache, evict, l2_evict)
+    plan = _plan(_ST, value.type, access_of(b, space, sem, scope, cache_hint, pred), options)
+    return plan.emit(b, address, [value], cache_hint, pred)
 
 
 @emits(_CREATEPOLICY, fallback=ANY)
@@ -182,74 +192,78 @@ def ld_text(
     type: str = "u32",
 ) -> str:
     """The PTX of an ordered scalar load, for a loop inside one asm statement."""
-    fields = {**_PLAIN_LOAD, "type": type, "result": result, "address": address}
-    return access.ordered(b, _LD, space, sem, scope, **fields)
+    return spell_load(access_of(b, space, sem, scope), result, address, type)
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """An access as one instruction at each of `offsets`, each of which moves `count` words."""
-
-    word: ir.IntType
-    count: int
-    b128: bool
-    offsets: range
-    scope: str | None
-    fields: dict[str, FieldValue]
+def spell_load(access: Access, result: str, address: str, type: str) -> str:
+    return access.spell(_LD, **_PLAIN_LOAD, type=type, result=result, address=address)
 
 
-def _plan(
-    b: ir.IRBuilder, typ: ir.Type, space: Space, sem: str, scope: str | None, **options: object
-) -> _Plan:
+class _Options(NamedTuple):
+    mmio: bool
+    cache: str | None
+    evict: str | None
+    l2_evict: str | None
+    nc: bool = False
+    prefetch: int | None = None
+
+
+@lru_cache(maxsize=1024)
+def _plan(op: Op, typ: ir.Type, access: Access, options: _Options) -> Plan:
     bits = size_in_bits(typ)
     if bits not in (8, 16, 32, 64, 128, 256):
         raise BuilderError(
             f"no instruction moves the type {typ}",
             cure="use a pointer, or a number or vector of 8, 16, 32, 64, 128 or 256 bits",
         )
-    given = {k: value for k, value in options.items() if value is not None and value is not False}
-    _check_options(space, sem, scope, given)
-    word = min(bits, 64, max(32, size_in_bits(element_type(typ)) or 0))
-    piece = bits if space == "global" and available(b, _WIDE) else min(bits, 128)
-    count = piece // word
-    b128 = typ == I128 and sem != "weak"
-    vector = f"v{count}" if count > 1 and not b128 else None
-    if "l2_evict" in given and bits != 256:
+    _check_options(access, options)
+    if options.l2_evict and bits != 256:
         raise BuilderError("l2_evict needs an access of 256 bits", cure="use cache_hint")
-    if "mmio" in given:
-        if vector:
+    piece = bits if access.space == "global" and access.has(_WIDE) else min(bits, 128)
+    word = min(bits, 64, max(32, size_in_bits(element_type(typ)) or 0))
+    if typ == I128 and access.sem != "weak":
+        word = 128
+    if options.mmio:
+        if bits > word:
             raise BuilderError(f"mmio moves one word at a time, not the type {typ}")
-        require(b, _MMIO, "mmio")
-    if sem in _STRONG:
-        scope = scope or ("sys" if "mmio" in given else "gpu")
+        access.require(_MMIO, "mmio")
+    if access.sem in _STRONG and not access.scope:
+        access = access._replace(scope="sys" if options.mmio else "gpu")
+
+    asm = Statement(access, word, piece // word, loads=op is _LD, values=int(op is _ST))
     fields: dict[str, FieldValue] = {
-        "mmio": "mmio" in given,
-        "nc": "nc" in given,
-        "cache": str(given["cache"]) if "cache" in given else None,
-        "evict": _hint(b, "L1::{}", given.get("evict")),
-        "outer_evict": _hint(b, "L2::{}", given.get("l2_evict")) if piece == 256 else None,
-        "prefetch": _hint(b, "L2::{}B", given.get("prefetch")),
-        "vector": vector,
-        "type": "b128" if b128 else f"b{word}",
+        **asm.fields,
+        "value": "".join(asm.values),
+        "mmio": bool(options.mmio),
+        "nc": bool(options.nc),
+        "cache": options.cache,
+        "evict": _hint(access, "L1::{}", options.evict),
+        "outer_evict": _hint(access, "L2::{}", options.l2_evict) if piece == 256 else None,
+        "prefetch": _hint(access, "L2::{:g}B", options.prefetch),
+        "type": f"b{word}",
     }
-    return _Plan(ir.IntType(word), count, b128, range(0, bits // 8, piece // 8), scope, fields)
+    return asm.plan(bits, lambda address: [access.spell(op, asm.guard, address=address, **fields)])
 
 
-def _hint(b: ir.IRBuilder, spelling: str, value: object) -> str | None:
-    qualifier = spelling.format(value)
-    return qualifier if value and available(b, _QUALIFIERS[qualifier]) else None
+def _hint(access: Access, spelling: str, value: object) -> str | None:
+    qualifier = spelling.format(value) if value else None
+    return qualifier if qualifier and access.has(_LD.qualifiers[qualifier]) else None
 
 
-def _check_options(space: Space, sem: str, scope: str | None, given: dict[str, object]) -> None:
+def _check_options(access: Access, options: _Options) -> None:
+    sem, scope = access.sem, access.scope
     if scope and sem not in _STRONG:
         raise BuilderError(
             f"a {sem} access has no scope", cure="give sem='relaxed' or stronger, or no scope"
         )
-    if "mmio" in given and (sem != "relaxed" or scope not in (None, "sys")):
+    if options.mmio and (sem != "relaxed" or scope not in (None, "sys")):
         raise BuilderError("mmio needs sem='relaxed' and the scope 'sys'")
-    access.refuse_in_shared(space, *(option for option in given if option != "cache"))
-    chosen = given if sem == "weak" else {**given, "sem": sem}
-    present = {*chosen, *(f"{k}={v!r}" for k, v in chosen.items() if isinstance(v, str))}
+    chosen = {**options._asdict(), "cache_hint": access.hinted}
+    given = {option: value for option, value in chosen.items() if value}
+    access.refuse_in_shared(*(option for option in given if option != "cache"))
+    if sem != "weak":
+        given["sem"] = sem
+    present = {*given, *(f"{option}={value!r}" for option, value in given.items())}
     for option, excluded in _EXCLUDES.items():
         if option in present and (clash := sorted(present.intersection(excluded))):
             raise BuilderError(f"{option} cannot go with {clash[0]}", cure="leave out one of them")

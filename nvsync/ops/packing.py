@@ -54,18 +54,22 @@ def elementwise(b: ir.IRBuilder, function: Callable[..., ir.Value], *values: ir.
 
 def to_words(b: ir.IRBuilder, value: ir.Value, bits: int) -> list[ir.Value]:
     """The value as integers of `bits` each, lowest first. The last is padded with zeros."""
+    word = ir.IntType(bits)
+    if value.type is word:
+        return [value]
     if isinstance(value.type, ir.PointerType):
         value = b.ptrtoint(value, I64)
     size = bit_width(value.type) or 0
     count = -(-size // bits)
     if size % bits:
         value = b.zext(b.bitcast(value, ir.IntType(size)), ir.IntType(count * bits))
-    word = ir.IntType(bits)
     return elements(b, b.bitcast(value, ir.VectorType(word, count) if count > 1 else word))
 
 
 def from_words(b: ir.IRBuilder, words: Sequence[ir.Value], typ: ir.Type) -> ir.Value:
     """The inverse of `to_words`."""
+    if len(words) == 1 and words[0].type is typ:
+        return words[0]
     if isinstance(typ, ir.PointerType):
         return b.inttoptr(from_words(b, words, I64), typ)
     value = vector(b, words) if len(words) > 1 else words[0]
