@@ -7,14 +7,18 @@ It is kept where it is both true and useful: on a kernel's pointer that is only 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from nvsync.passes.effects import AWAITS_GRID, ORDERS
-from nvsync.passes.flow import Flow, Use
+from nvsync.passes.flow import Flow, Use, Value
 from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.outline import Call, Function, word
 from nvsync.passes.program import Program
 from nvsync.passes.repair import UNSEEN, Synchronization
 
+_SYNCHRONIZES = ORDERS | UNSEEN
 _NOALIAS = word("noalias", r"(?![-\w$.])")
 _NOALIAS_SCOPES = re.compile(r",\s*!noalias\s+!(?:\d+|\{[^{}]*\})")
 _PRIVATE = re.compile(r'(?<![\w%."])(?:sret|byval)\b')
@@ -29,55 +33,71 @@ _WRITES_FIRST = ("llvm.memcpy.", "llvm.memmove.", "llvm.nvvm.cp.async.")
 _CURE = "drop noalias (__restrict__) from a pointer to memory that other threads write"
 
 
+class _Parameter(NamedTuple):
+    function: Function
+    position: int
+    name: str
+    noalias: re.Match[str]
+    is_read_only: bool
+
+    @property
+    def value(self) -> Value:
+        return self.function, self.name
+
+
 def drop_noalias(program: Program, flow: Flow, synchronization: Synchronization) -> None:
-    modules = {module for module in program.modules if "noalias" in module.code}
-    if not modules:
-        return
+    if any("noalias" in module.code for module in program.modules):
+        _drop_from_parameters(program, flow, synchronization)
+        _drop_from_calls(program, synchronization)
+
+
+def _drop_from_parameters(program: Program, flow: Flow, synchronization: Synchronization) -> None:
+    dropped: dict[Function, list[str]] = defaultdict(list)
+    for parameter in _unsafe_parameters(program, flow, synchronization):
+        parameter.function.module.replace(*parameter.noalias.span(), "")
+        dropped[parameter.function].append(f"%{parameter.name}")
+    for function, names in dropped.items():
+        if synchronization.effects[function] & ORDERS:
+            program.warn(
+                function.module,
+                function.start,
+                f"noalias on {', '.join(names)} lets LLVM carry a value across this function's"
+                " synchronization, and the memory is not provably read-only: dropped here",
+                _CURE,
+            )
+
+
+def _unsafe_parameters(
+    program: Program, flow: Flow, synchronization: Synchronization
+) -> Iterator[_Parameter]:
+    effects = synchronization.effects
+    parameters = [p for function in program.definitions for p in _noalias_parameters(function)]
+    of_kernels = [p for p in parameters if p.function.is_kernel]
+    at_risk = [p for p in of_kernels if effects[p.function] & _SYNCHRONIZES and not p.is_read_only]
+    written = flow.reaching((p.value for p in at_risk), lambda use: not _only_reads(use))
+    # Whoever polls memory expects that somebody writes it.
     polls = any(_POLL.search(module.code) for module in program.modules)
-    for function, effects in synchronization.effects.items():
-        is_at_risk = effects & (ORDERS | UNSEEN) or (polls and function.is_kernel)
-        if is_at_risk and function.module in modules:
-            _drop_from_parameters(program, flow, function, synchronization, polls)
-    scoped: dict[Function, Call] = {}
-    for call, effects in synchronization.calls:
-        if effects & ORDERS and call.function.module in modules and _drop_from_call(call):
-            scoped.setdefault(call.function, call)
-    for function, call in scoped.items():
-        message = "this synchronization is marked !noalias, so LLVM could carry a value across it"
-        program.warn(function.module, call.at, f"{message}: dropped in this function", _CURE)
+    polled = flow.reaching((p.value for p in of_kernels), _is_poll) if polls else set()
+    for parameter in parameters:
+        function = parameter.function
+        if function.is_kernel:
+            value = parameter.value
+            if effects[function] & AWAITS_GRID or value in written or value in polled:
+                yield parameter
+        elif effects[function] & _SYNCHRONIZES:
+            # A helper that only reads may still read what its caller's threads write.
+            callers = synchronization.callers.get(function)
+            if not callers or not all(_passes_alloca(c, parameter.position) for c in callers):
+                yield parameter
 
 
-def _drop_from_parameters(
-    program: Program, flow: Flow, function: Function, synchronization: Synchronization, polls: bool
-) -> None:
-    module, effects = function.module, synchronization.effects[function]
-    callers = synchronization.callers.get(function, [])
-    dropped = []
-    for index, name in enumerate(function.parameter_names):
-        start, end = function.parameters[index]
-        match = _NOALIAS.search(module.code, start, end)
-        if not match or _PRIVATE.search(module.code, start, end):
-            continue
-        uses = (use for _, use in flow.final_uses([(function, name)]))
-        if not function.is_kernel:  # If it only reads, its caller's threads may still write.
-            is_safe = bool(callers) and all(_passes_alloca(call, index) for call in callers)
-        elif effects & AWAITS_GRID:
-            is_safe = False
-        elif effects & (ORDERS | UNSEEN) and not _READ_ONLY.search(module.code, start, end):
-            is_safe = all(map(_only_reads, uses))
-        else:  # Whoever polls memory expects that somebody writes it.
-            is_safe = not (polls and any(map(_is_poll, uses)))
-        if not is_safe:
-            module.replace(*match.span(), "")
-            dropped.append(f"%{name}")
-    if dropped and effects & ORDERS:
-        program.warn(
-            module,
-            function.start,
-            f"noalias on {', '.join(dropped)} lets LLVM carry a value across this function's"
-            " synchronization, and the memory is not provably read-only: dropped here",
-            _CURE,
-        )
+def _noalias_parameters(function: Function) -> Iterator[_Parameter]:
+    code = function.module.code
+    for position, (start, end) in enumerate(function.parameters):
+        if (match := _NOALIAS.search(code, start, end)) and not _PRIVATE.search(code, start, end):
+            is_read_only = bool(_READ_ONLY.search(code, start, end))
+            name = function.parameter_names[position]
+            yield _Parameter(function, position, name, match, is_read_only)
 
 
 def _passes_alloca(call: Call, index: int) -> bool:
@@ -99,16 +119,21 @@ def _only_reads(use: Use) -> bool:
     return callee.startswith(_ONLY_READS) or (callee.startswith(_WRITES_FIRST) and use.operand > 0)
 
 
-def _drop_from_call(call: Call) -> bool:
-    """Returns whether the call had the scopes that inlining a `noalias` function leaves."""
-    module = call.function.module
-    end = module.items(call.arguments)[1]
-    for match in _NOALIAS.finditer(module.code, call.arguments, end):
-        module.replace(*match.span(), "")
-    if module.code.find("!noalias", call.function.start, call.function.end) < 0:
-        return False
-    instruction = call.function.instruction_at(call.at)
-    scopes = instruction and _NOALIAS_SCOPES.search(module.code, end, instruction.end)
-    if scopes:
-        module.replace(*scopes.span(), "")
-    return bool(scopes)
+def _drop_from_calls(program: Program, synchronization: Synchronization) -> None:
+    scoped = {module for module in program.modules if "!noalias" in module.code}
+    first: dict[Function, Call] = {}
+    for call, effects in synchronization.calls:
+        module = call.function.module
+        if not effects & ORDERS:
+            continue
+        end = module.items(call.arguments)[1]
+        for match in _NOALIAS.finditer(module.code, call.arguments, end):
+            module.replace(*match.span(), "")
+        # Inlining a function with a `noalias` parameter leaves this metadata behind.
+        instruction = module in scoped and call.function.instruction_at(call.at)
+        if instruction and (scopes := _NOALIAS_SCOPES.search(module.code, end, instruction.end)):
+            module.replace(*scopes.span(), "")
+            first.setdefault(call.function, call)
+    for function, call in first.items():
+        message = "this synchronization is marked !noalias, so LLVM could carry a value across it"
+        program.warn(function.module, call.at, f"{message}: dropped in this function", _CURE)

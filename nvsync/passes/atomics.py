@@ -28,10 +28,10 @@ _OPERATION = re.compile(r"\s*(volatile\s+)?(\w+)")
 # Of an opaque pointer, or before the last star of a typed one.
 _ADDRESS_SPACE = re.compile(
     r"\s*+(?:ptr\b|[^*]*?(?:\*[^*]*?)*?(?=(?:addrspace\(\d\)\s*)?\*\s*(?!addrspace\()[%@a-z]))"
-    r"\s*+(?:addrspace\s*+\((\d++)\))?"
+    r"\s*+(?:addrspace\((\d++)\))?"
 )
 _VALUE_TYPE = re.compile(
-    r"\s*+(?:volatile\s++)?(?:(<[^<>]*+>)|(\w++(?:\s*+(?:addrspace\s*+\(\d++\)|\*))*+))"
+    r"\s*+(?:volatile\s++)?(?:(<[^<>]*+>)|(\w++(?:\s*+(?:addrspace\(\d++\)|\*))*+))"
 )
 
 _SCOPES = {"": "sys", "device": "gpu", "cluster": "cluster", "block": "cta", "singlethread": "cta"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from nvsync.passes.outline import NAME, Call, Function, Instruction
@@ -37,6 +37,27 @@ class Flow:
 
     def final_uses(self, roots: Iterable[Value]) -> Iterator[tuple[Value, Use]]:
         """The uses that do not just pass the pointer on, each with one root that reaches it."""
+        for root, _, step in self._steps(roots):
+            if isinstance(step, Use):
+                yield root, step
+
+    def reaching(self, roots: Iterable[Value], is_wanted: Callable[[Use], bool]) -> set[Value]:
+        """The roots, and the values derived from them, that have a wanted final use."""
+        sources: dict[Value, list[Value]] = defaultdict(list)
+        pending = []
+        for _, value, step in self._steps(roots):
+            if not isinstance(step, Use):
+                sources[step].append(value)
+            elif is_wanted(step):
+                pending.append(value)
+        found = set()
+        while pending:
+            found.add(value := pending.pop())
+            pending += sources.pop(value, ())
+        return found
+
+    def _steps(self, roots: Iterable[Value]) -> Iterator[tuple[Value, Value, Value | Use]]:
+        """A root, a value that it reaches, and a value derived from that or its final use."""
         seen: set[Value] = set()
         for root in roots:
             pending = [root]
@@ -47,29 +68,28 @@ class Flow:
                 seen.add(value)
                 for use in self._index(value[0]).of[value[1]]:
                     derived = self._derived(use)
-                    if derived is None:
-                        yield root, use
-                    else:
-                        pending += derived
+                    yield root, value, derived or use
+                    if derived:
+                        pending.append(derived)
 
     def _index(self, function: Function) -> _Uses:
         if function not in self._uses:
             self._uses[function] = _Uses(function)
         return self._uses[function]
 
-    def _derived(self, use: Use) -> list[Value] | None:
+    def _derived(self, use: Use) -> Value | None:
         function, instruction, operand, call = use
         if call:
             callee = self._program.definition(function.module, call.callee)
             names = callee.parameter_names if callee else []
-            return [(callee, names[operand])] if callee and 0 <= operand < len(names) else None
+            return (callee, names[operand]) if callee and 0 <= operand < len(names) else None
         if instruction.opcode in _DERIVING and instruction.result:
-            return [(function, instruction.result)]
+            return function, instruction.result
         if instruction.opcode == "store" and operand == 0:
             slot = self._index(function).slot_of.get(instruction.at)
-            return None if slot is None else [(function, slot)]
+            return None if slot is None else (function, slot)
         if instruction.opcode == "load" and operand == _RELOAD and instruction.result:
-            return [(function, instruction.result)]
+            return function, instruction.result
         return None
 
 
@@ -85,9 +105,11 @@ class _Uses:
             call = calls.get(instruction.at)
             operands = [(instruction.at, instruction.end)]
             if call or instruction.opcode in ("store", "atomicrmw"):
-                operands = module.items(call.arguments if call else instruction.at)[0]
+                operands = module.items(
+                    call.arguments if call else instruction.at, instruction.end
+                )[0]
             for operand, (start, end) in enumerate(operands):
-                for match in _LOCAL.finditer(module.code, start, min(end, instruction.end)):
+                for match in _LOCAL.finditer(module.code, start, end):
                     use = Use(function, instruction, operand, call)
                     self.of[module.name_at(*match.span(1))].append(use)
         for name in function.allocas:

@@ -36,6 +36,8 @@ def word(text: str, rest: str = r"\s") -> re.Pattern[str]:
 _OPAQUE = re.compile(
     r'(?:[^";/]++|"[-\w$.]*+"|/(?!\*))*+("[^"]*+"?|;[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)|\Z)', re.ASCII
 )
+_MASKED = re.compile(r"\?+")
+_SPACED_ADDRESS_SPACE = word("addrspace", r"(?!\(\d++\))\s*+\(\s*+(\d++)\s*+\)")
 _HEADER = word("de", rf"(fine|clare)\s((?:[^@d]++|d(?!efine\s|eclare\s))*+)@({NAME})\s*+\(")
 _KERNEL = re.compile(r"\b(?:ptx_kernel|cc ?71)\b")
 _LOCAL_LINKAGE = re.compile(r"\s*(?:internal|private)\b")
@@ -47,7 +49,7 @@ _CALL = word(
     )*+(?:
         @(?P<name>{NAME})
       | bitcast\s*+(?=\([^@=]*+@(?P<cast>{NAME})){_PARENS}
-      | asm\b[\w\s]*+(?P<template>"[^"]*+")\s*+,\s*+"[^"]*+"
+      | asm\b(?:\s++\w++){{0,4}}+\s*+(?P<template>"[^"]*+")\s*+,\s*+"[^"]*+"
       | %{NAME}
     )\s*+\(""".replace(" ", "").replace("\n", ""),
 )
@@ -197,7 +199,7 @@ class Outline:
             callee = asm = None
             if match.lastgroup == "template":
                 start = self.code.rindex("asm", 0, match.start("template"))
-                asm = self.text[start : self.code.rindex('"', start, match.end()) + 1]
+                asm = self.spelling(start, match.end() - 1)
             elif match.lastgroup:
                 callee = self.name_at(*match.span(match.lastgroup))
             function.calls.append(Call(match.start(), callee, asm, match.end(), function))
@@ -205,6 +207,14 @@ class Outline:
     def name_at(self, start: int, end: int) -> str:
         name = self.text[start:end]
         return unquote(name) if "\\" in name else name.strip('"')
+
+    def spelling(self, start: int, end: int) -> str:
+        """A range of the text, without its comments and the space around it."""
+        code = self.code[start:end]
+        if "?" in code:
+            text = self.text[start:end]
+            code = _MASKED.sub(lambda match: text[match.start() : match.end()], code)
+        return code.strip()
 
     def last_local(self, start: int, end: int) -> str | None:
         """The name that ends a parameter or an argument."""
@@ -282,11 +292,7 @@ class Outline:
     def node_items_at(self, start: int, end: int) -> list[str]:
         opening = _OPENING.search(self.code, start, end)
         ranges = self.items(opening.end(), end)[0] if opening else []
-        return [self._without_comments(*item) for item in ranges]
-
-    def _without_comments(self, start: int, end: int) -> str:
-        code = self.code[start:end]
-        return self.text[end - len(code.lstrip()) : start + len(code.rstrip())]
+        return [self.spelling(*item) for item in ranges]
 
     def tuples(self, name: str) -> list[list[str]]:
         """The operands of each node in the named metadata `name`."""
@@ -329,7 +335,8 @@ class Outline:
 def _mask(text: str) -> str:
     """The text with comments blanked, and strings filled with `?` unless they are plain names.
 
-    Offsets stay the same, and no pattern can then match inside a comment or a string.
+    Offsets stay the same, and no pattern can then match inside a comment or a string. An address
+    space, which many patterns read, gets its usual spelling.
     """
     pieces: list[str] = []
     done = 0
@@ -341,4 +348,6 @@ def _mask(text: str) -> str:
         else:
             pieces += (text[done:start], " " * size)
         done = end
-    return "".join(pieces)
+    return _SPACED_ADDRESS_SPACE.sub(
+        lambda m: f"addrspace({m[1]})".rjust(len(m[0])), "".join(pieces)
+    )

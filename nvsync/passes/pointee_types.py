@@ -18,5 +18,5 @@ def add_pointee_types(module: Outline) -> None:
             found = (bare.search(module.code, start, end) for bare in _BARE)
             attribute = next(filter(None, found), None)
             if attribute and (pointer := _POINTER.match(module.code, start, attribute.start())):
-                pointee = " ".join(module.text[pointer.start(1) : pointer.end(1)].splitlines())
+                pointee = " ".join(module.spelling(*pointer.span(1)).splitlines())
                 module.insert(attribute.end(), f"({pointee})")

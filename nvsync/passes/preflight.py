@@ -20,7 +20,7 @@ _BARRIER = re.compile(
 _INTEGER = re.compile(r"i\d++\s(?:[^%]*\s)?(-?[0-9]{1,40})")
 _TYPE = re.compile(
     r"(?:i(?P<bits>[0-9]{1,8})|(?P<double>double))\s(?!.*\*)"
-    r"|(?:ptr\b|[^*]*\*)(?<!\(3\)\*)(?P<pointer>(?!\s*addrspace\s*\([3-7]\)))",
+    r"|(?:ptr\b|[^*]*\*)(?<!\(3\)\*)(?P<pointer>(?!\s*addrspace\([3-7]\)))",
     re.DOTALL,
 )
 _CONSTRAINT_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32}

@@ -26,7 +26,7 @@ _PURITY = re.compile(
     r'(?<![\w"-])(?:memory\s*\((?!\s*readwrite\s*\))[^()]*\)'
     r"|(?:readnone|readonly|writeonly|\w*memonly|nosync|speculatable)\b)"
 )
-_PURITY_HINTS = ("memory(", "memory (", "only", "readnone", "nosync", "speculatable")
+_PURITY_HINTS = ("memory", "only", "readnone", "nosync", "speculatable")
 _RELAXED_POLL = re.compile(r"llvm\.nvvm\.mbarrier\.(?:test|try)\.wait\..*relaxed\.")
 
 
@@ -81,8 +81,10 @@ def repair(program: Program, synchronization: Synchronization) -> None:
     for call, effects in synchronization.calls:
         faults = _repair_call(call, effects, claims_purity[call.function.module])
         if faults:
-            name = f"the asm '{read_statement(call.asm).name}'" if call.asm else call.callee
-            repaired[call.function, name or "", _listed(faults)].append(call)
+            name = f"the call to {call.callee}"
+            if call.asm:
+                name = f"the asm '{read_statement(call.asm).name}'"
+            repaired[call.function, name, _listed(faults)].append(call)
     for (function, name, fault), calls in repaired.items():
         others = f", as in {len(calls) - 1} more such calls" if len(calls) > 1 else ""
         program.warn(
@@ -121,7 +123,7 @@ def _repair_call(call: Call, effects: int, claims_purity: bool) -> list[str]:
     if lacks or claims or is_poll:
         _edit_call(module, parser.parse_call(module.lexer, call.at), lacks, bool(is_poll))
     faults = [f"lacks {_listed(lacks)}"] if lacks and statement else []
-    return faults + ([f"is marked {claims[0]}"] if claims else [])
+    return faults + _marked(claims)
 
 
 def _edit_call(module: Outline, call: parser.Call, lacks: list[str], is_poll: bool) -> None:
@@ -162,7 +164,7 @@ def _repair_function(
     if claims:
         _drop_purity(module, header.attributes)
     faults = ["lacks convergent"] if lacks and effects & COLLECTIVE else []
-    faults += [f"is marked {claim}" for claim in claims[:1]]
+    faults += _marked(claims)
     if faults and is_called:
         program.warn(
             module,
@@ -186,6 +188,10 @@ def _drop_purity(module: Outline, attributes: Iterable[Span]) -> None:
             replacement = f"#{module.fresh_number()}"
             module.additions.append(f"attributes {replacement} = {{ nounwind {kept} }}")
         module.replace(attribute.start, attribute.end, replacement)
+
+
+def _marked(claims: list[str]) -> list[str]:
+    return [f"is marked {''.join(claim.split()).replace(':', ': ')}" for claim in claims[:1]]
 
 
 def _listed(items: list[str]) -> str:

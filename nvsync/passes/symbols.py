@@ -14,14 +14,14 @@ _PTX_NAME = re.compile(
 _KIND = r"(?:global|constant|alias)\b"
 _VARIABLE = re.compile(rf"@({NAME})\s*+=((?:\s*+(?!{_KIND})\w++(?:\s*+\(\w++\))?)*+)\s*+{_KIND}")
 _NEXT_ENTITY = re.compile(r"[@!]|\b(?:define|declare|attributes)\b|\Z")
-_UNSET = re.compile(r"\b(?:undef|poison)\b(?![^][{}<>]*+[]}>])")  # whole, and not one element
+# As the whole value, and not as one element.
+_UNSET = re.compile(r"\b(?:undef|poison)\b(?!\s*+[]}>]|\s*+,\s*+(?!align|section|comdat|\Z))")
 _ZERO = re.compile(r"\s(?:zeroinitializer|null|false|0x?0*(?:\.0*(?:e\+0+)?)?)\s*(?:,|$)")
 _DISCARDABLE = re.compile(r"\b(?:linkonce|linkonce_odr|available_externally)\b")
 _LOCAL = re.compile(r"\b(?:internal|private)\b")
 _RETURNS_NOTHING = re.compile(r"\bvoid\s*\Z")
 _CONVENTION = re.compile(r'(?<![\w%@."])(?:(?:fast|cold|tail)cc|ptx_kernel|ptx_device|cc ?\d+)\b')
 _NUMBERED_CONVENTIONS = {"cc0": "ccc", "cc8": "fastcc", "cc71": "ptx_kernel", "cc72": "ptx_device"}
-_SHARED = re.compile(r"addrspace\s*\(3\)")
 
 # LLVM drops each of these without a word where the target or the PTX ISA is too old.
 _CLUSTER = needs(90, 78)
@@ -45,7 +45,7 @@ def check_symbols(program: Program, module: Outline) -> None:
         name = module.name_at(*match.span(1))
         if not name.startswith("llvm."):
             _check_name(module, match.start(), name, match[2])
-        if _SHARED.search(match[2]) and "extern" not in match[2]:
+        if "addrspace(3)" in match[2] and "extern" not in match[2]:
             _check_shared_value(program, module, name, match)
     if "addrspace(7)" in module.code:
         for _, match in module.find(_CLUSTER_POINTER):
