@@ -95,7 +95,10 @@ class Bench:
         return time
 
     def grid_shapes(self):
-        return [(self.sms, 256), *((self.sms * 2048 // size, size) for size in (1024, 256, 64))]
+        return [
+            (self.sms, 256),
+            *((self.sms * 2048 // size, size) for size in (1024, 512, 256, 64)),
+        ]
 
 
 def race(*contenders, turns=TURNS):
@@ -129,7 +132,7 @@ def mbarrier_rows(bench):
 
 
 def pipeline_rows(bench):
-    cupy, tile_bytes = bench.cupy, 16 * bulk_pipeline.TILE
+    cupy, count = bench.cupy, STREAM_BYTES // (16 * bulk_pipeline.TILE)
     x = cupy.random.default_rng(0).random(STREAM_BYTES // 4, np.float32)
     y, expected = cupy.empty_like(x), 2 * x + 1
 
@@ -142,8 +145,8 @@ def pipeline_rows(bench):
     def stream(whole_program, watchdog=None):
         module = bulk_pipeline.build(bench.arch, watchdog)
         kernel = nvsync.load(nvsync.compile(module, bench.arch, whole_program=whole_program))
-        shape = bulk_pipeline.launch_shape(kernel, STREAM_BYTES // tile_bytes)
-        return partial(time, partial(kernel.launch, x, y, STREAM_BYTES // tile_bytes, **shape))
+        ctas = count // bulk_pipeline.TILES_PER_CTA
+        return partial(time, partial(kernel.launch, x, y, count, grid=ctas))
 
     copy = partial(y.data.copy_from_device_async, x.data, STREAM_BYTES)
     plain = partial(bench.peers.get_function("stream"), (len(x) // 1024,), (256,), (x, y))
@@ -166,7 +169,9 @@ def jacobi_rows(bench):
                 for module, wanted in zip(modules, (expected, expected, None), strict=True)
             ]
             *peers, whole, linked, floor = race(*graphs, *ours, turns=7)
-            case = f"Jacobi {n} x {n}, a grid barrier every {halo}"
+            case = (
+                f"Jacobi {n} x {n}, a grid barrier every {f'{halo} steps' if halo > 1 else 'step'}"
+            )
             yield Row(case, 1.5, "ns", min(peers), whole, linked, floor)
 
 
@@ -205,7 +210,7 @@ def print_variants(bench):
         modules[variant] = bench.ours(kernels.grid_barriers(bench.arch, variant.prepare, cluster))
     for name, module in modules.items():
         # The GPU holds fewer CTAs in clusters.
-        fitting = shapes[:3] if getattr(name, "cluster", 1) > 1 else shapes
+        fitting = shapes[:4] if getattr(name, "cluster", 1) > 1 else shapes
         timers = [partial(bench.grid_time, module, "grid_empty", *shape, 500) for shape in fitting]
         print(f"| {name} |", " | ".join(f"{time:.0f}" for time in race(*timers, turns=7)), "|")
 
@@ -220,7 +225,8 @@ def plot(rows, path):
         shares = [getattr(row, name) / row.peer for row in rows]
         bars = axes.barh(places + shift, shares, 0.4, color=color, label=name)
         axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
-    axes.scatter([1 / row.goal for row in rows], places - 0.2, 90, "#dc2626", "|", label="goal")
+    goals = [1 / (row.goal or np.nan) for row in rows]
+    axes.scatter(goals, places - 0.2, s=90, color="#dc2626", marker="|", label="goal")
     axes.axvline(1, color="black", linewidth=0.8, label="peer")
     axes.set_yticks(places, [row.case for row in rows], fontsize=8)
     axes.set(xlabel="time as a share of the peer's (less is better)", ylim=(len(rows) - 0.4, -0.6))

@@ -1,4 +1,4 @@
-"""The grid barriers that were tried. The PTX memory model justifies all but the floor.
+"""The grid barriers that were tried. The PTX memory model justifies each.
 
 In each, a counter's top byte is the epoch, and the arrivals of one round add up to one epoch.
 They assume a 1-D grid of at least as many CTAs as counters.
@@ -20,7 +20,6 @@ ACQUIRES = {
     "load": "ld.acquire.gpu.global.u32 seen, [$0];",
     "fence": "fence.acq_rel.gpu;",
     "one-way fence": "fence.acquire.gpu;",
-    "none": "",
 }
 
 
@@ -31,12 +30,10 @@ class Variant:
     acquire: str = "one-way fence"
     spread: int = 1  # counters that share the arrivals; a CTA polls them all
     copies: int = 1  # counters that share the polls; a CTA arrives on them all
-    stride: int = 128  # bytes between counters
+    stride: int = 1152  # bytes between counters
     sleep: int = 0  # ns after a failed poll
     delay: int = 0  # cycles before the first poll
-    nap: int = -1
-    poll: str = "ld.relaxed.gpu"
-    overlap: int = 0  # cycles between two polls that are in flight together
+    nap: int = 0  # ns before the first poll
     cluster: int = 1  # CTAs that arrive as one
     relay: int = 0  # flags that the last to arrive sets, and the others poll
 
@@ -75,12 +72,9 @@ class Variant:
             self._meet(b)
             if self.epoch == "returned" or self.relay:
                 text = "@$3 atom.release.gpu.global.add.u32 $0, [$1], $2;"
-                old = nvsync.asm(b, text, arrival, amount, lanes(self.copies), result=I32)
-                if self.spread > 1:
-                    old = nvsync.warp.shfl(b, "idx", old, 0)
+                old = nvsync.asm(b, text, arrival, amount, lanes(1), result=I32)
             else:
-                order = "relaxed" if self.acquire == "none" else "release"
-                text = f"@$2 red.{order}.gpu.global.add.u32 [$0], $1;"
+                text = "@$2 red.release.gpu.global.add.u32 [$0], $1;"
                 nvsync.asm(b, text, arrival, amount, lanes(self.copies))
             if self.epoch != "kept":
                 target = _next_epoch(b, old)
@@ -104,31 +98,12 @@ class Variant:
 
     def _wait(self, b, address, target, polls):
         order = "acquire" if self.acquire == "every poll" else "relaxed"
-        load = f"ld.{order}.gpu.global.u32"
-        poll = f"{load} seen, [$0]; sub.s32 seen, seen, $1; setp.ge.s32 done, seen, 0;"
-        if self.poll == "atom":
-            poll = poll.replace(
-                f"{load} seen, [$0]", "atom.relaxed.gpu.global.max.u32 seen, [$0], 0"
-            )
-        elif self.poll != "ld.relaxed.gpu":
-            poll = poll.replace("ld.relaxed.gpu", self.poll)
-        if self.nap >= 0:
+        load = f"ld.{order}.gpu.global.u32 seen, [$0];"
+        poll = f"{load} sub.s32 seen, seen, $1; setp.ge.s32 done, seen, 0;"
+        if self.nap:
             nvsync.asm(b, f"@$0 nanosleep.u32 {self.nap};", polls)
         if self.delay:
             nvsync.asm(b, f"@!$0 bra skip; {_idle(self.delay)} skip:", polls)
-        if self.overlap and not nvsync.ops.deadline.timeout_of(b.module):
-            turns = "".join(
-                f"sub.s32 {r}, {r}, $1; setp.ge.s32 done, {r}, 0; @done bra passed;"
-                f" {load} {r}, [$0];"
-                for r in "xy"
-            )
-            text = (
-                f".reg .pred done; .reg .b32 x, y; @!$2 bra skip;"
-                f" {load} x, [$0]; {_idle(self.overlap)} {load} y, [$0];"
-                f" again: {turns} bra again; passed: {ACQUIRES[self.acquire]} skip:"
-            )
-            nvsync.asm(b, text, address, target, polls)
-            return
         spin.until(
             b,
             poll,
@@ -158,23 +133,20 @@ def _idle(cycles):
     )
 
 
-FLOOR = Variant(acquire="none")
 VARIANTS = [
     Variant(epoch="returned", acquire="every poll"),
     Variant(epoch="returned"),
     Variant(epoch="reloaded"),
-    *(Variant(acquire=acquire) for acquire in ("every poll", "load", "fence", "one-way fence")),
-    *(Variant(cluster=size) for size in (2, 4)),
-    *(Variant(spread=count) for count in (2, 4, 8, 16, 32)),
-    *(Variant(spread=count, stride=stride) for count in (4, 8) for stride in (4, 32, 512, 4224)),
-    *(Variant(copies=count) for count in (2, 4, 8)),
-    Variant(spread=4, copies=4),
-    Variant(spread=8, copies=2),
-    Variant(spread=8, copies=8),
-    Variant(spread=4, epoch="reloaded"),
-    *(Variant(relay=count) for count in (1, 8)),
-    *(Variant(sleep=ns) for ns in (20, 100, 300)),
-    *(Variant(delay=cycles) for cycles in (100, 200, 400, 800, 1600)),
-    *(Variant(delay=cycles, spread=4) for cycles in (200, 400, 800)),
-    *(Variant(overlap=cycles) for cycles in (100, 250)),
+    *(Variant(acquire=acquire) for acquire in ACQUIRES),
+    Variant(cluster=2),
+    Variant(spread=8, stride=128),
+    Variant(spread=8),
+    Variant(copies=8, stride=128),
+    Variant(copies=8),
+    Variant(relay=8),
+    Variant(sleep=100),
+    Variant(nap=64),
+    Variant(delay=200),
+    Variant(delay=800),
+    Variant(spread=4, copies=4, delay=400),
 ]

@@ -142,10 +142,12 @@ def grid_barrier(k, split=False):
         plane = k.at(k.data, b.mul(b.and_(turn, I32(1)), k.ctas), I32(0))
         k.delay()
         b.store(k.payload(turn, k.thread), k.at(plane, k.cta, k.thread))
-        grid.arrive(b, everyone)
         if split:
+            grid.arrive(b, everyone)
             k.delay()
-        grid.wait(b, everyone)
+            grid.wait(b, everyone)
+        else:
+            grid.sync(b, everyone)
         writer = b.xor(k.thread, I32(THREADS - 1))
         k.expect(b.load(k.at(plane, k.neighbour(1), writer)), k.payload(turn, writer))
 
@@ -317,11 +319,7 @@ def persistent_tiles(k, scope):
 _NO_ACQUIRE = "no acquire", (r"fence\.acquire\.gpu;", "")
 _RELAXED_SWAP = "a relaxed swap", (r"atom\.acquire", "atom.relaxed")
 _NO_ARRIVAL = "copies not awaited", (r"cp\.async\.mbarrier\.arrive[^;]*;", "")
-_NO_BARRIER = "a barrier less", (r"(?s)\bbar(?:rier)?\.sync[^;]*;(.*)", r"\1")
-_NO_CLUSTER_BARRIER = (
-    "a barrier less",
-    (r"(?s)barrier\.cluster\.arrive\.aligned;(.*?)barrier\.cluster\.wait[^;]*;(.*)", r"\1\2"),
-)
+_NO_BARRIER = "no barriers", (r"\bbar(?:rier)?\.(?:sync|cluster\.\w+\.aligned)[^;]*;", "")
 _NOT_ATOMIC = (
     "a load and a store for the atomic",
     (
@@ -359,9 +357,7 @@ STRESSES = [
         for feed in ("threads", "bulk")
     ),
     Stress("collectives", partial(collectives, ctas=1), *_NO_BARRIER, **_TWICE),
-    Stress(
-        "cluster_collectives", partial(collectives, ctas=2), *_NO_CLUSTER_BARRIER, **_TWICE | _PAIRS
-    ),
+    Stress("cluster_collectives", partial(collectives, ctas=2), *_NO_BARRIER, **_TWICE | _PAIRS),
     Stress("tiles", partial(persistent_tiles, scope="cta"), *_NOT_ATOMIC, lambda _: 8),
     Stress(
         "cluster_tiles",

@@ -10,34 +10,35 @@ I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 QUAD = ir.VectorType(F32, 4)
 QUADS = QUAD.as_pointer(1)  # address space 1 is global memory
 STAGES, CONSUMERS, TILE = 4, 256, 512  # a tile counts quads of 16 bytes
+TILES_PER_CTA = 8  # CTAs that live longer drift apart in memory, which costs bandwidth
 
 
-def build(arch, watchdog=None, stages=STAGES, consumers=CONSUMERS, tile_size=TILE):
+def build(arch, watchdog=None):
     module = ir.Module()
     nvsync.set_target(module, arch)
     if watchdog:
         nvsync.watchdog.enable(module, watchdog)
     parameters = {"x": QUADS, "y": QUADS, "count": I32}
-    kernel = nvsync.kernel(module, "stream", parameters, block=consumers + 32)
+    kernel = nvsync.kernel(module, "stream", parameters, block=CONSUMERS + 32)
     x, y, count = kernel.args
     b = ir.IRBuilder(kernel.append_basic_block())
     nvsync.record_lines(b)
 
     thread = sreg.tid(b)
     mine = {"start": sreg.ctaid(b), "step": sreg.nctaid(b)}
-    ring = shared.dynamic(b, QUAD, align=128)
-    pipe = pipeline.create(b, stages, producers=1, consumers=consumers, feed="bulk")
+    ring = shared.array(b, QUAD, STAGES * TILE, align=128, name="ring")
+    pipe = pipeline.create(b, STAGES, producers=1, consumers=CONSUMERS, feed="bulk")
 
     def nth_tile(array, index):
-        return b.gep(array, [b.mul(b.zext(index, I64), I64(tile_size))])
+        return b.gep(array, [b.mul(b.zext(index, I64), I64(TILE))])
 
-    with b.if_then(b.icmp_unsigned("==", thread, I32(consumers))):
+    with b.if_then(b.icmp_unsigned("==", thread, I32(CONSUMERS))):
         with tiles.each(b, count, **mine) as tile, pipeline.produce(b, pipe) as stage:
-            pipeline.bulk_load(b, pipe, nth_tile(ring, stage), nth_tile(x, tile), 16 * tile_size)
+            pipeline.bulk_load(b, pipe, nth_tile(ring, stage), nth_tile(x, tile), 16 * TILE)
         pipeline.tail(b, pipe)
 
-    with b.if_then(b.icmp_unsigned("<", thread, I32(consumers))):
-        offsets = [b.add(thread, I32(start)) for start in range(0, tile_size, consumers)]
+    with b.if_then(b.icmp_unsigned("<", thread, I32(CONSUMERS))):
+        offsets = [b.add(thread, I32(start)) for start in range(0, TILE, CONSUMERS)]
         with tiles.each(b, count, **mine) as tile:
             with pipeline.consume(b, pipe) as stage:
                 quads = [b.load(b.gep(nth_tile(ring, stage), [at])) for at in offsets]
@@ -48,23 +49,16 @@ def build(arch, watchdog=None, stages=STAGES, consumers=CONSUMERS, tile_size=TIL
     return module
 
 
-def launch_shape(kernel, count):
-    ring_bytes = STAGES * TILE * 16
-    return {"grid": kernel.max_resident_ctas(shared=ring_bytes), "shared": ring_bytes}
-
-
 def main():
     gpu = nvsync.local_target()
     gpu = gpu if gpu and gpu.sm >= 90 else None  # older ones have no bulk copies
     binary = nvsync.compile(build(gpu or "sm_90a"))
     run = nvsync.launch if gpu else nvsync.simulate
 
-    ring_bytes = STAGES * TILE * 16
-    ctas = nvsync.load(binary).max_resident_ctas(shared=ring_bytes) if gpu else 2
     count = 10_007 if gpu else 11
     x = np.random.default_rng(0).random(count * TILE * 4, np.float32)
     y = np.zeros_like(x)
-    run(binary, x, y, count, grid=ctas, shared=ring_bytes)
+    run(binary, x, y, count, grid=-(-count // TILES_PER_CTA))
     np.testing.assert_array_equal(y, 2 * x + 1)
     print(f"stream equals NumPy {'on the GPU' if gpu else 'in the simulator (no GPU for it)'}")
 

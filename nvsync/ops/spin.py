@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from nvsync.ops import deadline
 from nvsync.ops.inline_asm import Operand, call_asm
-from nvsync.ops.operands import I32, I64
+from nvsync.ops.operands import I32, I64, wrong_type
 
 
 def until(
@@ -28,6 +28,8 @@ def until(
     The watchdog reports "waited on {label} for {kind} {expected}", and the 32-bit register `seen`
     if the poll loads into it.
     """
+    if not isinstance(label, str):
+        raise wrong_type("label", "a string", label)
     inputs = list(operands)
     loads = "seen" in poll
     lines = [".reg .pred done;" + " .reg .b32 seen;" * loads]

@@ -77,6 +77,15 @@ def named_id(function: ir.Function, label: str, size: int) -> NamedId:
     return own[label]
 
 
+def first_named(module: ir.Module) -> NamedId | None:
+    book = settings_of(module).state.get(__name__, _Book())
+    return next((each for own in book.named.values() for each in own.values()), None)
+
+
+def constant_ids(module: ir.Module) -> set[int]:
+    return {number for function in module.functions for number in _scan(function).constants}
+
+
 def _book(module: ir.Module) -> _Book:
     state = settings_of(module).state
     if __name__ not in state:

@@ -21,6 +21,7 @@ from nvsync.ops.operands import I32, Int, integer, known_integer
 from nvsync.ops.operators import Operator, combiner
 from nvsync.ops.packing import typed
 from nvsync.ops.settings import settings_of
+from nvsync.protocols.common import least
 from nvsync.protocols.named import Group, leads, meet, most_threads, rank_in, size_of
 
 __all__ = ["broadcast", "cluster_broadcast", "cluster_reduce", "reduce"]
@@ -102,15 +103,15 @@ def _total_in_leader(
     lane = b.and_(rank, I32(WARP_SIZE - 1))
     lanes = I32(WARP_SIZE)
     if not known or known % WARP_SIZE:
-        lanes = _least(b, lanes, b.sub(threads, b.sub(rank, lane)))
+        lanes = least(b, lanes, b.sub(threads, b.sub(rank, lane)))
 
     totals = shared.array(b, typed(value, "value").type, most_warps, name="warp_totals")
     own = _total_in_lane_0(b, op, value, signed, lane, lanes, lanes)
     _store(b, b.gep(totals, [b.lshr(rank, I32(5))]), own, b.icmp_unsigned("==", lane, I32(0)))
     barrier()
     # Every warp does this, to need no branch. Only the first is sure to have a lane for each total.
-    total = b.load(b.gep(totals, [_least(b, lane, b.sub(warps, I32(1)))]))
-    return _total_in_lane_0(b, op, total, signed, lane, lanes, _least(b, warps, lanes))
+    total = b.load(b.gep(totals, [least(b, lane, b.sub(warps, I32(1)))]))
+    return _total_in_lane_0(b, op, total, signed, lane, lanes, least(b, warps, lanes))
 
 
 def _total_in_lane_0(
@@ -164,12 +165,6 @@ def _ranks(b: ir.IRBuilder) -> list[tuple[ir.Value, ir.Value]]:
 def _is_thread(b: ir.IRBuilder, thread: Int, group: Group | None) -> ir.Value:
     last = (known_integer(size_of(b, group)) or most_threads(b)) - 1
     return b.icmp_unsigned("==", rank_in(b, group), integer(b, thread, "thread", within=(0, last)))
-
-
-def _least(b: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
-    if isinstance(x, ir.Constant) and isinstance(y, ir.Constant):
-        return I32(min(x.constant, y.constant))
-    return b.select(b.icmp_unsigned("<", x, y), x, y)
 
 
 def _store(b: ir.IRBuilder, address: ir.Value, value: ir.Value, pred: ir.Value) -> None:

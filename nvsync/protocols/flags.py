@@ -14,8 +14,8 @@ from nvsync.ops.builder import builder
 from nvsync.ops.emit import available
 from nvsync.ops.inline_asm import call_asm
 from nvsync.ops.operands import I32, Int, integer, known_integer
+from nvsync.protocols.common import await_word, global_word
 from nvsync.protocols.named import Group, leads, meet, rank_in, size_of
-from nvsync.protocols.words import await_word, global_word
 from nvsync.target import needs
 
 __all__ = ["arrive_inc", "arrive_range_inc", "wait_eq", "wait_eq_reset", "wait_lt"]

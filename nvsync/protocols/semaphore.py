@@ -14,9 +14,9 @@ from nvsync.ops import memory
 from nvsync.ops.builder import builder
 from nvsync.ops.operands import I32, Int, integer, known_integer
 from nvsync.protocols import flags
+from nvsync.protocols.common import global_word
 from nvsync.protocols.named import Group, leads, meet
 from nvsync.protocols.scopes import scope
-from nvsync.protocols.words import global_word
 
 __all__ = ["release", "take_turn", "wait"]
 

@@ -17,9 +17,9 @@ from nvsync.ops.lines import user_location
 from nvsync.ops.operands import I32, I64, Int, integer
 from nvsync.ops.settings import settings_of
 from nvsync.protocols import collective
+from nvsync.protocols.common import global_word, surely_has
 from nvsync.protocols.named import leads
 from nvsync.protocols.scopes import is_open, require_end_of_block, variable
-from nvsync.protocols.words import global_word, surely_has
 
 __all__ = ["each", "persistent"]
 

@@ -1,4 +1,4 @@
-"""The words in global memory through which CTAs signal, and the wait for one."""
+"""What several protocols use: words in global memory, the wait for one, and small choices."""
 
 from __future__ import annotations
 
@@ -46,3 +46,10 @@ def surely_has(b: ir.IRBuilder, feature: Needs) -> bool:
     """For a form that is only faster: a module with no target does without, and stays portable."""
     target = settings_of(b.module).target
     return target is not None and feature.allows(target)
+
+
+def least(b: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """The unsigned minimum, which stays a constant if both are."""
+    if isinstance(x, ir.Constant) and isinstance(y, ir.Constant):
+        return I32(min(x.constant, y.constant))
+    return b.select(b.icmp_unsigned("<", x, y), x, y)
