@@ -1,4 +1,4 @@
-"""Reductions and broadcasts against NumPy, for ragged blocks and for shapes unknown at the build."""
+"""Reductions and broadcasts against NumPy, for ragged blocks and undeclared shapes too."""
 
 from math import prod
 

@@ -23,6 +23,7 @@ from nvsync.protocols.scopes import is_open, require_end_of_block, variable
 
 __all__ = ["each", "persistent"]
 
+_AXES: tuple[sreg.Axis, ...] = ("x", "y", "z")
 _INDICES = (0, 2**31 - 1)
 # Emits the start of a turn of a loop, and returns what emits its end and gives the next index.
 _Turn = Callable[[ir.Value], Callable[[], ir.Value]]
@@ -73,9 +74,9 @@ class _Workers:
 
     def __init__(self, b: ir.IRBuilder, clusters: bool) -> None:
         self._b, self.clusters = b, clusters
-        self._extent = [(sreg.nclusterid if clusters else sreg.nctaid)(b, axis) for axis in "xyz"]
+        self._extent = [(sreg.nclusterid if clusters else sreg.nctaid)(b, axis) for axis in _AXES]
         self.count = b.mul(b.mul(*self._extent[:2]), self._extent[2])
-        self.index = self.index_of(*(sreg.ctaid(b, axis) for axis in "xyz"))
+        self.index = self.index_of(*(sreg.ctaid(b, axis) for axis in _AXES))
         self.leader = leads(b, None)
         if clusters:
             self.leader = b.and_(
@@ -84,7 +85,7 @@ class _Workers:
 
     def index_of(self, *cta: ir.Value) -> ir.Value:
         b, index = self._b, I32(0)
-        for axis, position, extent in reversed([*zip("xyz", cta, self._extent, strict=True)]):
+        for axis, position, extent in reversed([*zip(_AXES, cta, self._extent, strict=True)]):
             if self.clusters:
                 position = b.udiv(position, sreg.cluster_nctaid(b, axis))
             index = b.add(b.mul(index, extent), position)

@@ -75,4 +75,4 @@ def _driver(function: str, *arguments: object) -> list[Any]:
             f"cannot attach the watchdog: {function} gave {status.name}",
             cure="make current the CUDA context in which the module is loaded",
         )
-    return results
+    return [*results]
