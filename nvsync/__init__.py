@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 
 __all__ = [  # noqa: RUF022
     # Builders and protocols
-    "asm", "get_target", "kernel", "record_lines", "set_target",
+    "asm", "get_target", "kernel", "record_lines", "set_target", "source_line",
     "atomic", "barrier", "cluster", "control", "convert", "copy", "fastmath", "fence", "mbarrier",
     "memory", "shared", "sreg", "warp", "wgmma",
     "collective", "flags", "grid", "named", "pipeline", "semaphore", "tiles", "watchdog",
@@ -39,7 +39,7 @@ _HOMES = {
     " NvsyncWarning TargetError ToolchainError",
     "ops.inline_asm": "asm",
     "ops.kernel": "kernel",
-    "ops.lines": "record_lines",
+    "ops.lines": "record_lines source_line",
     "ops.settings": "get_target set_target",
     "runtime.device": "gpu_available local_target",
     "runtime.launching": "LoadedKernel launch load",
@@ -90,7 +90,7 @@ if TYPE_CHECKING:
     )
     from nvsync.ops.inline_asm import asm
     from nvsync.ops.kernel import kernel
-    from nvsync.ops.lines import record_lines
+    from nvsync.ops.lines import record_lines, source_line
     from nvsync.ops.settings import get_target, set_target
     from nvsync.protocols import (
         collective,

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import sys
-from types import FrameType
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from llvmlite import ir
 
-from nvsync.errors import Location
+from nvsync.errors import BuilderError, Location
 from nvsync.ops.settings import settings_of
 
-__all__ = ["record_lines"]
+__all__ = ["record_lines", "source_line"]
 
 # `compile` turns this marker into line tables. Unlike real debug info it cannot clash with what
 # the host adds before or after, and every other reader ignores it.
 LINE_METADATA = "nvsync.line"
 _RELAYING_PACKAGES = ("nvsync", "llvmlite", "contextlib")
+_stated: ContextVar[Location | None] = ContextVar("source_line", default=None)
 
 
 def record_lines(where: ir.Module | ir.IRBuilder) -> None:
@@ -31,10 +34,28 @@ def record_lines(where: ir.Module | ir.IRBuilder) -> None:
     settings_of(where).record_lines = True
 
 
+@contextmanager
+def source_line(file: str, line: int) -> Iterator[None]:
+    """Within this `with`, builders blame this line instead of the Python line that calls them.
+
+    A compiler wraps each statement that it lowers, so that its own users see their own source.
+    """
+    if not isinstance(file, str) or not isinstance(line, int) or not 0 < line < 2**31:
+        raise BuilderError(
+            f"source_line takes a file name and a line from 1 on, not {file!r} and {line!r}",
+            location=user_location(),
+        )
+    token = _stated.set(Location(file, line))
+    try:
+        yield
+    finally:
+        _stated.reset(token)
+
+
 def user_location() -> Location:
-    """The innermost line on the call stack that is not nvsync's or llvmlite's own."""
-    frame, _ = _user_frame()
-    return Location(frame.f_code.co_filename, frame.f_lineno)
+    """The stated line, or the innermost one on the call stack that is not ours or llvmlite's."""
+    file, line, _ = _user_line()
+    return Location(file, line)
 
 
 def follow(b: ir.IRBuilder) -> None:
@@ -50,8 +71,8 @@ def follow(b: ir.IRBuilder) -> None:
     b._insert = insert_with_line
 
 
-def _user_frame() -> tuple[FrameType, bool]:
-    """The user's frame, and whether it called an nvsync builder rather than llvmlite's."""
+def _user_line() -> tuple[str, int | None, bool]:
+    """The user's file and line, and whether it called an nvsync builder rather than llvmlite's."""
     frame, through_nvsync = sys._getframe(1), False
     while frame.f_back:
         module = frame.f_globals.get("__name__", "")
@@ -60,19 +81,21 @@ def _user_frame() -> tuple[FrameType, bool]:
             break
         through_nvsync |= package == "nvsync" and module != __name__
         frame = frame.f_back
-    return frame, through_nvsync
+    if stated := _stated.get():
+        return stated.file, stated.line, through_nvsync
+    return frame.f_code.co_filename, frame.f_lineno, through_nvsync
 
 
 def _locate(instruction: ir.Instruction) -> None:
-    frame, through_nvsync = _user_frame()
-    file = frame.f_code.co_filename.encode("utf-8", "replace").decode()
+    file, line, through_nvsync = _user_line()
+    file = file.encode("utf-8", "replace").decode()
     module = instruction.module
     host = instruction.metadata.get("dbg") or instruction.function.metadata.get("dbg")
     if host is None:
-        marker = module.add_metadata([file, ir.IntType(32)(frame.f_lineno)])
+        marker = module.add_metadata([file, ir.IntType(32)(line or 0)])
         instruction.set_metadata(LINE_METADATA, marker)
     elif through_nvsync:
-        instruction.set_metadata("dbg", _within_host_scope(module, host, file, frame.f_lineno))
+        instruction.set_metadata("dbg", _within_host_scope(module, host, file, line or 0))
 
 
 def _within_host_scope(module: ir.Module, host: ir.DIValue, file: str, line: int) -> ir.DIValue:

@@ -1,0 +1,46 @@
+"""Checks and simulates a `@cuda.jit` kernel with no GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numba.cuda.typing.typeof import typeof
+
+import nvsync
+
+
+def check(kernel: Any, *args: Any, arch: str = "sm_90", **options: Any) -> nvsync.Report:
+    """`nvsync.check` on the kernel, compiled for these NumPy arrays and numbers."""
+    return nvsync.check(_ptx(kernel, args, arch), args=_parameters(args), **options)
+
+
+def simulate(kernel: Any, *args: Any, arch: str = "sm_90", **options: Any) -> None:
+    """`nvsync.simulate` on the kernel. It changes the arrays in place."""
+    nvsync.simulate(_ptx(kernel, args, arch), *_parameters(args), **options)
+
+
+def _ptx(kernel: Any, args: Sequence[Any], arch: str) -> str:
+    target = nvsync.Target.parse(arch)
+    kept = getattr(kernel, "targetoptions", {})
+    ptx, _ = cuda.compile_ptx(
+        getattr(kernel, "py_func", kernel),
+        tuple(map(typeof, args)),
+        cc=(*divmod(target.sm, 10), *target.suffix),
+        lineinfo=True,
+        **{name: kept[name] for name in ("fastmath", "launch_bounds") if name in kept},
+    )
+    return str(ptx)
+
+
+def _parameters(args: Sequence[Any]) -> list[Any]:
+    """Numba passes an array as its owner, parent, size, item size, data, shape and strides."""
+    parameters: list[Any] = []
+    for value in args:
+        if isinstance(value, np.ndarray):
+            parameters += [0, 0, value.size, value.itemsize, value, *value.shape, *value.strides]
+        else:
+            parameters += _parameters(value) if isinstance(value, tuple) else [value]
+    return parameters
