@@ -22,11 +22,6 @@ def gpu_available() -> bool:
         return False
 
 
-def local_arch() -> str | None:
-    target = local_target()
-    return target and str(target)
-
-
 def local_target() -> Target | None:
     """The richest target that the current GPU runs, such as sm_90a. None without a GPU."""
     if not gpu_available():
