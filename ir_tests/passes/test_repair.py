@@ -180,12 +180,12 @@ def test_a_poll_stays_in_its_loop(instruction, lacks, attributes):
     assert message.startswith(f"k:4: the asm '{opcode}' lacks {lacks}")
 
 
-@pytest.mark.parametrize("bundle", ["", '[ "other"() ]'])
-def test_two_relaxed_polls_of_an_mbarrier_are_not_merged(bundle):
+def test_two_relaxed_polls_of_an_mbarrier_are_not_merged():
     name = "llvm.nvvm.mbarrier.test.wait.parity.relaxed.scope.cta.space.cta"
-    poll = f"call i1 @{name}(ptr addrspace(3) %bar, i32 0) {bundle}"
+    poll = f"call i1 @{name}(ptr addrspace(3) %bar, i32 0)"
     body = f"%a = {poll}\n%b = {poll}\n%both = xor i1 %a, %b\nstore i1 %both, ptr %out"
     text = kernel(body, "ptr %out, ptr addrspace(3) %bar")
+    assert count(bare_ptx(text), "mbarrier.test_wait") == 0
     assert count(build(text).ptx, "mbarrier.test_wait") == 2
 
 
@@ -293,10 +293,20 @@ def test_a_helper_behind_an_alias_or_a_cast():
     assert count(generate(text).ptx, "call") == 1
 
 
-def test_two_calls_of_a_polling_helper_are_not_merged():
-    text = """define i32 @poll(ptr %flag) noinline nounwind willreturn memory(argmem: read) {
-        %v = call i32 asm sideeffect "ld.relaxed.gpu.u32 $0, [$1];", "=r,l"(ptr %flag)
-        ret i32 %v }
+@pytest.mark.parametrize(
+    "poll",
+    [
+        '%v = call i32 asm sideeffect "ld.relaxed.gpu.u32 $0, [$1];", "=r,l"(ptr %flag)',
+        """%bar = addrspacecast ptr %flag to ptr addrspace(3)
+        %done = call i1 @llvm.nvvm.mbarrier.try.wait.parity.relaxed.scope.cta.space.cta(
+            ptr addrspace(3) %bar, i32 0)
+        %v = zext i1 %done to i32""",
+    ],
+)
+def test_two_calls_of_a_polling_helper_are_not_merged(poll):
+    text = f"""define i32 @poll(ptr %flag) noinline nounwind willreturn memory(argmem: read) {{
+        {poll}
+        ret i32 %v }}
     """
     body = "%a = call i32 @poll(ptr %p)\n%b = call i32 @poll(ptr %p)\n%c = sub i32 %a, %b"
     text += kernel(f"{body}\nstore i32 %c, ptr %p", "ptr %p")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nvsync.api.compiling import Sources, _compile, _read_all
-from nvsync.errors import CompileError, TargetError
+from nvsync.errors import CompileError, TargetError, ToolchainError
 from nvsync.target import TARGETS
 
 __all__ = ["targets"]
@@ -18,6 +18,7 @@ def targets(source: Sources) -> set[str]:
     Raises:
         InputError: An input is unreadable, or is not valid IR or PTX.
         CompileError: It compiles for no target, and not just for want of an operation.
+        ToolchainError: It compiles for no target, and a tool is missing or too old.
     """
     sources = _read_all(source)
     found: set[str] = set()
@@ -27,7 +28,7 @@ def targets(source: Sources) -> set[str]:
             _compile(sources, name, cache=False)
         except TargetError:
             continue
-        except CompileError as error:
+        except (CompileError, ToolchainError) as error:
             fault = error
         else:
             found.add(name)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from nvsync.passes.effects import CLOBBER
 from nvsync.passes.flow import Flow
 from nvsync.passes.outline import Function, Outline, Range, word
 from nvsync.passes.program import Program, error
@@ -210,8 +211,7 @@ def _leave_to_llvm(atomic: Atomic, fenced: bool, *, volatile: bool) -> None:
 
 def _pin(function: Function) -> None:
     if function.instructions:
-        pin = 'call void asm sideeffect "", "~{memory}"() '
-        function.module.insert(function.instructions[0].start, pin)
+        function.module.insert(function.instructions[0].start, CLOBBER)
 
 
 def _rewrite_as_asm(program: Program, atomic: Atomic) -> bool:

@@ -13,6 +13,10 @@ ORDERS = 2  # no memory access may cross it
 VOLATILE = 4  # it must not be merged, hoisted or dropped
 ACCESSES = 8  # it reads or writes memory that can change
 AWAITS_GRID = 16  # after it, memory holds what another kernel wrote
+HIDDEN = 32  # LLVM does not know its effect on memory, and may have called its function pure
+
+# An instruction that adds nothing to the PTX, and that LLVM moves no memory access across.
+CLOBBER = ' call void asm sideeffect "", "~{memory}"() '
 
 _BARRIERS = frozenset(["bar", "barrier", "barrier0"])
 _WARP = frozenset(["shfl", "vote", "match", "redux", "elect", "activemask", "setmaxnreg"])
@@ -61,4 +65,5 @@ def intrinsic_effects(name: str) -> int:
     if not name.startswith(INTRINSIC_PREFIX):
         return 0
     opcode, *qualifiers = name.removeprefix(INTRINSIC_PREFIX).split(".")
-    return effects_of(opcode, qualifiers)
+    is_relaxed_poll = opcode == "mbarrier" and "wait" in qualifiers and "relaxed" in qualifiers
+    return effects_of(opcode, qualifiers) | (HIDDEN if is_relaxed_poll else 0)

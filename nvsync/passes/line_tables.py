@@ -42,7 +42,8 @@ class _Tables:
         self._module = module
         self._ir_lines = ir_lines
         self._nodes: dict[str, str] = {}
-        self._markers: dict[str, tuple[str, int, None] | None] = {}
+        self._markers: dict[tuple[str, str], str | None] = {}
+        self._scopes: dict[tuple[str, str], str] = {}
         self._unit = ""
 
     def add_subprogram(self, function: Function) -> str:
@@ -93,11 +94,11 @@ class _Tables:
             return f"!{host[1]}" if host[1].isdigit() else None
         if not marker:
             return None
-        spelling = module.text[marker.start() : marker.end()]
-        if spelling not in self._markers:
-            self._markers[spelling] = marked_line(module, *marker.span())
-        source = self._markers[spelling]
-        return source and self._location(source[0], source[1], subprogram)
+        key = module.text[marker.start() : marker.end()], subprogram
+        if key not in self._markers:
+            source = marked_line(module, *marker.span())
+            self._markers[key] = source and self._location(source[0], source[1], subprogram)
+        return self._markers[key]
 
     def _fallback(self, line: int, subprogram: str) -> str:
         if self._ir_lines:
@@ -105,11 +106,10 @@ class _Tables:
         return self._node(f"!DILocation(line: 0, scope: {subprogram})")
 
     def _location(self, path: str, line: int, subprogram: str) -> str:
-        file = self._file(path)
-        scope = self._node(
-            f"!DILexicalBlockFile(scope: {subprogram}, file: {file}, discriminator: 0)"
-        )
-        return self._node(f"!DILocation(line: {line}, scope: {scope})")
+        if (path, subprogram) not in self._scopes:
+            fields = f"scope: {subprogram}, file: {self._file(path)}, discriminator: 0"
+            self._scopes[path, subprogram] = self._node(f"!DILexicalBlockFile({fields})")
+        return self._node(f"!DILocation(line: {line}, scope: {self._scopes[path, subprogram]})")
 
     def _file(self, path: str) -> str:
         name = quote(path.replace('"', "'"))  # PTX has no way to spell a quote in a string

@@ -8,7 +8,15 @@ from collections.abc import Iterable
 
 from nvsync.passes import parser
 from nvsync.passes.atomics import Atomic
-from nvsync.passes.effects import ACCESSES, COLLECTIVE, ORDERS, VOLATILE, intrinsic_effects
+from nvsync.passes.effects import (
+    ACCESSES,
+    CLOBBER,
+    COLLECTIVE,
+    HIDDEN,
+    ORDERS,
+    VOLATILE,
+    intrinsic_effects,
+)
 from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.lexer import Span
 from nvsync.passes.outline import Call, Function, Outline
@@ -17,8 +25,6 @@ from nvsync.passes.program import Program
 # Code that cannot be seen (extra PTX, a function pointer) is assumed to synchronize. The repairs
 # for it are precautions and come with no warning, so it has a bit of its own.
 UNSEEN = 1 << 8
-# Asm with an effect on memory. LLVM knows that of an intrinsic, and its claims about it are true.
-_OPAQUE = 1 << 9
 _HARMLESS = re.compile(r"llvm\.|__nv_|__nvvm_|(?:vprintf|malloc|free|__assertfail)\Z")
 
 _CONVERGENT = re.compile(r'convergent(?<![\w"-]convergent)\b')
@@ -27,7 +33,6 @@ _PURITY = re.compile(
     r"|(?:readnone|readonly|writeonly|\w*memonly|nosync|speculatable)\b)"
 )
 _PURITY_HINTS = ("memory", "only", "readnone", "nosync", "speculatable")
-_RELAXED_POLL = re.compile(r"llvm\.nvvm\.mbarrier\.(?:test|try)\.wait\..*relaxed\.")
 
 
 class Synchronization:
@@ -43,7 +48,7 @@ class Synchronization:
         for call in program.calls():
             if call.asm:
                 effects = read_statement(call.asm).effects
-                effects |= _OPAQUE if effects & (VOLATILE | ACCESSES) else 0
+                effects |= HIDDEN if effects & (VOLATILE | ACCESSES) else 0
             elif call.callee and call.callee.startswith("llvm."):
                 effects = intrinsic_effects(call.callee)
             elif callee := program.definition(call.function.module, call.callee):
@@ -118,8 +123,8 @@ def _repair_call(call: Call, effects: int, claims_purity: bool) -> list[str]:
             lacks.append("sideeffect")
         if effects & ORDERS and not statement.clobbers_memory:
             lacks.append("a memory clobber")
-    claims = _PURITY.findall(attributes) if effects & (ORDERS | _OPAQUE) else []
-    is_poll = call.callee and "relaxed" in call.callee and _RELAXED_POLL.match(call.callee)
+    claims = _PURITY.findall(attributes) if effects & (ORDERS | HIDDEN) else []
+    is_poll = effects & HIDDEN and (call.callee or "").startswith("llvm.")
     if lacks or claims or is_poll:
         _edit_call(module, parser.parse_call(module.lexer, call.at), lacks, bool(is_poll))
     faults = [f"lacks {_listed(lacks)}"] if lacks and statement else []
@@ -135,14 +140,8 @@ def _edit_call(module: Outline, call: parser.Call, lacks: list[str], is_poll: bo
     if "convergent" in lacks:
         module.insert(call.parentheses.end, " convergent ")
     _drop_purity(module, call.attributes)
-    if is_poll:
-        # LLVM believes that these only read, and merges two polls into one. It assumes the
-        # worst of a call with an operand bundle that it does not know.
-        bundle = '"nvsync.poll"()'
-        if call.bundles:
-            module.insert(call.bundles.start + 1, f" {bundle},")
-        else:
-            module.insert((call.parentheses, *call.attributes)[-1].end, f" [ {bundle} ]")
+    if is_poll:  # LLVM believes that a relaxed one only reads, and merges two into one.
+        module.insert(call.start, CLOBBER)
 
 
 def _repair_function(
@@ -154,7 +153,7 @@ def _repair_function(
     if not effects or (function.is_kernel and not is_called):
         return
     lacks = effects & (COLLECTIVE | UNSEEN) and not _CONVERGENT.search(function.attributes)
-    claims = _PURITY.findall(function.attributes) if effects & (ORDERS | _OPAQUE) else []
+    claims = _PURITY.findall(function.attributes) if effects & (ORDERS | HIDDEN) else []
     if not lacks and not claims:
         return
     header = parser.parse_function(module.lexer, function.start)
