@@ -30,7 +30,7 @@ class Variant:
     acquire: str = "one-way fence"
     spread: int = 1  # counters that share the arrivals; a CTA polls them all
     copies: int = 1  # counters that share the polls; a CTA arrives on them all
-    stride: int = 1152  # bytes between counters
+    stride: int = 4224  # bytes between counters
     sleep: int = 0  # ns after a failed poll
     delay: int = 0  # cycles before the first poll
     nap: int = 0  # ns before the first poll

@@ -21,16 +21,16 @@ from nvsync.protocols.scopes import variable
 
 __all__ = ["STATE_BYTES", "Barrier", "arrive", "create", "sync", "wait"]
 
-STATE_BYTES = 32768
+STATE_BYTES = 65536
 CO_RESIDENT = "// nvsync: co-resident"
 # The arrivals of one round add up to this, and no GPU holds as many CTAs.
 _ROUND = 1 << 20
 # Polls delay the arrivals on their cache line. So a large grid keeps copies of the counter, far
 # enough apart to fall into different slices of the L2 cache. A CTA adds to all, and polls one.
 _CTAS_PER_COPY, _MOST_COPIES = 40, 16
-_COPY = ir.ArrayType(I32, 288)
+_COPY = ir.ArrayType(I32, 1056)
 # For the same reason `sync` idles while the arrivals travel. nanosleep is too coarse for that.
-_CTAS_PER_IDLE_TURN, _MOST_IDLE_TURNS = 20, 14
+_CTAS_PER_IDLE_TURN, _MOST_IDLE_TURNS = 27, 10
 
 
 @dataclass(frozen=True)
