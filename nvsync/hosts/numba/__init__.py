@@ -6,16 +6,8 @@ first element, so `flags[i:]` is the address of `flags[i]`.
 
 from __future__ import annotations
 
-from importlib.util import find_spec
-
-from nvsync.errors import ToolchainError
-
-if not find_spec("numba_cuda"):
-    raise ToolchainError(
-        "nvsync.hosts.numba needs numba-cuda", cure="install nvsync with its `numba` extra"
-    )
-
 import nvsync
+from nvsync.hosts.numba import loading  # noqa: F401
 from nvsync.hosts.numba.kernels import check, simulate
 from nvsync.hosts.numba.lowering import expose
 
