@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from nvsync.errors import InputError, NvsyncError, TargetError
+from nvsync.runtime.device import local_target
 from nvsync.source import Source, read_source
 from nvsync.target import Target
 from nvsync.toolchain import pool
@@ -52,8 +53,8 @@ def compile(
         arch: Such as "sm_90a". The default is the local GPU's, and without one the module's own.
         opt_level: LLVM's level, 0 to 3.
         assemble: False stops at PTX, which the assembler then has not judged.
-        whole_program: Assembles with ptxas, not nvJitLink: slower, but calls and addresses of
-            shared memory take fewer instructions. A module with `setmaxnreg` gets it anyway.
+        whole_program: Assembles with ptxas, not nvJitLink: slower, but calls, fences and
+            shared addresses take fewer instructions. A module with `setmaxnreg` gets it anyway.
         lines: Gives every PTX instruction a `.loc`: the recorded Python line, the host's debug
             line, or else the line of the IR.
         libdevice: Whether `__nv_*` functions link from NVIDIA's wheel; or the path of a libdevice.
@@ -115,7 +116,7 @@ def compile_many(
         raise InputError("compile_many takes a list of sources", cure="for one, call compile")
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise InputError(f"jobs must be a positive integer, not {jobs!r}")
-    arch = _local_target() if arch is None else Target.parse(arch)
+    arch = local_target() if arch is None else Target.parse(arch)
 
     def compile_one(source: Sources) -> Binary | NvsyncError:
         try:
@@ -204,17 +205,10 @@ def _read_libdevice(path: str | os.PathLike[str]) -> Source:
     return read_source(Path(path))
 
 
-def _local_target() -> Target | None:
-    from nvsync.runtime.device import local_arch
-
-    arch = local_arch()
-    return Target.parse(arch) if arch else None
-
-
 def _default_target(sources: Sequence[Source]) -> Target:
     from nvsync.toolchain.pipeline import own_target
 
-    target = _local_target() or own_target(sources)
+    target = local_target() or own_target(sources)
     if not target:
         raise TargetError(
             "there is no target: this machine has no GPU, and the module stores none",

@@ -24,6 +24,7 @@ from nvsync.toolchain.job import Job
 from nvsync.toolchain.unit import Unit
 
 _FUNCTION = re.compile(r"\.(?:entry|func)\s++(?:\([^)]*+\)\s*+)?([\w$%]++)")
+_WHOLE_PROGRAM = "ptxas joins PTX inputs only where the first calls the others: pass them as IR"
 _CURES = {
     "too much shared data": "past 48 KiB, use dynamic shared memory and give its size at launch",
     "Duplicate definition of label": "put the asm inside { }, or end the label with ${:uid}",
@@ -47,6 +48,8 @@ class Inputs:
     def error(self, attempt: Attempt) -> NvsyncError:
         message = next(iter(attempt.errors), Message(0, 0, "fatal", attempt.log.strip()))
         text = message.text
+        if self.job.whole_program and len(self.texts) > 1 and re.search("definition|extern", text):
+            return CompileError(text, location=Location(self.names[0]), cure=_WHOLE_PROGRAM)
         if found := re.search(r"(?:Undefined reference to|Unresolved extern \w+) '(.+?)'", text):
             return llvm_errors.undefined(found[1], self._use(found[1]), self.job)
         if found := re.search(r"(?:Multiple|Duplicate) definition of (?!label)\w* ?'(.+?)'", text):
@@ -92,11 +95,14 @@ class Inputs:
             return NvsyncWarning(
                 f"assembler: {note.text}", location=location, cure=_cure(note.text)
             )
+        cure = f"{INSTALL_PTXAS}, and such a module is assembled whole, by ptxas"
+        if len(self.texts) > 1:
+            cure += f". {_WHOLE_PROGRAM}"
         return NvsyncWarning(
             "setmaxnreg was DROPPED from the machine code: nvJitLink cannot assemble it, so every "
             "warp keeps the registers that it starts with",
             location=location,
-            cure=f"{INSTALL_PTXAS}, and such a module is assembled whole, by ptxas",
+            cure=cure,
         )
 
     def _is_generated(self, message: Message) -> bool:

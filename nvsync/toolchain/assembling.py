@@ -13,6 +13,7 @@ from nvsync.toolchain.job import Job
 
 INSTALL_PTXAS = "pip install 'nvsync[ptxas]'"
 _SETMAXNREG = re.compile(r"setmaxnreg\.(?:inc|dec)")
+_FUNCTION = re.compile(rb"(\.extern|\.visible|\.weak)(\s++\.func\s*+(?:\([^)]*+\)\s*+)?([\w$]++))")
 _MESSAGE = re.compile(
     r"^[^\n:]*?(?:(\d+)\.ptx, line (\d+); )?(error|fatal|warning|info) *: *(.*?)\s*$", re.MULTILINE
 )
@@ -62,16 +63,27 @@ def attempt(texts: Sequence[str], target: Target, job: Job) -> Attempt:
     # ptxas refuses what is not ASCII, even in a comment.
     inputs = [text.encode("ascii", "replace") for text in texts]
     if job.whole_program or any(map(_SETMAXNREG.search, texts)):
-        if result := pool.call("nvidia.assemble_whole", inputs, _arch(target))[0]:
-            return Attempt(*result)
-        if job.whole_program:
+        result = pool.call("nvidia.assemble_whole", _as_one_program(inputs), _arch(target))[0]
+        if not result and job.whole_program:
             raise ToolchainError("a whole-program compile needs ptxas", cure=INSTALL_PTXAS)
+        if result and (job.whole_program or len(texts) == 1 or not Attempt(*result).errors):
+            return Attempt(*result)
     try:
         (cubin, log), printed = pool.call("nvidia.link", inputs, _arch(target))
     except pool.Crash as crash:
         return Attempt(None, f"{crash.output}\nfatal : nvJitLink crashed ({crash})\n")
     # The linker's own errors go to stderr, and it returns a cubin all the same.
     return Attempt(cubin, log + printed.replace("@E@", ""))
+
+
+def _as_one_program(texts: list[bytes]) -> list[bytes]:
+    """ptxas reads its inputs as one file, where a function that comes later is not `.extern`."""
+    linkages = {m[3]: m[1] for text in texts[1:] for m in _FUNCTION.finditer(text)}
+
+    def declare(match: re.Match[bytes]) -> bytes:
+        return linkages.get(match[3], match[1]) + match[2] if match[1] == b".extern" else match[0]
+
+    return [_FUNCTION.sub(declare, texts[0]), *texts[1:]]
 
 
 def version_asked_for(errors: Sequence[Message]) -> int | None:

@@ -102,9 +102,7 @@ def _on_disk(size: int) -> int:
 
 @cache
 def _tools() -> str:
-    """The sizes tell apart the releases of nvJitLink and libdevice that report one version."""
-    found = pool.call("nvidia.tools")[0].items()
-    nvidia = [(name, version, Path(path).stat().st_size) for name, (version, path) in found]
+    nvidia = pool.call("nvidia.fingerprint")[0]
     return repr((_FORMAT, nvsync.__version__, llvmlite.__version__, nvidia))
 
 

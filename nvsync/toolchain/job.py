@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from nvsync.errors import InputError, Location
 from nvsync.source import Source
 from nvsync.target import Target
-
-_PTX = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s++|//[^\n]*+|/\*.*?\*/)*+\.version\s", re.DOTALL)
+from nvsync.toolchain.requests import PTX_START
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Job:
 
 
 def is_ptx(source: Source) -> bool:
-    return source.name.endswith(".ptx") or bool(_PTX.match(source.data))
+    return source.name.endswith(".ptx") or bool(PTX_START.match(source.data))
 
 
 def text_of(source: Source) -> str:

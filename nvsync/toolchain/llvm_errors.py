@@ -202,16 +202,21 @@ def _syntax_error(rejection: Rejected, unit: Unit) -> NvsyncError:
     if not said:
         return InputError(rejection.text.strip(), location=unit.whole(index))
     line, column, reason, statement = int(said[1]), int(said[2]), said[3], said[4].strip()
-    lines = unit.modules[index][1].rstrip().split("\n")
+    name, text = unit.modules[index]
+    if re.search(r"\b__(?:global|device)__\s|(?m:^#include)\b", text):
+        cure = "nvsync compiles LLVM IR and PTX: get them from clang or nvcc"
+        return InputError("this is CUDA or C++ source", location=Location(name), cure=cure)
+    lines = text.rstrip().split("\n")
     if line > len(lines):  # LLVM ran on into what the passes added, or to the end
-        place = Location(unit.modules[index][0], len(lines))
+        place = Location(name, len(lines))
         return InputError(f"the IR ends too early: {reason}", location=place)
     location = unit.prepared.locate(index, line)
     if unknown := re.match("unknown intrinsic '(.*)'", reason):
         return unknown_intrinsic(unknown[1], location)
-    if location.file == unit.modules[index][0] and lines[line - 1].strip() == statement:
+    written = lines[line - 1].strip()
+    if location.file == name and written == statement:  # else the passes have moved the columns
         location = replace(location, column=column)
-    return InputError(f"invalid IR: {reason}: {_shorten(statement)}", location=location)
+    return InputError(f"invalid IR: {reason}: {_shorten(written)}", location=location)
 
 
 def _invalid(report: str, unit: Unit, request: Request) -> InputError:

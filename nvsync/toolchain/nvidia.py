@@ -16,20 +16,23 @@ from cuda import pathfinder
 from cuda.bindings import nvjitlink
 
 from nvsync.errors import ToolchainError
-from nvsync.toolchain.requests import Assembled
+from nvsync.toolchain.requests import PTX_START, Assembled
 
 
-def tools() -> dict[str, tuple[str, str]]:
-    """The version and the path of each tool that is installed."""
-    found = {}
-    with suppress(ToolchainError):
-        found["nvjitlink"] = ".".join(map(str, _load())), _library_path()
+def extras() -> tuple[str | None, str | None]:
+    """The version of ptxas and the path of libdevice, where they are installed."""
+    version = None
     if ptxas := find_ptxas():
         banner = subprocess.run([ptxas, "--version"], capture_output=True, text=True, check=False)
-        found["ptxas"] = "".join(re.findall(r", V(\d\S*)", banner.stdout)), ptxas
-    if libdevice := find_libdevice():
-        found["libdevice"] = "", libdevice
-    return found
+        version = "".join(re.findall(r", V(\d\S*)", banner.stdout))
+    return version, find_libdevice()
+
+
+def fingerprint() -> str:
+    """Tells installs apart. Patch releases share a version, but not the sizes of their files."""
+    version = load()
+    paths = pathfinder.load_nvidia_dynamic_lib("nvJitLink").abs_path, find_ptxas(), find_libdevice()
+    return repr((version, [path and os.stat(path).st_size for path in paths]))  # noqa: PTH116
 
 
 @cache
@@ -43,10 +46,6 @@ def find_libdevice() -> str | None:
         return str(pathfinder.find_bitcode_lib("device"))
     except pathfinder.BitcodeLibNotFoundError:
         return None
-
-
-def _library_path() -> str:
-    return str(pathfinder.load_nvidia_dynamic_lib("nvJitLink").abs_path)
 
 
 @cache
@@ -94,7 +93,23 @@ def _log(handle: int, kind: str) -> str:
     return _fetch(handle, f"{kind}_log").rstrip(b"\0").decode(errors="replace")
 
 
+def _too_new(texts: Sequence[bytes]) -> str | None:
+    """Once it has been shown a later ISA, nvJitLink lets undefined symbols pass in every link."""
+    major, minor = _load()
+    newest = major - 4, minor  # CUDA 13.2 brought PTX ISA 9.2
+    for index, text in enumerate(texts):
+        stated = PTX_START.match(text)
+        if stated and stated[1] and (int(stated[1]), int(stated[2])) > newest:
+            return (
+                f"{index}.ptx, line 0; fatal : Unsupported .version {int(stated[1])}."
+                f"{int(stated[2])}; current version is '{newest[0]}.{newest[1]}'\n"
+            )
+    return None
+
+
 def _link(texts: Sequence[bytes], arch: str, *options: str) -> Assembled:
+    if refusal := _too_new(texts):
+        return Assembled(None, refusal)
     handle = _create(arch, *options)
     cubin, log, seen, name = None, "", 0, ""
 
@@ -152,9 +167,10 @@ class _HeadStart:
 _head_start: _HeadStart | None = None
 
 
-def load() -> None:
-    """Does what the first link would otherwise wait for."""
+def load() -> str:
+    """The version. Asking for it ahead of time does what the first link would wait for."""
     nvjitlink.destroy(_create("sm_75"))
+    return ".".join(map(str, _load()))
 
 
 def expect(header: bytes, arch: str) -> None:

@@ -6,31 +6,43 @@ import re
 from collections.abc import Sequence
 from time import perf_counter
 
-from nvsync.errors import NvsyncWarning
+from nvsync.errors import Location, NvsyncWarning
 from nvsync.passes.prepare import stored_target
 from nvsync.source import Source
-from nvsync.target import OLDEST_CUBIN_SM, Target
+from nvsync.target import OLDEST_CUBIN_SM, TARGETS, Target
 from nvsync.toolchain import assembling
 from nvsync.toolchain.assembler_errors import Inputs
 from nvsync.toolchain.binary import Binary
 from nvsync.toolchain.generating import generate, with_version
 from nvsync.toolchain.job import Job, is_ptx, text_of
+from nvsync.toolchain.llvm_errors import lacking
 from nvsync.toolchain.unit import Unit, read_module
+
+_STATED_TARGET = re.compile(r"^[ \t]*+\.target\s++(sm_\w+)", re.MULTILINE)
 
 
 def own_target(sources: Sequence[Source]) -> Target | None:
     """The target that the modules store or, with none, that the PTX states."""
     stored = stored_target([read_module(source)[1] for source in sources if not is_ptx(source)])
-    texts = "\n".join(source.text for source in sources if is_ptx(source))
-    stated = map(Target.parse, re.findall(r"(?m)^[ \t]*\.target\s+(sm_\w+)", texts))
-    return stored or max(stated, default=None)
+    stated = (_STATED_TARGET.search(source.text) for source in sources if is_ptx(source))
+    return stored or max((Target.parse(match[1]) for match in stated if match), default=None)
+
+
+def _read_ptx(source: Source, target: Target) -> str:
+    text = text_of(source)
+    match = _STATED_TARGET.search(text)
+    if match and (stated := TARGETS.get(match[1])) and not stated.runs_on(target):
+        location = Location(source.name, text.count("\n", 0, match.end()) + 1)
+        working = {each for each in TARGETS.values() if stated.runs_on(each)}
+        raise lacking("this PTX", location, target, working)
+    return text
 
 
 def build(job: Job) -> Binary:
     start = perf_counter()
     modules = [read_module(source) for source in job.sources if not is_ptx(source)]
     names = [source.name for source in job.sources if is_ptx(source)]
-    texts = [text_of(source) for source in job.sources if is_ptx(source)]
+    texts = [_read_ptx(source, job.target) for source in job.sources if is_ptx(source)]
     unit = Unit(modules, job.target, job.lines) if modules else None
     timings = {"prepare": perf_counter() - start}
     ir, cubin, log = "", None, ""

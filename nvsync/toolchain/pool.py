@@ -1,8 +1,8 @@
 """The caller's side of the workers: starting, lending and ending them.
 
 Each tool has workers of its own, so that the assembler gets ready while LLVM runs. A thread borrows
-an idle worker or starts one. Every shared step is one operation on a list or a set, so there is no
-lock that a fork could leave held.
+an idle worker or starts one. Every shared step is one operation on a list or a set, so the only
+lock that a fork could leave held is the limit on busy workers.
 """
 
 from __future__ import annotations
@@ -113,11 +113,14 @@ class _Worker:
 _workers: set[_Worker] = set()
 _idle: dict[str, list[_Worker]] = {"llvm": [], "nvidia": []}
 _thread = threading.local()
+_MOST_BUSY = 2 * len(os.sched_getaffinity(0)) + 2  # however many threads compile
+_turns = threading.Semaphore(_MOST_BUSY)
 
 
 def call(function: str, *arguments: object) -> tuple[Any, str]:
     """Runs a function such as "llvm.generate" in a worker: its result, and what it printed."""
-    succeeded, result, output = _request(function, arguments, wants_reply=True)
+    with _turns:
+        succeeded, result, output = _request(function, arguments, wants_reply=True)
     if isinstance(result, ImportError | OSError):
         raise ToolchainError(f"the compiler's process failed: {result}", cure="run `nvsync info`")
     if not succeeded:
@@ -127,7 +130,7 @@ def call(function: str, *arguments: object) -> tuple[Any, str]:
 
 def post(function: str, *arguments: object) -> None:
     """Starts a function whose only purpose is to make a later call faster."""
-    with contextlib.suppress(Crash):
+    with _turns, contextlib.suppress(Crash):
         _request(function, arguments, wants_reply=False)
 
 
@@ -177,6 +180,8 @@ def end_idle_workers() -> None:
 
 
 def _leave_workers_to_parent() -> None:
+    global _turns
+    _turns = threading.Semaphore(_MOST_BUSY)
     for worker in _workers.copy():
         worker.forget()
     for workers in _idle.values():

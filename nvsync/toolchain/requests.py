@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, NamedTuple
 
 # The PTX ISA versions that LLVM 22 can be asked for. It ignores any other without a word.
 LLVM_VERSIONS = (*range(60, 66), *range(70, 79), *range(80, 89), 90)
+
+_GAP = rb"(?:\s++|//[^\n]*+|/\*.*?\*/)*+"
+PTX_START = re.compile(
+    rb"(?:\xef\xbb\xbf)?%b\.version\b%b(?:(\d{1,9})\.(\d{1,9}))?" % (_GAP, _GAP), re.DOTALL
+)
 
 
 class Request(NamedTuple):

@@ -1,0 +1,46 @@
+"""The kernels of compile_kernels.py that numba-cuda can express."""
+
+from numba import cuda, float32
+
+
+def reduction(step):
+    def kernel(x, out, n):
+        partial = cuda.shared.array(8, float32)
+        t = cuda.threadIdx.x
+        total = float32(0)
+        for i in range(cuda.blockIdx.x * 256 + t, n, cuda.gridDim.x * 256):
+            total += x[i]
+        for shift in range(5):
+            total += cuda.shfl_xor_sync(0xFFFFFFFF, total, 16 >> shift)
+        if t % 32 == 0:
+            partial[t // 32] = total
+        cuda.syncthreads()
+        total = partial[t % 8]
+        for shift in range(3):
+            total += cuda.shfl_xor_sync(0xFFFFFFFF, total, 4 >> shift)
+        if t == 0:
+            out[cuda.blockIdx.x] = total + float32(step)
+
+    return kernel
+
+
+def grid_barrier(step):
+    """With atomics: numba's own `grid.sync` takes longer, since it links cudadevrt."""
+
+    def kernel(x, state, n):
+        size = cuda.gridDim.x * 256
+        own = cuda.blockIdx.x * 256 + cuda.threadIdx.x
+        other = own + 256 if own + 256 < size else cuda.threadIdx.x
+        for turn in range(n):
+            source = turn % 2 * size
+            x[size - source + own] = x[source + other] + float32(step)
+            cuda.syncthreads()
+            if cuda.threadIdx.x == 0:
+                cuda.threadfence()
+                cuda.atomic.add(state, 0, 1)
+                while cuda.atomic.add(state, 0, 0) < (turn + 1) * cuda.gridDim.x:
+                    pass
+                cuda.threadfence()
+            cuda.syncthreads()
+
+    return kernel

@@ -1,0 +1,139 @@
+"""The roads to a cubin that are compared. Each imports its tools when it is first taken.
+
+A road takes the name of a kernel and its `step`, and returns the cubin. No cache is on.
+"""
+
+import os
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+ARCH = "sm_90a"
+TRIPLE = "nvptx64-nvidia-cuda"
+
+
+def ours(kernel, step):
+    import nvsync
+    from bench.compile_kernels import KERNELS
+
+    return nvsync.compile(KERNELS[kernel](step), ARCH, cache=False).cubin
+
+
+def bare(kernel, step):
+    """The same module through llvmlite and nvJitLink, in the caller's process, with no check."""
+    from bench.compile_kernels import KERNELS
+
+    return link(bare_ptx(str(KERNELS[kernel](step))))
+
+
+@cache
+def _machine():
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(TRIPLE).create_target_machine(ARCH, "+ptx86", opt=3)
+
+
+def bare_ptx(text):
+    import llvmlite.binding as llvm
+
+    machine = _machine()
+    module = llvm.parse_assembly(text)
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(3))
+    builder.getModulePassManager().run(module, builder)
+    return machine.emit_assembly(module)
+
+
+def link(ptx, *options):
+    from cuda.bindings import nvjitlink
+
+    options = [f"-arch={ARCH}", "-no-cache", *options]
+    handle = nvjitlink.create(len(options), options)
+    nvjitlink.add_data(handle, nvjitlink.InputType.PTX, ptx.encode(), len(ptx), "kernel.ptx")
+    nvjitlink.complete(handle)
+    cubin = bytearray(nvjitlink.get_linked_cubin_size(handle))
+    nvjitlink.get_linked_cubin(handle, cubin)
+    nvjitlink.destroy(handle)
+    return bytes(cubin)
+
+
+@cache
+def _scratch():
+    """A folder in memory, for the peers that insist on writing files."""
+    return tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None)
+
+
+@cache
+def _cuda_source(kernel, headers):
+    """The includes come first and stand alone, as a precompiled header needs."""
+    text = Path(__file__).with_name("compile_kernels.cu").read_text()
+    section = text.partition(f"#ifdef {kernel.upper()}\n#ifdef HEADERS\n")[2]
+    with_headers, _, rest = section.partition("#else\n")
+    without, common, *_ = rest.split("#endif\n")
+    return (with_headers if headers else without) + common
+
+
+@cache
+def _include_options():
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return [f"-I{find_nvidia_header_directory(name)}" for name in ("cccl", "cudart")]
+
+
+def _nvrtc(kernel, step, headers, precompiled=False):
+    from cuda.bindings import nvrtc
+
+    options = [f"-arch={ARCH}", "-no-cache", "-std=c++17"]
+    options += _include_options() if headers else ["-minimal"]
+    options += ["-pch", f"-pch-dir={_scratch().name}"] if precompiled else []
+    source = _cuda_source(kernel, headers).replace("STEP", str(step))
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), f"{kernel}.cu".encode(), 0, [], [])
+    (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+    output = "ProgramLog" if failed else "CUBIN"
+    data = bytearray(getattr(nvrtc, f"nvrtcGet{output}Size")(program)[1])
+    getattr(nvrtc, f"nvrtcGet{output}")(program, data)
+    nvrtc.nvrtcDestroyProgram(program)
+    if failed:
+        raise RuntimeError(data.decode())
+    return bytes(data)
+
+
+def triton(kernel, step):
+    os.environ["TRITON_CACHE_DIR"] = _scratch().name
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from bench import compile_triton
+
+    function = getattr(compile_triton, kernel)
+    second = "*fp32" if kernel == "reduction" else "*i32"
+    signature = dict(zip(function.arg_names, ["*fp32", second, "i32", "constexpr"], strict=True))
+    source = triton.compiler.ASTSource(function, signature, {"step": step})
+    return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 8}).asm["cubin"]
+
+
+def numba(kernel, step):
+    from numba import cuda, float32, int32, types
+
+    from bench import compile_numba
+
+    second = float32 if kernel == "reduction" else int32
+    signature = types.CPointer(float32), types.CPointer(second), int32
+    return link(cuda.compile_ptx(getattr(compile_numba, kernel)(step), signature, cc=(9, 0))[0])
+
+
+ROADS = {
+    "nvsync": ours,
+    "bare script": bare,
+    "NVRTC, no headers": partial(_nvrtc, headers=False),
+    "NVRTC, headers": partial(_nvrtc, headers=True),
+    "NVRTC, precompiled headers": partial(_nvrtc, headers=True, precompiled=True),
+    "Triton": triton,
+    "numba-cuda": numba,
+}
+
+
+def can_express(road, kernel):
+    """Neither language has mbarriers."""
+    return kernel != "pipeline" or road not in ("Triton", "numba-cuda")
