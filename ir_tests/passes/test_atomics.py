@@ -268,3 +268,23 @@ def test_a_malformed_atomic_is_left_for_llvm_to_name():
         kernel("atomicrmw add ptr %p, i32 1 unordered", "ptr %p"), kind=nvsync.InputError
     )
     assert "atomicrmw cannot be unordered" in error.message
+
+
+@pytest.mark.parametrize(
+    ("on_atomic", "on_others"),
+    [
+        ("!tbaa !0", "!tbaa !1"),
+        ("!noalias !5", "!alias.scope !5"),
+        ("!alias.scope !5", "!noalias !5"),
+    ],
+)
+def test_what_is_said_of_its_address_does_not_weaken_its_ordering(on_atomic, on_others):
+    body = f"""store i32 1, ptr addrspace(3) %cell, {on_others}
+        atomicrmw add ptr %p, i32 1 acq_rel, align 4, {on_atomic}
+        %v = load i32, ptr addrspace(3) %cell, {on_others}
+        store i32 %v, ptr %p"""
+    nodes = """!0 = !{!2, !2, i64 0} !1 = !{!3, !3, i64 0}
+        !2 = !{!"flag", !4, i64 0} !3 = !{!"cell", !4, i64 0} !4 = !{!"root"}
+        !5 = !{!6} !6 = distinct !{!6, !7} !7 = distinct !{!7}"""
+    binary = build(kernel(body, "ptr %p, ptr addrspace(3) %cell") + nodes)
+    assert (count(binary.ptx, "ld.shared"), binary.warnings) == (1, ())

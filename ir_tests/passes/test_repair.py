@@ -185,7 +185,7 @@ def test_two_relaxed_polls_of_an_mbarrier_are_not_merged():
     poll = f"call i1 @{name}(ptr addrspace(3) %bar, i32 0)"
     body = f"%a = {poll}\n%b = {poll}\n%both = xor i1 %a, %b\nstore i1 %both, ptr %out"
     text = kernel(body, "ptr %out, ptr addrspace(3) %bar")
-    assert count(bare_ptx(text), "mbarrier.test_wait") == 0
+    assert count(bare_ptx(text), "mbarrier.test_wait") == 1
     assert count(build(text).ptx, "mbarrier.test_wait") == 2
 
 

@@ -20,7 +20,6 @@ from nvsync.passes.repair import UNSEEN, Synchronization
 
 _SYNCHRONIZES = ORDERS | UNSEEN
 _NOALIAS = word("noalias", r"(?![-\w$.])")
-_NOALIAS_SCOPES = re.compile(r",\s*!noalias\s+!(?:\d+|\{[^{}]*\})")
 _PRIVATE = re.compile(r'(?<![\w%."])(?:sret|byval)\b')
 _READ_ONLY = re.compile(r'(?<![\w%."])read(?:only|none)\b')
 _POLL = word("load", r"\s+(?:atomic|volatile)\s")
@@ -46,7 +45,7 @@ class _Parameter(NamedTuple):
 
 
 def drop_noalias(program: Program, flow: Flow, synchronization: Synchronization) -> None:
-    if any("noalias" in module.code for module in program.modules):
+    if any("noalias" in module.code or module.has_alias_metadata for module in program.modules):
         _drop_from_parameters(program, flow, synchronization)
         _drop_from_calls(program, synchronization)
 
@@ -120,7 +119,6 @@ def _only_reads(use: Use) -> bool:
 
 
 def _drop_from_calls(program: Program, synchronization: Synchronization) -> None:
-    scoped = {module for module in program.modules if "!noalias" in module.code}
     first: dict[Function, Call] = {}
     for call, effects in synchronization.calls:
         module = call.function.module
@@ -130,10 +128,8 @@ def _drop_from_calls(program: Program, synchronization: Synchronization) -> None
         for match in _NOALIAS.finditer(module.code, call.arguments, end):
             module.replace(*match.span(), "")
         # Inlining a function with a `noalias` parameter leaves this metadata behind.
-        instruction = module in scoped and call.function.instruction_at(call.at)
-        if instruction and (scopes := _NOALIAS_SCOPES.search(module.code, end, instruction.end)):
-            module.replace(*scopes.span(), "")
+        if call.function.drop_alias_metadata(call.at):
             first.setdefault(call.function, call)
     for function, call in first.items():
-        message = "this synchronization is marked !noalias, so LLVM could carry a value across it"
+        message = "alias metadata on this synchronization lets LLVM carry a value across it"
         program.warn(function.module, call.at, f"{message}: dropped in this function", _CURE)

@@ -238,6 +238,8 @@ def _rewrite_as_asm(program: Program, atomic: Atomic) -> bool:
     call = f'call {atomic.type} asm sideeffect "{text}", "{constraints}"('
     module.replace(match.start(), operation.end(), call)
     module.replace(match.end("operands"), match.end(), ")")
+    # On a call it would speak of all that the call orders, and not only of the address.
+    atomic.function.drop_alias_metadata(match.start())
     return True
 
 

@@ -65,6 +65,7 @@ _NODE = re.compile(r"!([-\w$.]++)\s*+=", re.ASCII)
 _OPENING = re.compile(r"[({]")
 _SYMBOL = re.compile(f"@{NAME}")
 _LAST_LOCAL = re.compile(rf"\S\s*+%({NAME})\s*+\Z")
+_ALIASING = re.compile(r",\s*+!(?:noalias|alias\.scope|tbaa)\s++!(?:\d++|\{[^{}]*+\})")
 _BODY = re.compile(rf"(?:[^{{(]++|{_PARENS})*+\{{")
 _BODY_END = re.compile(rf"\}}\s*+(?:\Z|{_ENTITY}|[@!$^]{NAME}\s*+=|%{NAME}\s*+=\s*+type\b)")
 _STATEMENT = re.compile(
@@ -170,6 +171,17 @@ class Function:
             return {}
         return {i.result: i for i in self.instructions if i.opcode == "alloca" and i.result}
 
+    def drop_alias_metadata(self, offset: int) -> bool:
+        """Drops what says that an instruction leaves some memory alone. True if it had any."""
+        module = self.module
+        instruction = module.has_alias_metadata and self.instruction_at(offset)
+        found = (
+            list(_ALIASING.finditer(module.code, offset, instruction.end)) if instruction else []
+        )
+        for match in found:
+            module.replace(*match.span(), "")
+        return bool(found)
+
     def instruction_at(self, offset: int) -> Instruction | None:
         index = bisect_right(self.instructions, offset, key=lambda instruction: instruction.start)
         found = self.instructions[index - 1] if index else None
@@ -261,6 +273,10 @@ class Outline:
             for group in _GROUP_USE.findall(attributes):
                 attributes += " " + self.code[slice(*self.groups.get(group, (0, 0)))]
         return attributes
+
+    @cached_property
+    def has_alias_metadata(self) -> bool:
+        return any(name in self.code for name in ("!noalias", "!alias.scope", "!tbaa"))
 
     @cached_property
     def keeps_symbols(self) -> bool:

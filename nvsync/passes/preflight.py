@@ -24,7 +24,12 @@ _TYPE = re.compile(
     re.DOTALL,
 )
 _CONSTRAINT_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32}
-_CHECKED_CONSTRAINTS = frozenset([*_CONSTRAINT_BITS, "i", "n"])
+_ANY_SCALAR = re.compile(r"(?:[^][(){}<>,=]++|\(\d\))++[,)]")
+_PLAIN_ARGUMENTS = {
+    **dict.fromkeys("in", re.compile(r" ?i\d++ -?\d++[,)]")),
+    **dict.fromkeys("rf", re.compile(r" ?(?:i32|float) [^(,)*]++[,)]")),
+    **dict.fromkeys("bch", re.compile(r" ?i1 [^(,)*]++[,)]")),
+}
 # Code that asks for the architecture may hold operations for others, which are then removed.
 _REFLECTION = ("__nvvm_reflect", "llvm.nvvm.reflect")
 
@@ -84,9 +89,20 @@ def _check_asm(program: Program, call: Call, statement: Statement, reflects: boo
             program.require(needs, name, module, call.at)
     if statement.bounds:
         _check_bounds(call, statement.name, _arguments(call), statement.bounds)
-    if not _CHECKED_CONSTRAINTS.isdisjoint(statement.inputs):
+    if not _are_plain(module, call, statement.inputs):
         for code, span in zip(statement.inputs, module.items(call.arguments)[0], strict=False):
             _check_constraint(program, call, code, span)
+
+
+def _are_plain(module: Outline, call: Call, constraints: tuple[str, ...]) -> bool:
+    """A quick test that nearly all asm passes: each argument has just its constraint's type."""
+    offset = call.arguments
+    for code in constraints:
+        match = _PLAIN_ARGUMENTS.get(code, _ANY_SCALAR).match(module.code, offset)
+        if not match:
+            return False
+        offset = match.end()
+    return True
 
 
 def _arguments(call: Call) -> list[str]:
@@ -112,7 +128,7 @@ def _check_constraint(program: Program, call: Call, code: str, span: Range) -> N
             raise error(module, call.at, message, "pass a constant, or use the constraint 'r'")
         return
     room, argument = _CONSTRAINT_BITS.get(code), module.code[slice(*span)].strip()
-    kind = room and not (room == 32 and argument.startswith("i32 %")) and _TYPE.match(argument)
+    kind = _TYPE.match(argument)
     if not room or not kind or int(kind["bits"] or 64) <= room:
         return
     what = "a 64-bit address" if kind.lastgroup == "pointer" else f"an operand of type {kind[0]}"
