@@ -129,10 +129,12 @@ def test_a_dependent_grid_starts_early_and_waits_for_the_result(dialect):
     b.store(b.load(times), at(b, times, 2))
     second = nvsync.load(build(b))
 
-    results, stream = cupy.zeros(3, "int64"), cupy.cuda.Stream()
-    for _ in range(2):  # a kernel's first launch may wait for the GPU to go idle
-        first.launch(results, stream=stream)
-        second.launch(results, stream=stream, dependent=True)
-        second.wait(stream=stream)
-    first_ended, second_started, seen = results.get()
+    # An array of another stream would put a wait for that stream between the two kernels.
+    with cupy.cuda.Stream() as stream:
+        results = cupy.zeros(3, "int64")
+        for _ in range(2):  # a kernel's first launch may wait for the GPU to go idle
+            first.launch(results, stream=stream)
+            second.launch(results, stream=stream, dependent=True)
+            second.wait(stream=stream)
+        first_ended, second_started, seen = results.get()
     assert second_started < first_ended == seen

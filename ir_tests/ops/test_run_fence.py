@@ -1,10 +1,12 @@
 """Thread fences on the two classic litmus tests. The copies' tests run the other proxy fences."""
 
+from ctypes import c_void_p
 from functools import partial
 
 import numpy as np
 import pytest
 
+import nvsync
 from ir_tests.ops.sync_kernels import (
     HOPPER,
     INTS,
@@ -18,6 +20,7 @@ from ir_tests.ops.sync_kernels import (
 )
 from nvsync import fence, memory, sreg, watchdog
 from nvsync.ops.operands import I32
+from nvsync.runtime.device import call, current_device
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
 LEVELS = {"cta": "cta", "gpu": "gl", "sys": "sys"}
@@ -89,12 +92,38 @@ def test_after_sc_fences_one_side_sees_the_other_s_store(run, arch, scope):
     np.testing.assert_array_equal(result.max(axis=0), 1)
 
 
+@pytest.fixture
+def aliases():
+    """Two virtual addresses of the same device memory."""
+    from cuda.bindings import driver
+
+    where = driver.CUmemLocation()
+    where.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    where.id = current_device().device_id
+    kind, access = driver.CUmemAllocationProp(), driver.CUmemAccessDesc()
+    kind.type, kind.location = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED, where
+    access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    access.location = where
+    size = 2 << 20  # the granularity of a mapping
+    handle = call(driver.cuMemCreate, size, kind, 0)
+    base = int(call(driver.cuMemAddressReserve, 2 * size, 0, 0, 0))
+    for address in (base, base + size):
+        call(driver.cuMemMap, address, size, 0, handle, 0)
+    call(driver.cuMemSetAccess, base, 2 * size, [access], 1)
+    yield c_void_p(base), c_void_p(base + size)
+    driver.cuMemUnmap(base, 2 * size)
+    driver.cuMemAddressFree(base, 2 * size)
+    driver.cuMemRelease(handle)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("arch", ["sm_60", HOPPER])
-def test_the_alias_fence_keeps_a_store_ahead_of_a_load(run, arch):
+def test_the_alias_fence_shows_a_store_at_another_address(arch, aliases):
     b, out, written, read = start(INTS, INTS, INTS, arch=arch, block=32)
     table, t = Table(b, out, 32), sreg.tid(b)
-    b.store(t, at(b, written, t))
-    fence.proxy_alias(b)
-    table.expect("read back", b.load(at(b, read, t)), np.arange(32))
-    words = random_words(32)
-    table.check(run, words, words)
+    for turn in (100, 200):  # the second turn finds the old value in the cache
+        b.store(b.add(t, I32(turn)), at(b, written, t))
+        fence.proxy_alias(b)
+        table.expect(turn, b.load(at(b, read, t)), np.arange(32) + turn)
+        fence.proxy_alias(b)
+    table.check(nvsync.launch, *aliases)

@@ -225,13 +225,21 @@ def test_a_remote_arrival_publishes_to_the_next_cta(run, route, signal):
 
 
 @DIALECTS
-def test_a_remote_drop_leaves_the_later_phases(run, dialect):
+@pytest.mark.parametrize("scope", ["cta", "cluster"])
+@pytest.mark.parametrize("sem", ["release", "relaxed"])
+def test_remote_arrivals_count_as_local_ones_do(run, dialect, scope, sem):
     b, out = start(INTS, block=1, cluster=2, dialect=dialect)
     table, bar = Table(b, out, 2), cluster_mbarrier(b, COUNT)
     dropped = b.add(sreg.cluster_ctarank(b), I32(1))
-    mbarrier.arrive(b, bar, rank=next_rank(b), count=dropped, drop=True)
-    mbarrier.arrive(b, bar, rank=next_rank(b), count=b.sub(I32(COUNT), dropped))
+    remote = {"rank": next_rank(b), "scope": scope}
+    mbarrier.expect_tx(b, bar, 16, **remote)
+    mbarrier.arrive(b, bar, count=dropped, drop=True, sem=sem, **remote)
+    mbarrier.arrive(b, bar, expect_tx=32, drop=True, sem=sem, **remote)
+    hidden = generic(b, cluster.mapa(b, generic(b, bar), next_rank(b)))
+    rest = b.sub(I32(COUNT - 1), dropped)
+    mbarrier.arrive(b, hidden, count=rest, token=False, sem=sem, scope=scope)
+    mbarrier.complete_tx(b, bar, 48, **remote)
     mbarrier.wait(b, bar, parity=0, scope="cluster")
-    table.expect("left", arrivals_left(b, bar, 1), [COUNT - 2, COUNT - 1])
+    table.expect("left", arrivals_left(b, bar, 1), [COUNT - 3, COUNT - 2])
     cluster.sync(b)
     table.check(run, grid=2)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from llvmlite import ir
@@ -68,12 +66,14 @@ def cluster_address(
             f"{what} must point to shared memory, not {origin} memory",
             cure="allocate it with nvsync.shared.array or nvsync.shared.dynamic",
         )
-    _check_alignment(b.module, value, what, align)
-    remote = origin == "shared::cluster" or any(
-        getattr(source, "_nvsync_remote", False) for source in _sources(value)
+    sources = _sources(value)
+    _check_alignment(b, sources, what, align)
+    remote = origin != "shared" and (
+        origin == "shared::cluster" or any(hasattr(source, "_nvsync_remote") for source in sources)
     )
     if origin == "shared":
-        address = SharedAddress(cast_pointer(b, value, "shared"), "shared", False)
+        own = value if space == "shared" else cast_pointer(b, value, "shared")
+        address = SharedAddress(own, "shared", False)
     elif space == "shared::cluster":
         address = SharedAddress(value, "shared::cluster", True)
     elif generic and rank is None:
@@ -123,41 +123,42 @@ def tensor_map_address(b: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return cast_pointer(b, value, "generic")
 
 
-def visible_name(module: ir.Module, pointer: ir.Value) -> str | None:
+def visible_name(pointer: ir.Value) -> str | None:
     """What the user called the memory: its variable, or else a pointer on the way from there."""
-    sources = [*_sources(pointer)]
-    names = [
-        getattr(value, "name", "") for value in (_variable(module, sources[-1]), *sources[::-1])
-    ]
-    return next((name for name in names if name and not name.startswith((".", "nvsync_"))), None)
+    for source in reversed(_sources(pointer)):
+        name = _symbol(source)
+        if name and not name.startswith((".", "nvsync_")):
+            return name
+    return None
 
 
-def _sources(pointer: ir.Value) -> Iterator[ir.Value]:
+def _sources(pointer: ir.Value) -> list[ir.Value]:
     """The pointer, then each one that it was cast or offset from."""
-    yield pointer
-    while getattr(pointer, "opname", None) in _DERIVED:
-        pointer = pointer.operands[0]
-        yield pointer
+    sources = [pointer]
+    while getattr(sources[-1], "opname", None) in _DERIVED:
+        sources.append(sources[-1].operands[0])
+    return sources
 
 
-def _variable(module: ir.Module, root: ir.Value) -> ir.GlobalVariable | None:
-    if isinstance(root, ir.FormattedConstant):  # llvmlite keeps a constant cast only as text
-        name = re.search(r'@"([^"]+)"', root.constant)
-        root = name and module.globals.get(name[1])
-    return root if isinstance(root, ir.GlobalVariable) else None
+def _symbol(pointer: ir.Value) -> str:
+    if isinstance(pointer, ir.FormattedConstant):  # llvmlite keeps a constant cast only as text
+        return str(pointer.constant.partition('@"')[2].partition('"')[0])
+    return getattr(pointer, "name", "")
 
 
-def _check_alignment(module: ir.Module, pointer: ir.Value, what: str, align: int) -> None:
-    *derived, root = _sources(pointer)
-    variable = _variable(module, root)
-    if variable is None or (variable.align or align) >= align:
+def _check_alignment(b: ir.IRBuilder, sources: list[ir.Value], what: str, align: int) -> None:
+    *derived, root = sources
+    if not isinstance(root, (ir.FormattedConstant, ir.GlobalVariable)):
+        return
+    name = _symbol(root)
+    declared = getattr(b._block.parent.parent.globals.get(name), "align", None) or align
+    if declared >= align:
         return
     # An offset may be what aligns the pointer.
     if any(step.opname == "getelementptr" for step in derived) or "getelementptr" in str(root):
         return
     raise BuilderError(
-        f"{what} must be aligned to {align} bytes, but {variable.name!r} is aligned to"
-        f" {variable.align}",
+        f"{what} must be aligned to {align} bytes, but {name!r} is aligned to {declared}",
         cure=f"allocate it with align={align}",
     )
 

@@ -29,7 +29,7 @@ from nvsync.ops.operands import (
     pointer,
     wrong_type,
 )
-from nvsync.ops.records import FieldValue, Op
+from nvsync.ops.records import Fields, Op
 from nvsync.ops.wgmma import MAX_PENDING
 from nvsync.target import needs
 
@@ -255,7 +255,7 @@ def _start(
     mask: ir.Value | None,
     cache_hint: Int | None,
     pred: Bool | None,
-    fields: dict[str, FieldValue],
+    fields: Fields,
 ) -> ir.Value:
     policy = cache_policy(cache_hint)
     operands, optional = optional_operands(required, mask, policy)
@@ -274,7 +274,7 @@ def _destination(
     mbarrier: ir.Value,
     rank: Int | None,
     multicast: Int | None,
-) -> tuple[list[ir.Value], ir.Value | None, dict[str, FieldValue]]:
+) -> tuple[list[ir.Value], ir.Value | None, Fields]:
     """Where a load goes: the two addresses, the multicast mask and the fields that say so."""
     data, barrier = _in_one_cta(b, dst, align, mbarrier, rank)
     mask = None
@@ -287,7 +287,7 @@ def _destination(
         masks = (1, (1 << most_cluster_ctas(b)) - 1)
         mask = integer(b, multicast, "the multicast mask", I16, within=masks)
     own = mask is None and data.space == "shared"
-    fields: dict[str, FieldValue] = {
+    fields: Fields = {
         "space": "shared::cta" if own else "shared::cluster",
         "multicast": mask and "multicast::cluster",
     }
@@ -313,7 +313,7 @@ def _with_box(
     tensor_map: ir.Value,
     coords: Sequence[Int],
     lowest: int = -(1 << 31),
-) -> tuple[list[ir.Value], dict[str, FieldValue]]:
+) -> tuple[list[ir.Value], Fields]:
     """The addresses followed by the map and the coordinates, and the fields that spell those."""
     if not isinstance(coords, list | tuple) or not 1 <= len(coords) <= _MAX_RANK:
         raise wrong_type("coords", f"a list of 1 to {_MAX_RANK} integers", coords)

@@ -12,6 +12,7 @@ can be arrived at but not waited on. See "mbarrier" in the PTX ISA.
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import Literal, TypeAlias
 
 from llvmlite import ir
@@ -33,7 +34,7 @@ from nvsync.ops.operands import (
     predicate,
     wrong_type,
 )
-from nvsync.ops.records import FieldValue, Op
+from nvsync.ops.records import Fields, Op
 from nvsync.ops.settings import settings_of
 from nvsync.target import needs
 
@@ -50,7 +51,6 @@ __all__ = [
 ]
 
 Scope: TypeAlias = Literal["cta", "cluster"]
-Fields: TypeAlias = dict[str, FieldValue]
 
 ALIGN = 8
 COUNTS = (1, (1 << 20) - 1)
@@ -58,13 +58,12 @@ BYTES = (0, (1 << 20) - 1)
 MBARRIERS = needs(80, 70)
 TRANSACTIONS = needs(90, 80)
 _RELAXED = needs(90, 86)
-_QUALIFIERS = {
-    **dict.fromkeys(("cluster", "shared::cluster"), TRANSACTIONS),
-    **dict.fromkeys(("acquire", "release"), needs(80, 80)),
-    "relaxed": _RELAXED,
-    "parity": needs(80, 71),
-    "shared::cta": needs(80, 78),
-}
+_SINK = needs(80, 71)
+_SPACE = {"shared::cta": needs(80, 78)}
+_ORDER = _SPACE | {"cluster": TRANSACTIONS, "relaxed": _RELAXED}
+_RELEASE = {"release": needs(80, 80)}
+_ARRIVING = _ORDER | _RELEASE | {"shared::cluster": TRANSACTIONS}
+_POLLING = _ORDER | {"acquire": needs(80, 80), "parity": needs(80, 71)}
 _ARRIVAL_NEEDS = {
     "once": MBARRIERS,
     "noComplete": MBARRIERS,
@@ -82,8 +81,8 @@ def _arrival(kind: str, drop: bool, token: bool) -> Op:
     variants = "<.space>" if old else "<.sem>.scope.<scope>.space.<space>"
     return Op(
         f"mbarrier.arrive{'_drop' * drop}{suffix}<.sem><.scope><.space>.b64 {operands}",
-        _ARRIVAL_NEEDS[kind],
-        qualifiers=_QUALIFIERS,
+        _ARRIVAL_NEEDS[kind] & (MBARRIERS if token else _SINK),
+        qualifiers=_SPACE | _RELEASE if kind == "noComplete" else _ARRIVING,
         intrinsic=f"mbarrier.arrive{'.drop' * drop}{suffix.replace('_', '.')}{variants}",
         since="llvm20" if old and token else None,
     )
@@ -94,7 +93,7 @@ def _poll(verb: str, sm: int, ptx: int) -> Op:
     return Op(
         f"mbarrier.{verb}_wait<.parity><.sem><.scope><.space>.b64 $0, [$1], $2<hint>",
         needs(sm, ptx),
-        qualifiers=_QUALIFIERS,
+        qualifiers=_POLLING,
         intrinsic=f"mbarrier.{verb}.wait<.parity><.tl><.sem><.scope><.level><.space><.cta>",
         since=None,
     )
@@ -112,14 +111,14 @@ def _transaction(verb: str) -> Op:
 _INIT = Op(
     "mbarrier.init<.space>.b64 [$0], $1",
     MBARRIERS,
-    qualifiers=_QUALIFIERS,
+    qualifiers=_SPACE,
     intrinsic="mbarrier.init<.space>",
     since="llvm20",
 )
 _INVAL = Op(
     "mbarrier.inval<.space>.b64 [$0]",
     MBARRIERS,
-    qualifiers=_QUALIFIERS,
+    qualifiers=_SPACE,
     intrinsic="mbarrier.inval<.space>",
     since="llvm20",
 )
@@ -139,7 +138,7 @@ _ARRIVALS = {
 }
 # The intrinsics of the plain arrivals cannot name a semantics or a scope.
 _ORDERED_ARRIVALS = {
-    drop: Op(_ARRIVALS["once", drop, True].ptx, MBARRIERS, qualifiers=_QUALIFIERS)
+    drop: Op(_ARRIVALS["once", drop, True].ptx, MBARRIERS, qualifiers=_ARRIVING)
     for drop in (False, True)
 }
 _EXPECT_TX, _COMPLETE_TX = _transaction("expect"), _transaction("complete")
@@ -308,19 +307,21 @@ def wait(
     On a fresh mbarrier parity 1 passes at once. To see what another CTA wrote, pass
     `scope="cluster"`. The watchdog calls the mbarrier `label`, or else by its variable's name.
     """
-    if not isinstance(label, str | None):
-        raise wrong_type("label", "a string", label)
     op, operands, fields = _attempt(b, barrier, parity, token, sem, scope, suspend_ns)
-    instruction = gated(b, op, **fields).instruction.replace("$0", "done")
-    poll = re.sub(r"\$(\d)", lambda operand: f"${int(operand[1]) - 1}", instruction)
     return spin.until(
         b,
-        f"{poll};",
+        _as_poll(gated(b, op, **fields).instruction),
         *operands,
         kind="the phase of parity" if token is None else "the phase of token",
-        label=label or visible_name(b.module, barrier) or "an mbarrier",
+        label=(visible_name(barrier) or "an mbarrier") if label is None else label,
         expected=operands[1],
     )
+
+
+@cache
+def _as_poll(instruction: str) -> str:
+    """The instruction with `done` for its result, which renumbers its operands."""
+    return re.sub(r"\$(\d)", lambda n: f"${int(n[1]) - 1}", instruction.replace("$0", "done")) + ";"
 
 
 def _own(b: ir.IRBuilder, barrier: ir.Value) -> SharedAddress:
@@ -332,7 +333,7 @@ def _ordering(
 ) -> Fields:
     """PTX spells semantics and scope together. Leaving out both defaults suits an older ISA."""
     scope = _scope(address, scope)
-    if not available(b, _RELAXED):
+    if sem != default and not available(b, _RELAXED):
         sem = default
     if (sem, scope) == (default, "cta"):
         return {"sem": None, "scope": None, "space": address.space}
@@ -391,13 +392,14 @@ def _attempt(
     if not available(b, op.needs):
         op, operands = _TEST_WAIT, operands[:2]
     fields = _ordering(b, address, sem, scope, default="acquire")
-    return op, operands, fields | {"parity": token is None, "hint": ", $3" * len(operands[2:])}
+    fields["parity"], fields["hint"] = token is None, ", $3" * (len(operands) - 2)
+    return op, operands, fields
 
 
 def _parity(b: ir.IRBuilder, parity: Int) -> ir.Value:
     if (known := known_integer(parity)) is not None:
         parity = known
-    elif getattr(parity, "type", None) == I1:
+    elif getattr(parity, "type", None) is I1:
         return b.zext(parity, I32)
     return integer(b, parity, "parity", within=(0, 1))
 

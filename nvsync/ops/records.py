@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cache, cached_property, lru_cache, reduce
 from importlib import import_module
 from operator import or_
-from typing import Literal
+from typing import Any, Literal
 
 from nvsync.target import ANY, Dialect, Needs
 
@@ -22,6 +22,7 @@ INTRINSIC_PREFIX = "llvm.nvvm."
 # "pure" may be merged or dropped, "volatile" may not, and no memory access crosses "memory".
 Effect = Literal["pure", "volatile", "memory"]
 FieldValue = str | int | None
+Fields = dict[str, Any]  # of FieldValues, which mypy would match against emit's own keywords
 
 _FIELD = re.compile(r"<(\.?)([a-z_]+)>")
 _GUARD = re.compile(r"^\s*@!?\S+\s+")
@@ -37,7 +38,7 @@ class Form:
     intrinsic: str | None
     needs: Needs
 
-    @property
+    @cached_property
     def opcode(self) -> str:
         special = re.search(r"%[\w.]+", self.instruction)
         return special[0] if special else self.instruction.split()[0]
@@ -168,9 +169,9 @@ def _pattern(template: str) -> str:
 
 
 def _parts(instruction: str) -> list[str]:
-    """The opcode's dotted parts, then the special registers among the operands."""
+    """The opcode's dotted parts, then the special registers and a leading sink `_` operand."""
     opcode, *operands = instruction.split(None, 1) or [""]
-    return opcode.rstrip(";").split(".") + re.findall(r"%[\w<>]+", "".join(operands))
+    return opcode.rstrip(";").split(".") + re.findall(r"%[\w<>]+|^_(?=\s*,)", "".join(operands))
 
 
 def _commas(instruction: str) -> int | None:

@@ -9,7 +9,7 @@ def cp_async(b, arg):
     for size in (4, 8, 16):
         copy.cp_async(b, arg.shared, arg.global_, size)
     copy.cp_async(b, arg.shared, arg.generic, 16, cache="ca", pred=arg.flag)
-    copy.cp_async(b, arg.generic, arg.global_, 16, src_size=arg.i32)
+    copy.cp_async(b, arg.generic, arg.global_, 16, cache="cg", src_size=arg.i32)
     copy.cp_async(b, arg.shared, arg.global_, 8, src_size=3)
 
 

@@ -28,10 +28,14 @@ def arrive(b, arg):
 
 @case("sm_80", orders_memory=True)
 def arrive_no_complete(b, arg):
-    token = mbarrier.arrive(b, arg.mbarrier, no_complete=True)
+    mbarrier.arrive(b, arg.mbarrier, no_complete=True)
     mbarrier.arrive(b, arg.generic, no_complete=True, count=arg.i32)
     mbarrier.arrive(b, arg.mbarrier, no_complete=True, count=3, drop=True)
-    return mbarrier.pending_count(b, token)
+
+
+@case("sm_80", pure=True)
+def pending_count(b, arg):
+    return mbarrier.pending_count(b, mbarrier.arrive(b, arg.mbarrier, no_complete=True))
 
 
 def counted(b, barrier, generic, count, flag):
@@ -96,6 +100,7 @@ def transaction_bytes(b, arg):
         count(b, arg.mbarrier, 256)
         count(b, arg.generic, arg.i32, scope="cluster", pred=arg.flag)
         count(b, arg.mbarrier, 16, rank=1)
+        count(b, arg.mbarrier, 32, rank=1, scope="cta")
 
 
 @case("sm_80", orders_memory=True)
