@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from ir_tests.ops.threads import (
     BLOCK,
+    SPACES,
     assert_same,
     every_pair,
     float_extreme,
@@ -21,16 +22,14 @@ from ir_tests.ops.threads import (
     thread_index,
     to_bf16,
 )
-from nvsync import atomic, barrier, memory, sreg
+from nvsync import atomic, barrier, cluster, memory, sreg
 from nvsync.ops.operands import I8, I32, I64, I128
 
 SEMANTICS = ("relaxed", "acquire", "release", "acq_rel")
 SCOPES = ("cta", "cluster", "gpu", "sys")
-PLACES = [
-    *(("sm_90", space) for space in ("global", "generic", "shared", "shared::cluster")),
-    *(("sm_90", "generic to shared"), ("sm_80", "global"), ("sm_75", "shared")),
-]
-INTEGER_OPS = {
+HOPPER = [("sm_90", space) for space in SPACES]
+PLACES = [*HOPPER, ("sm_80", "global"), ("sm_75", "shared")]
+OPERATIONS = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
@@ -65,14 +64,14 @@ def float_result(op, old, value):
         return old + value if op == "add" else float_extreme(op, old, value)
 
 
-@pytest.mark.parametrize(("arch", "space"), [*PLACES[:5], ("sm_50", "global")])
+@pytest.mark.parametrize(("arch", "space"), [*HOPPER, ("sm_50", "global")])
 @pytest.mark.parametrize("shape", [("u4",), ("u8",), ("u4", 2)], ids=str)
 def test_integers(run, arch, space, shape):
     dtype, *count = shape
     first, value = (random_bits(dtype, 128, *count, seed=seed) for seed in (0, 1))
     first[:64] %= 3
     value[:32] %= 3
-    ops = [op for op in INTEGER_OPS if dtype == "u4" or op not in ("inc", "dec")]
+    ops = [op for op in OPERATIONS if dtype == "u4" or op not in ("inc", "dec")]
     options = [*product(ops, [False]), ("min", True), ("max", True)]
 
     def body(b, first, value, cell):
@@ -81,7 +80,7 @@ def test_integers(run, arch, space, shape):
     for key, result in in_threads(run, body, first, value, arch=arch, space=space).items():
         (op, signed), part = key
         operands = (x.view(dtype.replace("u", "i")) if signed else x for x in (first, value))
-        assert_same(result, first if part == "old" else INTEGER_OPS[op](*operands), key)
+        assert_same(result, first if part == "old" else OPERATIONS[op](*operands), key)
 
 
 @pytest.mark.parametrize(("arch", "space"), [*PLACES, ("sm_50", "global")])
@@ -186,6 +185,52 @@ def test_every_ordering_scope_hint_and_predicate(run, arch):
         assert_same(
             result, first if key[1] == "old" else np.where(active, new[key[0][0]], first), key
         )
+
+
+def contests():
+    """Each operation, with values from which a lost update shows."""
+    rng = np.random.default_rng(0)
+    steps = rng.integers(1, 3, (128, 2))
+    found = [(op, random_bits(t, 128)) for op in ("add", "xor", "exch") for t in ("u4", "u8")]
+    found += [("exch", random_bits("u2", 128)), ("exch", random_bits("u8", 128, 2))]
+    found += [(op, np.full(128, 50, "u4")) for op in ("inc", "dec")]
+    found += [("or", (1 << np.arange(128) % 31).astype(t)) for t in ("u4", "u8")]
+    found += [("max", np.arange(128).astype(t)) for t in ("i4", "i8", "f2", "f4", "f8")]
+    found += [("add", x.astype(t)) for t in ("f2", "f4") for x in (steps[:, 0], steps)]
+    return [
+        *found,
+        ("add", steps[:, 0].astype("f8")),
+        *(("add", to_bf16(x)) for x in (steps[:, 0], steps)),
+    ]
+
+
+@pytest.mark.parametrize("space", SPACES)
+def test_contending_updates_form_one_chain(run, space):
+    """Each thread must find what another left, within a CTA and from both CTAs of a cluster."""
+    threads, sync = (128, cluster.sync) if "cluster" in space else (64, barrier.sync)
+    cases = [(op, x[:threads], op == "add" and x.dtype == np.uint16) for op, x in contests()]
+
+    def body(b, *rows):
+        *rows, cell = rows
+        results, first = {}, b.icmp_unsigned("==", thread_index(b), I32(0))
+        for n, ((op, _, bf16), row) in enumerate(zip(cases, rows, strict=True)):
+            memory.st(b, cell, row.type(None), pred=first)
+            sync(b)
+            results[n, "old"] = atomic.atom(b, op, cell, row, bf16=bf16)
+            sync(b)
+            results[n, "last"] = memory.ld(b, cell, row.type)
+            sync(b)
+        return results
+
+    got = in_threads(run, body, *(x for _, x, _ in cases), space=space, together=True)
+    broken = []
+    for n, (op, x, bf16) in enumerate(cases):
+        old, last = got[n, "old"].view(x.dtype), got[n, "last"][:1].view(x.dtype)
+        new = to_bf16(from_bf16(old) + from_bf16(x)) if bf16 else OPERATIONS[op](old, x)
+        found, left = np.concatenate([old, last]), np.concatenate([new, np.zeros_like(last)])
+        if (np.sort(found, 0) != np.sort(left, 0)).any():
+            broken.append((op, x.dtype.name, x.shape))
+    assert broken == []
 
 
 def finish_together(b, counter, threads):

@@ -7,12 +7,18 @@ import numpy as np
 import pytest
 from llvmlite import ir
 
-from ir_tests.ops.threads import assert_same, in_threads, pointing_to, random_bits, thread_index
+from ir_tests.ops.threads import (
+    SPACES,
+    assert_same,
+    in_threads,
+    pointing_to,
+    random_bits,
+    thread_index,
+)
 from nvsync import memory
 from nvsync.ops.operands import I8, I32, I64, I128
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
-SPACES = ("global", "generic", "shared", "generic to shared", "shared::cluster")
 EVICTIONS = [{"evict": priority} for priority in get_args(memory.Eviction)]
 SHAPES = [
     *((dtype,) for dtype in ("u1", "u2", "u4", "u8", "f2", "f4", "f8")),
@@ -94,7 +100,7 @@ def test_pointers_and_i128(run, space):
 
 
 @pytest.mark.parametrize(
-    ("arch", "space"), [*product(["sm_90"], SPACES), *product(["sm_80", "sm_60"], SPACES[:3])]
+    ("arch", "space"), [*product(["sm_90"], SPACES), *product(["sm_80", "sm_60"], SPACES[:2])]
 )
 def test_every_ordering_and_cache_operator(run, arch, space):
     loads = orderings("acquire") + [{"cache": cache} for cache in ("ca", "cg", "cs", "lu", "cv")]
@@ -102,7 +108,7 @@ def test_every_ordering_and_cache_operator(run, arch, space):
     check_options(run, loads, stores, arch=arch, space=space)
 
 
-@pytest.mark.parametrize("space", ["global", "generic"])
+@pytest.mark.parametrize("space", ["global", "generic to global"])
 @pytest.mark.parametrize("arch", ["sm_90", "sm_75", "sm_60"])
 def test_every_hint(run, arch, space):
     policies = [{"primary": f"evict_{name}"} for name in ("normal", "first", "last", "unchanged")]

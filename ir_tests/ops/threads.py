@@ -12,6 +12,8 @@ from nvsync.ops.operands import F16, F32, F64, I1, I8, I32, bit_width
 BLOCK = 64
 SLOT = 32  # bytes, the most that one value has
 BYTES = I8.as_pointer(1)
+SPACES = ["global", "shared", "shared::cluster"]
+SPACES += [f"generic to {space}" for space in SPACES]
 FLOATS = {"float16": F16, "float32": F32, "float64": F64}
 
 
@@ -67,16 +69,17 @@ def thread_index(b):
     return b.add(b.mul(sreg.ctaid(b), I32(BLOCK)), sreg.tid(b))
 
 
-def cells(b, space):
-    """The address of a slot that no other thread uses, in one of the state spaces."""
-    if space in ("global", "generic"):
-        slot = b.gep(b.function.args[0], [b.mul(thread_index(b), I32(SLOT))])
-        return slot if space == "global" else _hidden_generic(b, slot)
-    slot = b.gep(shared.array(b, I8, BLOCK * SLOT, align=SLOT), [b.mul(sreg.tid(b), I32(SLOT))])
-    if space == "shared::cluster":
+def _cell(b, space, together):
+    """An address in one of SPACES. In a cluster it lies in the other CTA or, together, in CTA 0."""
+    if "shared" in space:
+        base, index = shared.array(b, I8, BLOCK * SLOT, align=SLOT), sreg.tid(b)
+    else:
+        base, index = b.function.args[0], thread_index(b)
+    slot = base if together else b.gep(base, [b.mul(index, I32(SLOT))])
+    if "cluster" in space:
         cluster.sync(b)
-        return cluster.mapa(b, slot, b.xor(sreg.cluster_ctarank(b), I32(1)))
-    return slot if space == "shared" else _hidden_generic(b, slot)
+        slot = cluster.mapa(b, slot, 0 if together else b.xor(sreg.cluster_ctarank(b), I32(1)))
+    return _hidden_generic(b, slot) if "generic" in space else slot
 
 
 def _hidden_generic(b, address):
@@ -89,22 +92,23 @@ def pointing_to(b, address, typ):
     return b.bitcast(address, typ.as_pointer(address.type.addrspace))
 
 
-def in_threads(run, body, *inputs, arch="sm_90", dialect="llvm22", space=None):
+def in_threads(run, body, *inputs, arch="sm_90", dialect="llvm22", space=None, together=False):
     """The arrays of the values in the dict that `body(b, *rows)` returns. Integers are unsigned.
 
-    A row of a 2-D array is a vector. With `space`, `body` also gets the address of its cell.
+    A row of a 2-D array is a vector. With `space`, `body` also gets the address of a cell,
+    which is the thread's own unless `together`.
     Code for an older `arch` is assembled for sm_90; Blackwell's is only simulated.
     """
     blackwell = nvsync.Target.parse(arch).sm >= 100
     if blackwell and run is nvsync.launch:
         pytest.skip("the tests run on sm_90")
     threads = len(inputs[0])
-    bounds = {"block": BLOCK, **({"cluster": 2} if space == "shared::cluster" else {})}
+    bounds = {"block": BLOCK, **({"cluster": 2} if "cluster" in str(space) else {})}
     parameters = [BYTES, BYTES, *(_row_type(array).as_pointer(1) for array in inputs)]
     b, _, out, *pointers = start_kernel(*parameters, arch=arch, dialect=dialect, **bounds)
     index = thread_index(b)
     rows = [b.load(b.gep(pointer, [index])) for pointer in pointers]
-    values = body(b, *rows, *([cells(b, space)] if space else []))
+    values = body(b, *rows, *([_cell(b, space, together)] if space else []))
     for number, value in enumerate(values.values()):
         slot = b.gep(out, [b.mul(b.add(index, I32(number * threads)), I32(SLOT))])
         stored = b.zext(value, I8) if value.type == I1 else value

@@ -184,7 +184,7 @@ class Statement:
         self._after: list[str] = []
         self._hinted = access.hinted and access.has(CACHE_HINTS)
         self.result = self._piece("loaded", is_result=True) if loads else ""
-        self._address = next(self._operands)
+        self.address = next(self._operands)
         self.values = [self._piece(f"wide{index}") for index in range(values)]
         self.fields: dict[str, FieldValue] = {
             "result": self.result,
@@ -198,7 +198,7 @@ class Statement:
     def plan(self, bits: int, lines: Callable[[str], list[str]]) -> Plan:
         """Covers a value of `bits`, with `lines(address)` for each piece."""
         offsets = range(0, bits // 8, self._bits * self._count // 8)
-        addresses = [f"{self._address}+{offset}" if offset else self._address for offset in offsets]
+        addresses = [f"{self.address}+{offset}" if offset else self.address for offset in offsets]
         texts = ("\n\t".join([*self._before, *lines(at), *self._after]) for at in addresses)
         return Plan(tuple(texts), ir.IntType(self._bits), self._count, self._hinted)
 

@@ -179,13 +179,26 @@ def _update(record: Op, op: str, typ: ir.Type, signed: bool, bf16: bool, access:
         access.refuse_in_shared("cache_hint")
     shape = _widest(access, op, kind, 1 if op == "exch" else element_count(typ))
     ptx_type, count = shape or (kind, 1)
-    bits = 32 if ptx_type.endswith("x2") else int(kind.lstrip("bsuf"))
-    asm = Statement(access, bits, count, loads=record is _ATOM, values=1)
-    if shape is None:
-        return asm.plan(size, lambda address: _loop(access, asm, op, kind, address))
+    asm = Statement(access, _bits(ptx_type), count, loads=record is _ATOM, values=1)
     fields: dict[str, FieldValue] = {"op": op, "noftz": "f16" in kind, "type": ptx_type}
     fields |= {**asm.fields, "value": asm.values[0]}
-    return asm.plan(size, lambda at: [access.spell(record, asm.guard, address=at, **fields)])
+
+    def lines(address: str) -> list[str]:
+        if shape is None:
+            return _loop(access, asm, op, kind, address)
+        if not ptx_type.endswith("x2") or access.space in ("global", "shared"):
+            return [access.spell(record, asm.guard, address=address, **fields)]
+        # In another CTA's shared memory, ptxas makes a plain integer addition of this instruction.
+        if access.space != "generic":
+            return _loop(access, asm, op, ptx_type, address)
+        if_global = [
+            f"isspacep.global p, {asm.address};",
+            access.spell(record, "@p ", address=address, **fields | {"result": "old"}),
+            "@p bra done;",
+        ]
+        return _loop(access, asm, op, ptx_type, address, *if_global)
+
+    return asm.plan(size, lines)
 
 
 def _kind(op: str, typ: ir.Type, signed: bool, bf16: bool) -> str:
@@ -216,6 +229,10 @@ def _kind(op: str, typ: ir.Type, signed: bool, bf16: bool) -> str:
     )
 
 
+def _bits(ptx_type: str) -> int:
+    return 32 if ptx_type.endswith("x2") else int(ptx_type.lstrip("bsuf"))
+
+
 def _widest(access: Access, op: str, kind: str, elements: int) -> tuple[str, int] | None:
     """The PTX type and vector length that cover the most elements in one instruction."""
     if kind == "b128":  # no loop can stand in for it, so it is left to be refused
@@ -234,17 +251,20 @@ def _widest(access: Access, op: str, kind: str, elements: int) -> tuple[str, int
     return next(usable, None)
 
 
-def _loop(access: Access, asm: Statement, op: str, kind: str, address: str) -> list[str]:
+def _loop(
+    access: Access, asm: Statement, op: str, kind: str, address: str, *short_cut: str
+) -> list[str]:
     """Retries a compare-and-swap of `old` for `new` until nobody came between."""
-    word = f"b{kind.lstrip('bf')}"
+    word = f"b{_bits(kind)}"
     if op in ("min", "max") and kind not in _HALVES:
-        first, again = _by_integers(access, asm, op, int(word[1:]), address)
+        first, again = _by_integers(access, asm, op, _bits(kind), address)
     else:
         first = [spell_load(access._replace(sem="relaxed"), "seen", address, word)]
         again = [f"mov.{word} old, seen;", *_combine(access, op, kind, asm.values[0])]
     return [
         f".reg .{word} old, new, seen; .reg .pred p;",
         *([f"@!{asm.pred} bra done;"] if asm.pred else []),
+        *short_cut,
         *first,
         "again:",
         *again,
@@ -289,8 +309,8 @@ def _combine(access: Access, op: str, kind: str, value: str) -> list[str]:
     op = "add.rn" if op == "add" else op
     if kind == "b16":
         return [f"mov.b16 new, {value};"]
-    if kind == "f64":
-        return [f"{op}.f64 new, old, {value};"]
+    if kind not in _HALVES:
+        return [f"{op}.{kind} new, old, {value};"]
     # A float has enough digits that rounding a sum twice is the same as rounding it once.
     widen = "cvt.f32.f16 {}, {};" if kind == "f16" else "mov.b32 {}, {{0, {}}};"
     narrow = [f"cvt.rn.{kind}.f32 new, x;"]

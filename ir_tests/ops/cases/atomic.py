@@ -125,6 +125,11 @@ def bf16_add(b, arg):
     return [both(b, "add", arg.shared, x, bf16=True) for x in (arg.i16, vector(b, [arg.i16] * 2))]
 
 
+@ordering_case()
+def pair_of_halves_at_a_generic_address(b, arg):
+    return atomic.atom(b, "add", arg.generic, vector(b, [arg.f16] * 2), sem="acq_rel")
+
+
 @ordering_case("sm_75")
 def bf16_add_by_cas(b, arg):
     return atomic.atom(b, "add", arg.global_, arg.i16, bf16=True)
