@@ -131,6 +131,16 @@ def test_l2_eviction_of_256_bits(run, arch):
         assert_same(result, x, key)
 
 
+def test_a_policy_with_a_run_time_fraction(run):
+    def body(b, x, fraction, cell):
+        policy = memory.createpolicy(b, "evict_last", fraction=fraction)
+        return {access: access(b, cell, x, cache_hint=policy) for access in (loaded, stored)}
+
+    x, fraction = random_bits(np.uint32, 64), np.full(64, 0.25, np.float32)
+    for key, result in in_threads(run, body, x, fraction, space="global").items():
+        assert_same(result, x, key)
+
+
 def test_non_coherent_loads(run):
     options = [{}, *({"cache": c} for c in ("ca", "cg", "cs")), *EVICTIONS, {"prefetch": 256}]
 

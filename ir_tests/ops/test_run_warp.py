@@ -138,6 +138,17 @@ def test_shfl_in_every_mode_and_width(run, target):
 
 
 @on("sm_90")
+def test_shfl_within_a_mask(run, target):
+    def body(b, x, lane, mask):
+        checked, _ = warp.shfl_checked(b, "idx", x, lane, mask=mask)
+        return {"plain": warp.shfl(b, "idx", x, lane, mask=mask), "checked": checked}
+
+    x, sources = random_bits(np.uint32, 256), over_members(np.max, THREADS)
+    for key, result in in_threads(run, body, x, sources % 32, MASKS, **target).items():
+        assert_same(result, x[sources], key)
+
+
+@on("sm_90")
 def test_shfl_of_every_type(run, target):
     values = [random_bits(dtype, 256) for dtype in ("u1", "u2", "f2", "f4", "f8")]
     values += [random_bits(dtype, 256, n) for dtype, n in (("u1", 2), ("f2", 2), ("f8", 4))]
