@@ -184,6 +184,6 @@ def test_a_parity_may_be_a_bool_or_any_integer(parity):
 
 
 def test_an_arrival_in_asm_that_discards_its_token_gets_its_ptx_isa():
-    b, v = start("sm_80")
-    nvsync.asm(b, "mbarrier.arrive.shared.b64 _, [$0];", v.bar)
+    b, *_ = start_kernel(arch="sm_80")
+    nvsync.asm(b, "mbarrier.arrive.shared.b64 _, [$0];", shared.array(b, I64))
     assert ".version 7.1" in finish(b).ptx

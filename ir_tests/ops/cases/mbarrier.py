@@ -100,7 +100,7 @@ def transaction_bytes(b, arg):
         count(b, arg.mbarrier, 256)
         count(b, arg.generic, arg.i32, scope="cluster", pred=arg.flag)
         count(b, arg.mbarrier, 16, rank=1)
-        count(b, arg.mbarrier, 32, rank=1, scope="cta")
+        count(b, arg.mbarrier, 32, rank=0, scope="cta")
 
 
 @case("sm_80", orders_memory=True)
