@@ -26,6 +26,11 @@ class Program:
         (kernel,) = self.module.kernels.values()
         return kernel
 
+    @property
+    def portable_ptx(self):
+        """Any CUDA 13 assembles ISA 9.0, which has all that the subjects and their mutants use."""
+        return re.sub(r"(?m)^\.version \S+", ".version 9.0", self.ptx)
+
 
 def nvrtc(file, name):
     others = rf"^\.visible \.entry (?!{name}\().*?^\}}\n(?=\t// \.globl|\t\.file|\Z)"

@@ -68,7 +68,7 @@ def _add(index, amount):
 
 
 def _fix_id(instruction):
-    barrier, *count = instruction.operands
+    count = instruction.operands[1:]
     return _text(instruction, operands=("0", *count)) if count else None
 
 
@@ -146,8 +146,7 @@ def _sites(program, executed):
 def mutants(subject, executed):
     """Those that change one of the `executed` lines of PTX."""
     program = subject.program
-    # One-way fences and relaxed mbarriers need ISA 8.6, and any CUDA 13 assembles 9.0.
-    lines = re.sub(r"(?m)^\.version \S+", ".version 9.0", program.ptx).split("\n")
+    lines = program.portable_ptx.split("\n")
     for instruction, number in _sites(program, executed):
         line = lines[instruction.line - 1]
         for rule in (rule for rule in RULES if re.match(rule.pattern, instruction.mnemonic)):

@@ -1,10 +1,11 @@
-"""Correct kernels from four compilers: how to make each, launch it, and what NumPy says it gives."""
+"""Correct kernels from four compilers: how to make and launch each, and its result by NumPy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pytest
 
 from ir_tests.checker_proofs import compilers
 
@@ -124,3 +125,11 @@ _ALL = [
     _built("multicast_ring", [_sum_reversed(5)] * 2, block=96, grid=2, cluster=2),
 ]
 SUBJECTS = {subject.name: subject for subject in _ALL}
+_PACKAGES = {"NVRTC": "nvidia.cu13.include.cccl", "numba-cuda": "numba_cuda", "Triton": "triton"}
+
+
+def available(name):
+    """The subject. Skips the test where its compiler is not installed."""
+    subject = SUBJECTS[name]
+    pytest.importorskip(_PACKAGES.get(subject.compiler, "nvsync"))
+    return subject

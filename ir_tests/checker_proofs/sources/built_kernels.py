@@ -13,14 +13,14 @@ TILES = 5
 
 def build(body, **bounds):
     module = ir.Module()
-    nvsync.set_target(module, "sm_90")
+    nvsync.set_target(module, "sm_90a")
     nvsync.record_lines(module)
     parameters = dict.fromkeys(("values", "out", "work"), I32.as_pointer(1))
     function = nvsync.kernel(module, body.__name__, parameters, **bounds)
     b = ir.IRBuilder(function.append_basic_block())
     body(b, *function.args)
     b.ret_void()
-    return nvsync.compile(module, "sm_90", assemble=False, lines=True).ptx
+    return nvsync.compile(module, "sm_90a", assemble=False, lines=True).ptx
 
 
 def _at(b, pointer, row, column):

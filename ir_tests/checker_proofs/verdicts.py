@@ -1,0 +1,27 @@
+"""What the checker says of a mutant, and why the harmless ones are harmless."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+import nvsync
+
+
+def check(subject, program):
+    return nvsync.check(program.ptx, args=subject.arguments(program), **subject.shape(program))
+
+
+@cache
+def reasons(section):
+    """In reasons.txt, under `[section]`, patterns of names precede an indented reason."""
+    text = Path(__file__).with_name("reasons.txt").read_text(encoding="utf-8")
+    body = text.partition(f"\n[{section}]\n")[2].partition("\n[")[0]
+    entries = re.findall(r"((?:^\S.*\n)+)((?:^ +.*\n)+)", body, re.MULTILINE)
+    return [(patterns.splitlines(), " ".join(reason.split())) for patterns, reason in entries]
+
+
+def reason_for(section, name):
+    for patterns, reason in reasons(section):
+        if any(re.fullmatch(pattern, name) for pattern in patterns):
+            return reason
+    return None
