@@ -68,7 +68,7 @@ class Bench:
     def three_ways(self, module):
         """As a whole program, linked, and with no release and no acquire."""
         ptx = nvsync.compile(module, self.arch, assemble=False).ptx
-        unordered = re.sub(r"fence\.acquire\.gpu;", "", ptx).replace("red.release", "red.relaxed")
+        unordered = re.sub(r"\b(ld|red)\.(?:acquire|release)", r"\1.relaxed", ptx)
         return self.ours(module), self.ours(module, whole_program=False), self.ours(unordered)
 
     def zeros(self, words):

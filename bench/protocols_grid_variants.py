@@ -27,7 +27,7 @@ ACQUIRES = {
 class Variant:
     # "kept" in a register, "reloaded" before each arrival, or "returned" by the arrival.
     epoch: str = "kept"
-    acquire: str = "one-way fence"
+    acquire: str = "load"
     spread: int = 1  # counters that share the arrivals; a CTA polls them all
     copies: int = 1  # counters that share the polls; a CTA arrives on them all
     stride: int = 4224  # bytes between counters
@@ -39,7 +39,7 @@ class Variant:
 
     def __str__(self):
         changed = [f"{k}={v}" for k, v in vars(self).items() if v != getattr(Variant, k)]
-        return ", ".join(changed) or "red, kept epoch, relaxed polls, one-way fence"
+        return ", ".join(changed) or "red, kept epoch, relaxed polls, then an acquire load"
 
     def prepare(self, b, state):
         """Emits the set-up, and returns the function that emits one barrier."""

@@ -316,7 +316,7 @@ def persistent_tiles(k, scope):
             k.expect(b.and_(atomic.atom(b, "or", b.gep(k.data, [tile]), bit), bit), I32(0))
 
 
-_NO_ACQUIRE = "no acquire", (r"fence\.acquire\.gpu;", "")
+_NO_ACQUIRE = "no acquire", (r"ld\.acquire", "ld.relaxed")
 _RELAXED_SWAP = "a relaxed swap", (r"atom\.acquire", "atom.relaxed")
 _NO_ARRIVAL = "copies not awaited", (r"cp\.async\.mbarrier\.arrive[^;]*;", "")
 _NO_BARRIER = "no barriers", (r"\bbar(?:rier)?\.(?:sync|cluster\.\w+\.aligned)[^;]*;", "")
@@ -324,8 +324,8 @@ _NOT_ATOMIC = (
     "a load and a store for the atomic",
     (
         r"atom\S*\.inc\.u32\s+(\S+), (\[\S+\]), \S+;",
-        r"{ .reg .b32 more; ld.volatile.global.u32 \1, \2;"
-        r" add.u32 more, \1, 1; st.volatile.global.u32 \2, more; }",
+        r"{ .reg .b32 more; ld.global.cg.u32 \1, \2;"
+        r" add.u32 more, \1, 1; st.global.cg.u32 \2, more; }",
     ),
 )
 _EARLY = "release before reading"

@@ -45,8 +45,6 @@ def test_is_verified(stress):
 @each_protocol
 def test_weakened_is_caught(stress):
     report = nvsync.check(stress.compile(weak=True), **launch_of(stress))
-    if "tiles" in stress.name:  # volatile accesses do not race, so the result must show it
-        return
     assert "race" in {finding.kind for finding in report.errors}, report
 
 
@@ -85,7 +83,7 @@ def zeros(count, dtype=np.int32):
 
 
 STATE = zeros(nvsync.grid.STATE_BYTES, np.uint8)
-_ACQUIRE = r"fence\.acquire\.gpu;"
+_ACQUIRE = r"ld\.acquire[^;]*;"
 EXAMPLES = {
     "grid_reduction": (_ACQUIRE, {"grid": 2, "args": (np.ones(600), 600, zeros(2, float), STATE)}),
     "jacobi": (_ACQUIRE, {"grid": (2, 2), "args": (zeros((2, 30, 30), np.float32), 30, 3, STATE)}),

@@ -1,4 +1,4 @@
-"""What several protocols use: words in global memory, the wait for one, and small choices."""
+"""What several protocols use: words in global memory, the wait for one, and a minimum."""
 
 from __future__ import annotations
 
@@ -6,10 +6,6 @@ from llvmlite import ir
 
 from nvsync.ops import memory, spin
 from nvsync.ops.operands import ADDRESS_SPACES, I32, Int, integer, known_integer, pointer
-from nvsync.ops.settings import settings_of
-from nvsync.target import Needs, needs
-
-_ONE_WAY_FENCE = needs(90, 86)
 
 
 def global_word(b: ir.IRBuilder, base: ir.Value, what: str, index: Int = 0) -> ir.Value:
@@ -31,21 +27,17 @@ def await_word(
 ) -> None:
     """Loads `word` into `seen` until the PTX `test` of it and `$1` sets `done`, then acquires.
 
-    Acquiring empties the SM's L1 cache, so only the last load is followed by that.
+    Acquiring empties the SM's L1 cache, so it is left to one more load. Nothing uses that load's
+    value, and the assembler keeps only its effect on the cache.
     """
     relaxed, acquire = (
         memory.ld_text(b, "seen", "$0", "global", sem=sem, scope="gpu")
         for sem in ("relaxed", "acquire")
     )
-    then = "fence.acquire.gpu;" if surely_has(b, _ONE_WAY_FENCE) else acquire
     poll = f"{relaxed} {test}"
-    spin.until(b, poll, word, value, kind=kind, label=label, expected=value, pred=pred, then=then)
-
-
-def surely_has(b: ir.IRBuilder, feature: Needs) -> bool:
-    """For a form that is only faster: a module with no target does without, and stays portable."""
-    target = settings_of(b.module).target
-    return target is not None and feature.allows(target)
+    spin.until(
+        b, poll, word, value, kind=kind, label=label, expected=value, pred=pred, then=acquire
+    )
 
 
 def least(b: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:

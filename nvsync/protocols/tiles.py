@@ -17,7 +17,7 @@ from nvsync.ops.lines import user_location
 from nvsync.ops.operands import I32, I64, Int, integer
 from nvsync.ops.settings import settings_of
 from nvsync.protocols import collective
-from nvsync.protocols.common import global_word, surely_has
+from nvsync.protocols.common import global_word
 from nvsync.protocols.named import leads
 from nvsync.protocols.scopes import is_open, require_end_of_block, variable
 
@@ -62,9 +62,7 @@ def persistent(
     count = integer(b, count, "count", within=_INDICES)
     counter = global_word(b, counter, "counter")
     workers = _Workers(b, clusters=scope == "cluster" and available(b, CLUSTERS))
-    # Launch control cancels whole clusters.
-    splits_clusters = scope == "cta" and b.function.name in settings_of(b.module).clusters
-    if launch_control and surely_has(b, cluster.LAUNCH_CONTROL) and not splits_clusters:
+    if launch_control and _can_cancel(b, workers):
         return _loop(b, workers.index, count, _by_launch_control(b, workers, count))
     return _loop(b, workers.index, count, _by_counter(b, workers, count, counter))
 
@@ -94,6 +92,13 @@ class _Workers:
     def from_leader(self, value: ir.Value) -> ir.Value:
         share = collective.cluster_broadcast if self.clusters else collective.broadcast
         return share(self._b, value)
+
+
+def _can_cancel(b: ir.IRBuilder, workers: _Workers) -> bool:
+    """A module with no target stays portable. Only whole clusters can be cancelled."""
+    settings = settings_of(b.module)
+    whole = workers.clusters or b.function.name not in settings.clusters
+    return whole and settings.target is not None and available(b, cluster.LAUNCH_CONTROL)
 
 
 def _by_counter(b: ir.IRBuilder, workers: _Workers, count: ir.Value, counter: ir.Value) -> _Turn:
