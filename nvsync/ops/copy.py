@@ -75,7 +75,7 @@ _MBARRIER_ARRIVE = Op(
     "cp.async.mbarrier.arrive<.noinc><.space>.b64 [$0]",
     ASYNC_COPIES,
     intrinsic="cp.async.mbarrier.arrive<.noinc><.space>",
-    since="llvm20",
+    since=None,  # as for mbarrier.arrive
 )
 _WORDS = {4: ("b32", "w0"), 8: ("v2.b32", "{w0, w1}"), 16: ("v4.b32", "{w0, w1, w2, w3}")}
 

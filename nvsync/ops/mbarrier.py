@@ -73,7 +73,7 @@ _ARRIVAL_NEEDS = {
 
 
 def _arrival(kind: str, drop: bool, token: bool) -> Op:
-    """Only the plain forms use an intrinsic: the others have none for a generic address."""
+    """Always asm: given the intrinsic, ptxas recomputes the address in each turn of a loop."""
     suffix = f".{kind}" if kind in ("noComplete", "expect_tx") else ""
     state, address, number = ("$0", "[$1]", "$2") if token else ("_", "[$0]", "$1")
     operands = ", ".join((state, address) if kind == "once" else (state, address, number))
@@ -84,7 +84,7 @@ def _arrival(kind: str, drop: bool, token: bool) -> Op:
         _ARRIVAL_NEEDS[kind] & (MBARRIERS if token else _SINK),
         qualifiers=_SPACE | _RELEASE if kind == "noComplete" else _ARRIVING,
         intrinsic=f"mbarrier.arrive{'.drop' * drop}{suffix.replace('_', '.')}{variants}",
-        since="llvm20" if old and token else None,
+        since=None,
     )
 
 
@@ -135,11 +135,6 @@ _ARRIVALS = {
     for kind in _ARRIVAL_NEEDS
     for drop in (False, True)
     for token in (False, True)
-}
-# The intrinsics of the plain arrivals cannot name a semantics or a scope.
-_ORDERED_ARRIVALS = {
-    drop: Op(_ARRIVALS["once", drop, True].ptx, MBARRIERS, qualifiers=_ARRIVING)
-    for drop in (False, True)
 }
 _EXPECT_TX, _COMPLETE_TX = _transaction("expect"), _transaction("complete")
 _TEST_WAIT, _TRY_WAIT = _poll("test", 80, 70), _poll("try", 90, 78)
@@ -214,8 +209,6 @@ def arrive(
     may_be_remote = not token and address.space is None and available(b, CLUSTERS)
     has_token = no_complete or not (address.remote or may_be_remote)
     op = _ARRIVALS[kind, drop, has_token]
-    if kind == "once" and has_token and fields["sem"]:
-        op = _ORDERED_ARRIVALS[drop]
     result = I64 if has_token else None
     return emit(b, op, address.value, *numbers, result=result, pred=pred, name=name, **fields)
 
