@@ -1,0 +1,99 @@
+"""A running CTA, its cluster, and the teams of warps that are scheduled as one."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from nvsync.simulator.instructions.barriers import ClusterBarrier, NamedBarrier
+from nvsync.simulator.lanes import WARP, Array
+from nvsync.simulator.memory import Buffer, extended, round_up
+
+if TYPE_CHECKING:
+    from nvsync.launch_shape import Dim3
+    from nvsync.simulator.flow import Op
+    from nvsync.simulator.instructions.mbarriers import MBarrier
+    from nvsync.simulator.machine import Machine
+    from nvsync.simulator.meetings import Meeting
+    from nvsync.simulator.strand import Obstacle, Strand
+
+
+class Cluster:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.ctas: list[Cta] = []
+        self.barrier = ClusterBarrier(self)
+
+
+class Cta:
+    def __init__(self, machine: Machine, cluster: Cluster, position: Dim3) -> None:
+        self.machine, self.cluster, self.position = machine, cluster, position
+        (x, y, z), (columns, rows, _) = position, machine.launch.grid
+        self.index = x + columns * (y + rows * z)
+        self.rank = len(cluster.ctas)
+        self.width = round_up(machine.launch.threads, WARP)
+        self.threads = self.alive = (1 << machine.launch.threads) - 1
+        self.exits: list[tuple[int, Op, tuple[Op, ...]]] = []  # who, where, and their last store
+        self.specials: dict[str, Array] = {}
+        self.waiting: dict[Strand, Obstacle] = {}
+        # Who last polled with each instruction, and a description of what they found.
+        self.polls: dict[Op, tuple[int, Callable[[], str]]] = {}
+        self.meetings: dict[object, Meeting] = {}
+        self.barriers: dict[int, NamedBarrier] = {}
+        self.mbarriers: dict[tuple[Buffer, int], MBarrier] = {}
+        self.local = Buffer("local memory", "local", 0, 0)
+        self.local_bytes = 0  # of each thread
+        self._shared: dict[int, Buffer] = {}
+
+    def shared_near(self, offset: int) -> Buffer:
+        """The shared variable that holds `offset`, or else the nearest."""
+        program = self.machine.program
+        starts, variables = program.shared_starts, program.shared_variables
+        at = max(bisect_right(starts, offset) - 1, 0)
+        if (
+            at + 1 < len(starts)
+            and starts[at + 1] - offset < offset - starts[at] - variables[at][1]
+        ):
+            at += 1
+        if at not in self._shared:
+            name, size = variables[at]
+            self._shared[at] = Buffer(name, "shared", starts[at], size, self)
+        return self._shared[at]
+
+    def note_poll(self, strand: Strand, describe: Callable[[], str]) -> None:
+        bits, _ = self.polls.pop(strand.op, (0, None))
+        self.polls[strand.op] = bits | strand.lanes.bits, describe
+
+    def reserve_local(self, size: int) -> None:
+        if size > self.local_bytes:
+            self.local_bytes = size
+            local = self.local
+            local.data = extended(local.data, size * self.width)
+            if local.unknown is not None:
+                local.unknown = extended(local.unknown, size * self.width)
+
+    def release(self) -> None:
+        """Frees the memory of a CTA whose whole cluster has exited."""
+        self._shared.clear()
+        self.specials.clear()
+        self.mbarriers.clear()
+        self.polls.clear()
+        self.local = Buffer("local memory", "local", 0, 0)
+
+
+class Team:
+    """Warps whose threads run as one strand wherever they meet."""
+
+    __slots__ = ("cta", "queued", "ready")
+
+    def __init__(self, cta: Cta) -> None:
+        self.cta = cta
+        self.ready: list[Strand] = []
+        self.queued = False
+
+    def add(self, strand: Strand) -> None:
+        self.ready.append(strand)
+        if not self.queued:
+            self.queued = True
+            self.cta.machine.runnable.append(self)

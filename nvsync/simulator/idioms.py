@@ -1,0 +1,276 @@
+"""What a function's code shows before it runs: wait loops, CAS loops, and what steers it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from nvsync.ptx import model
+from nvsync.ptx.model import Operand
+from nvsync.simulator.flow import LATCH, Op, Routine, closure, needed_before, split_operands
+from nvsync.simulator.problems import Fault
+from nvsync.simulator.specials import CLOCKS
+from nvsync.simulator.strand import Strand
+
+Constants: TypeAlias = frozenset[tuple[int, bytes]]  # of slots
+Result = TypeVar("Result")
+
+PURE = frozenset(
+    "abs add addc and bfe bfi bfind bmsk brev clz cnot copysign cos cvt cvta div dp2a dp4a ex2 fma"
+    " fns getctarank isspacep lg2 lop3 mad mad24 madc mapa max min mov mul mul24 neg not or popc"
+    " prmt rcp rem rsqrt sad selp set setp shf shl shr sin slct sqrt sub subc szext tanh testp"
+    " xor".split()
+)
+_IDLE = PURE | {"bra", "nanosleep", LATCH}
+_STRONG = frozenset(("relaxed", "acquire", "release", "volatile", "mmio", "cg", "cv"))
+_LONGEST_WALK = 2000
+_DEEPEST_EXPRESSION = 6
+
+
+def _per_routine(find: Callable[[Routine], Result]) -> Callable[[Routine], Result]:
+    @wraps(find)
+    def cached(routine: Routine) -> Result:
+        if find not in routine.facts:
+            routine.facts[find] = find(routine)
+        found: Result = routine.facts[find]
+        return found
+
+    return cached
+
+
+def is_test(op: Op) -> bool:
+    words = op.instruction.qualifiers
+    return op.instruction.opcode == "mbarrier" and words[0] in ("test_wait", "try_wait")
+
+
+def polls(op: Op) -> bool:
+    """Whether a loop around `op` may be waiting for other threads or for time to pass."""
+    instruction = op.instruction
+    if instruction.opcode == "ld":
+        return not _STRONG.isdisjoint(instruction.qualifiers)
+    return instruction.opcode in ("atom", "call") or is_test(op) or _reads_clock(op)
+
+
+def result_is_used(op: Op) -> bool:
+    return not _read_slots(op.routine).isdisjoint(op.writes)
+
+
+@_per_routine
+def steering(routine: Routine) -> set[int]:
+    """The slots that can affect more than the values of weak stores: not a count of spins."""
+    sinks = [op for op in routine.ops if op.instruction.opcode not in PURE and not _stores_data(op)]
+    writers = _writers(routine)
+    return closure(
+        (slot for op in sinks for slot in op.reads),
+        lambda slot: (read for op in writers.get(slot, ()) for read in op.reads),
+    )
+
+
+def wait_loop(strand: Strand, test: Op) -> set[Op] | None:
+    """The idle instructions of the loop around an mbarrier test, if it does nothing but wait.
+
+    Such a loop ends in one state however often the test fails, so it can block instead. A way out
+    that can only trap, as a watchdog's, does not count.
+    """
+    facts = test.routine.facts
+    if test not in facts:
+        facts[test] = _wait_loop(strand.copy(), test)
+    found: set[Op] | None = facts[test]
+    return found
+
+
+def time_matters(strand: Strand) -> bool:
+    """Whether the clock that a strand reads decides more than how a wait loop idles."""
+    routine, facts = strand.op.routine, strand.op.routine.facts
+    if "time" not in facts:
+        readers: dict[int, list[Op]] = {}
+        for op in routine.ops:
+            for slot in op.reads:
+                readers.setdefault(slot, []).append(op)
+        timed = closure(
+            filter(_reads_clock, routine.ops),
+            lambda op: (
+                r
+                for slot in op.writes
+                for r in readers.get(slot, ())
+                if op.instruction.opcode in PURE
+            ),
+        )
+        idle = set().union(*(wait_loop(strand, op) or () for op in routine.ops if is_test(op)))
+        facts["time"] = any(
+            op.instruction.opcode not in (*PURE, "nanosleep") and op.block in routine.returning
+            for op in timed - idle
+        )
+    return bool(facts["time"])
+
+
+def seeded_cas(load: Op) -> Op | None:
+    """The CAS that a load's value goes to on every path, and nowhere else on the way."""
+    if not _has_cas(load.routine):
+        return None
+    address, cas = _expression(load.routine, load.instruction.operands[1]), None
+    unvisited = [(load.next, frozenset(load.writes))]
+    seen = set(unvisited)
+    while unvisited:
+        op, derived = unvisited.pop()
+        instruction, uses = op.instruction, not derived.isdisjoint(op.reads)
+        if "cas" in instruction.qualifiers and uses:
+            expected = instruction.operands[2]
+            is_seeded = (
+                isinstance(expected, model.Register) and op.routine.slots[expected.name] in derived
+            )
+            if not (
+                is_seeded
+                and op.in_loop
+                and _expression(op.routine, instruction.operands[1]) == address
+            ):
+                return None
+            cas = op
+            continue
+        if instruction.opcode not in _IDLE and (uses or instruction.opcode != "ld"):
+            if uses or instruction.opcode not in ("fence", "membar"):
+                return None
+        derived = (
+            derived.union(op.writes)
+            if uses
+            else derived.difference(() if instruction.guard else op.writes)
+        )
+        new = {(successor, derived) for successor in op.successors} - seen
+        seen |= new
+        unvisited += new
+        if len(seen) > _LONGEST_WALK:
+            return None
+    return cas
+
+
+def _wait_loop(scratch: Strand, first: Op) -> set[Op] | None:
+    routine = first.routine
+    tests, idle = [first], _failures(scratch, first)
+    if idle is None:
+        return None
+    tests += (op for op in idle if is_test(op) and op is not first)
+    if len({_awaited(test) for test in tests}) > 1:
+        return None
+    paths = [_success(scratch, test) for test in tests]
+    shared = set(paths[0]).intersection(*paths)
+    if any(path[-1] is not paths[0][-1] for path in paths):
+        return None
+    changed = {slot for op in idle if not is_test(op) for slot in op.writes}
+    for test, (*path, end) in zip(tests, paths, strict=True):
+        needed = set(routine.live(end))
+        if any(op not in shared and not needed.isdisjoint(op.writes) for op in path):
+            return None
+        if not changed.isdisjoint(needed_before([test, *path], needed) - set(test.reads)):
+            return None
+    return idle
+
+
+def _failures(scratch: Strand, first: Op) -> set[Op] | None:
+    """All that can run while tests fail, or None if some of it does more than idle."""
+    known = {first: Constants()}
+    unvisited = [first]
+    while unvisited:
+        op = unvisited.pop()
+        if is_test(op):
+            successors, after = [op.next], _outcome(op, known[op], False)
+        elif op.instruction.opcode in _IDLE and len(known) < _LONGEST_WALK:
+            successors, after = _step(scratch, op, known[op])
+        else:
+            return None
+        for successor in successors:
+            agreed = known.get(successor, after) & after
+            if successor.block in op.routine.returning and known.get(successor) != agreed:
+                known[successor] = agreed
+                unvisited.append(successor)
+    return set(known)
+
+
+def _success(scratch: Strand, test: Op) -> list[Op]:
+    """The path that is sure once a test passes, up to the first instruction that does anything."""
+    path, known = [test.next], _outcome(test, Constants(), True)
+    while path[-1].instruction.opcode in _IDLE and len(path) < _LONGEST_WALK:
+        successors, known = _step(scratch, path[-1], known)
+        if len(successors) > 1:
+            break
+        path += successors
+    return path
+
+
+def _outcome(test: Op, known: Constants, passed: bool) -> Constants:
+    others = (item for item in known if item[0] not in test.writes)
+    return frozenset((*others, *((slot, bytes([passed])) for slot in test.writes[:1])))
+
+
+def _step(scratch: Strand, op: Op, known: Constants) -> tuple[list[Op], Constants]:
+    """Where an idle instruction can lead, and the constants after it."""
+    values, guard = dict(known), op.instruction.guard
+    if op.targets and guard and op.reads[0] in values:
+        taken = any(values[op.reads[0]]) != guard.negated
+        return [op.targets[0] if taken else op.next], known
+    plain = (model.Register, model.Integer, model.Float)
+    is_constant = not guard and all(slot in values for slot in op.reads)
+    is_constant &= all(isinstance(x, plain) for x in split_operands(op.instruction)[1])
+    after = {slot: value for slot, value in values.items() if slot not in op.writes}
+    if is_constant and op.writes:
+        scratch.op, scratch.unknown = op, {}
+        for slot in op.reads:
+            scratch.registers[slot] = np.frombuffer(values[slot], op.routine.registers[slot].dtype)
+        try:
+            op.run(scratch)
+        except Fault:
+            return list(op.successors), frozenset(after.items())
+        if not scratch.unknown:
+            after |= {slot: scratch.registers[slot].tobytes() for slot in op.writes}
+    return list(op.successors), frozenset(after.items())
+
+
+def _awaited(test: Op) -> object:
+    operands = [_expression(test.routine, x) for x in test.instruction.operands[1:3]]
+    return *operands, *(word in test.instruction.qualifiers for word in ("relaxed", "cluster"))
+
+
+def _expression(routine: Routine, operand: Operand | None, depth: int = 0) -> object:
+    """Equal for operands that are computed in the same way."""
+    if isinstance(operand, model.Address):
+        return _expression(routine, operand.base), operand.offset
+    if not isinstance(operand, model.Register) or depth == _DEEPEST_EXPRESSION:
+        return operand
+    writers = _writers(routine).get(routine.slots[operand.name], [])
+    if len(writers) != 1 or len(writers[0].writes) != 1 or _reads_clock(writers[0]):
+        return operand
+    instruction = writers[0].instruction
+    if instruction.opcode not in PURE or instruction.guard:
+        return operand
+    sources = [_expression(routine, x, depth + 1) for x in instruction.operands[1:]]
+    return sources[0] if instruction.opcode in ("mov", "cvta") else (instruction.mnemonic, *sources)
+
+
+def _reads_clock(op: Op) -> bool:
+    return any(isinstance(x, model.Special) and x.name in CLOCKS for x in op.instruction.operands)
+
+
+def _stores_data(op: Op) -> bool:
+    words = op.instruction.qualifiers
+    return op.instruction.opcode == "st" and "global" in words and _STRONG.isdisjoint(words)
+
+
+@_per_routine
+def _writers(routine: Routine) -> dict[int, list[Op]]:
+    writers: dict[int, list[Op]] = {}
+    for op in routine.ops:
+        for slot in op.writes:
+            writers.setdefault(slot, []).append(op)
+    return writers
+
+
+@_per_routine
+def _read_slots(routine: Routine) -> set[int]:
+    return {slot for op in routine.ops for slot in op.reads}
+
+
+@_per_routine
+def _has_cas(routine: Routine) -> bool:
+    return any("cas" in op.instruction.qualifiers for op in routine.ops)

@@ -1,0 +1,144 @@
+"""Loads and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from nvsync.simulator import idioms
+from nvsync.simulator.addressing import locate
+from nvsync.simulator.events import Footprint, Mode, Scope
+from nvsync.simulator.flow import Op, Run, flatten
+from nvsync.simulator.lanes import Array, Lanes
+from nvsync.simulator.memory import WIDEST_ACCESS, Buffer
+from nvsync.simulator.operands import Decoder, Dtype, worst
+from nvsync.simulator.problems import Fault
+from nvsync.simulator.strand import KNOWN, Strand, choose
+
+Loaded: TypeAlias = tuple[Lanes, Array, Array | None]  # who got which values, and their reasons
+
+OBSERVED = ("global", "shared")  # the spaces that several threads can write
+
+
+def mode_of(d: Decoder, *, writes: bool, scope: Scope = Scope.WEAK, commutes: str = "") -> Mode:
+    # Before sm_70, a load that bypasses the L1 cache was the way to poll.
+    is_strong = d.has("volatile", "mmio") or (d.program.sm < 70 and d.has("cg", "cv"))
+    return Mode(
+        writes,
+        d.scope(Scope.GPU if is_strong else scope),
+        acquires=d.has("acquire", "acq_rel"),
+        releases=d.has("release", "acq_rel"),
+        commutes=commutes,
+    )
+
+
+def load(d: Decoder) -> Run:
+    op, space, dtype = d.op, d.space, d.dtype
+    writers, address = d.results(d.operands[0]), d.address(d.operands[1], space)
+    size, mode = vector_bytes(dtype, len(writers)), mode_of(d, writes=False)
+    if not mode.scope and space not in ("param", "local") and (cas := idioms.seeded_cas(op)):
+        mode = Mode(scope=Decoder(d.program, cas).scope(Scope.GPU))
+
+    def run(strand: Strand) -> Op | None:
+        cta = strand.cta
+        loaded = []
+        for buffer, lanes, offsets in locate(cta, strand.lanes, space, address(strand), size):
+            values, reasons = buffer.load(offsets, dtype, len(writers))
+            if buffer.space in OBSERVED:
+                older = cta.machine.observer.load(
+                    strand, Footprint(buffer, lanes, lanes.index, offsets, size), mode
+                )
+                if older is not None:
+                    values = older.view(dtype).reshape(1, -1)
+                    cta.machine.changes += 1
+                if mode.scope:
+                    note_poll(strand, buffer, offsets, values[:, 0])
+            loaded.append((lanes, values, reasons))
+        for at, write in enumerate(writers):
+            write(
+                strand,
+                *combined(
+                    [(lanes, v[:, at], r if r is None else r[:, at]) for lanes, v, r in loaded]
+                ),
+            )
+        return cta.machine.pause(strand) if mode.scope else None
+
+    return run
+
+
+def store(d: Decoder) -> Run:
+    space, dtype, sources = d.space, d.dtype, flatten(d.operands[1:2])
+    address, size = d.address(d.operands[0], space), vector_bytes(dtype, len(sources))
+    readers, reason_readers = [d.source(x, dtype) for x in sources], [*map(d.reasons, sources)]
+    mode = mode_of(d, writes=True)
+
+    def run(strand: Strand) -> Op | None:
+        machine = strand.cta.machine
+        for buffer, lanes, offsets in locate(
+            strand.cta, strand.lanes, space, address(strand), size
+        ):
+            values = [lanes.take(read(strand)) for read in readers]
+            reasons = [taken(lanes, read(strand)) for read in reason_readers]
+            require_writable(buffer)
+            # A spin loop may store the same flag, or the same local variable, on every lap.
+            before = (
+                buffer.load(offsets, dtype, len(values))[0]
+                if mode.scope or buffer.space == "local"
+                else None
+            )
+            if buffer.space in OBSERVED:
+                machine.observer.store(
+                    strand,
+                    Footprint(buffer, lanes, lanes.index, offsets, size),
+                    mode,
+                    values,
+                    worst(reasons),
+                )
+                strand.wrote = strand.path
+            buffer.store(offsets, values, reasons)
+            machine.changes += (
+                before is None
+                or before.tobytes() != buffer.load(offsets, dtype, len(values))[0].tobytes()
+            )
+        return machine.pause(strand) if mode.scope else None
+
+    return run
+
+
+def vector_bytes(dtype: Dtype, length: int) -> int:
+    if length.bit_count() != 1 or dtype.itemsize * length > WIDEST_ACCESS:
+        raise ValueError(length)
+    return dtype.itemsize * length
+
+
+def taken(lanes: Lanes, reasons: Array | None) -> Array | None:
+    return None if reasons is None or not lanes.where(reasons) else lanes.take(reasons)
+
+
+def require_writable(buffer: Buffer) -> None:
+    if buffer.space == "const":
+        raise Fault("wrong-space", f"{buffer.name} cannot be written")
+
+
+def combined(pieces: Sequence[Loaded]) -> tuple[Array, Array | None]:
+    """A register and its reasons, from what each set of threads got."""
+    lanes, values, reasons = pieces[0]
+    register, unknown = lanes.spread(values), None if reasons is None else lanes.spread(reasons)
+    for lanes, values, reasons in pieces[1:]:
+        register = choose(lanes.mask, lanes.spread(values), register)
+        if reasons is not None or unknown is not None:
+            own = KNOWN if reasons is None else lanes.spread(reasons)
+            unknown = choose(lanes.mask, own, KNOWN if unknown is None else unknown)
+    return register, unknown
+
+
+def note_poll(strand: Strand, buffer: Buffer, offsets: Array, values: Array) -> None:
+    strand.cta.note_poll(strand, partial(_describe_poll, buffer, offsets, values))
+
+
+def _describe_poll(buffer: Buffer, offsets: Array, values: Array) -> str:
+    others = " and others" if len(np.unique(offsets)) > 1 else ""
+    return f"{buffer.place(int(offsets[0]))} (which holds {values[0]}){others}"

@@ -1,0 +1,162 @@
+"""Instructions whose results depend on their operands alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nvsync.ptx import model
+from nvsync.ptx.model import TYPE_BYTES
+from nvsync.simulator import memory
+from nvsync.simulator.flow import CARRY, STORAGE, Run, flatten, split_operands, storage
+from nvsync.simulator.lanes import Array
+from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Dtype, Reader, ReasonReader, Writer
+from nvsync.simulator.strand import KNOWN, Strand
+from nvsync.simulator.values import value_op
+
+_WINDOWS = {
+    "shared": memory.SHARED_WINDOW,
+    "shared::cluster": memory.SHARED_WINDOW,
+    "local": memory.LOCAL_WINDOW,
+}
+_READ_ONLY_TEXTURES = ("tex", "tld4", "txq", "suq")
+_RANK_FIELD = 0x3F << memory.RANK_SHIFT
+
+
+def compute(d: Decoder) -> Run:
+    results, sources = map(flatten, split_operands(d.op.instruction))
+    meaning = value_op(d.op.instruction.mnemonic, len(sources), len(results))
+    if meaning is None:
+        touches_memory = any(isinstance(x, model.Address) for x in sources)
+        is_harmless = d.opcode in (*_READ_ONLY_TEXTURES, "createpolicy") or not touches_memory
+        if not results or not is_harmless or d.has("sync"):
+            raise d.unmodelled()
+        return unknown_results(d)
+    sources += [model.Register(CARRY)] * meaning.carry_in
+    results += [model.Register(CARRY)] * meaning.carry_out
+    readers = [d.source(x, dtype) for x, dtype in zip(sources, meaning.inputs, strict=True)]
+    reasons = _selected_reasons(d) if d.opcode == "selp" else d.reasons(*sources)
+    return apply(meaning.compute, readers, reasons, [d.result(x) for x in results])
+
+
+def apply(
+    function: Callable[..., Array],
+    readers: Sequence[Reader],
+    reasons: ReasonReader,
+    writers: Sequence[Writer],
+) -> Run:
+    """With several writers, `function` returns a result for each."""
+    write = writers[0]
+    if len(writers) == 1 and len(readers) == 2:
+        first, second = readers
+        return lambda s: write(s, function(first(s), second(s)), reasons(s))
+    if len(writers) == 1:
+        return lambda s: write(s, function(*[read(s) for read in readers]), reasons(s))
+
+    def run(strand: Strand) -> None:
+        why = reasons(strand)
+        for write, values in zip(
+            writers, function(*[read(strand) for read in readers]), strict=True
+        ):
+            write(strand, values, why)
+
+    return run
+
+
+def unknown_results(d: Decoder) -> Run:
+    slots = d.op.writes
+    reasons = dict.fromkeys(slots, d.unknown_result()) if slots else {}
+    return lambda strand: strand.unknown.update(reasons)
+
+
+def mov(d: Decoder) -> Run:
+    result, source = d.operands
+    dtype, reasons = storage(d.type), d.reasons(source)
+    if isinstance(source, model.Vector) and isinstance(result, model.Vector):
+        readers = [d.source(x, dtype) for x in source.items]
+        return apply(lambda *parts: parts, readers, reasons, d.results(result))  # type: ignore[arg-type]
+    if isinstance(source, model.Vector):
+        part = STORAGE[TYPE_BYTES[d.type] // len(source.items)]
+        readers = [d.source(x, part) for x in source.items]
+        return apply(lambda *parts: joined(parts, dtype), readers, reasons, [d.result(result)])
+    read, writers = d.source(source, dtype), d.results(result)
+    if len(writers) == 1:
+        write = writers[0]
+        return lambda strand: write(strand, read(strand), reasons(strand))
+    part = STORAGE[TYPE_BYTES[d.type] // len(writers)]
+    return apply(lambda whole: parts_of(whole, part), [read], reasons, writers)
+
+
+def joined(parts: Sequence[Array], dtype: Dtype) -> Array:
+    return np.stack(np.broadcast_arrays(*parts), 1).view(dtype)[:, 0]
+
+
+def parts_of(whole: Array, dtype: Dtype) -> Array:
+    """One row for each part, the lowest first."""
+    return np.ascontiguousarray(whole).view(dtype).reshape(len(whole), -1).T
+
+
+def cvta(d: Decoder) -> Run:
+    window = _WINDOWS.get(d.space, 0)
+    step = np.array([-window % (1 << 64) if d.has("to") else window], U64)
+    return _on_address(d, (lambda address: address + step) if window else lambda address: address)
+
+
+def mapa(d: Decoder) -> Run:
+    def in_rank(address: Array, rank: Array) -> Array:
+        moved: Array = address & ~np.uint64(_RANK_FIELD) | rank.astype(U64) << memory.RANK_SHIFT
+        return moved
+
+    return _on_address(d, in_rank, U32)
+
+
+def getctarank(d: Decoder) -> Run:
+    return _on_address(d, lambda address: (address & _RANK_FIELD) >> memory.RANK_SHIFT)
+
+
+def isspacep(d: Decoder) -> Run:
+    space, program = d.space, d.program
+
+    def is_in(address: Array, rank: Array) -> Array:
+        region = address >> memory.REGION_SHIFT
+        numbers = enumerate(program.variables, memory.FIRST_VARIABLE_REGION)
+        constant = np.isin(
+            region, [at for at, (variable, _) in numbers if variable.space == "const"]
+        )
+        shared = region == memory.SHARED_REGION
+        found: Array = {
+            "shared": shared & ((address & _RANK_FIELD) >> memory.RANK_SHIFT == rank),
+            "shared::cluster": shared,
+            "local": region == memory.LOCAL_REGION,
+            "param": region == memory.PARAMETER_REGION,
+            "const": constant,
+            "global": (region >= memory.PARAMETER_REGION) & ~constant,
+        }[space]
+        return found
+
+    result, address = d.operands
+    readers = [d.source(address, U64), d.source(model.Special("%cluster_ctarank"), U32)]
+    return apply(is_in, readers, d.reasons(address), [d.result(result)])
+
+
+def _on_address(d: Decoder, function: Callable[..., Array], *more: Dtype) -> Run:
+    result, *sources = d.operands
+    readers = [d.source(x, dtype) for x, dtype in zip(sources, (U64, *more), strict=True)]
+    return apply(function, readers, d.reasons(*sources), [d.result(result)])
+
+
+def _selected_reasons(d: Decoder) -> ReasonReader:
+    """An operand that `selp` does not choose cannot make its result unknown."""
+    each = [d.reasons(operand) for operand in d.operands[1:]]
+    condition = d.source(d.operands[3], BOOL)
+
+    def read(strand: Strand) -> Array | None:
+        found = [reasons(strand) for reasons in each]
+        if found[0] is found[1] is found[2] is None:
+            return None
+        first, second, third = (KNOWN if reasons is None else reasons for reasons in found)
+        chosen: Array = np.maximum(np.where(condition(strand), first, second), third)
+        return chosen
+
+    return read

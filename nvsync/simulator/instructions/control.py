@@ -1,0 +1,194 @@
+"""Branches, loops, calls and the ends of threads."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nvsync.ptx import model
+from nvsync.ptx.model import Function, Operand, Variable
+from nvsync.simulator import idioms, memory
+from nvsync.simulator.addressing import MAX_LOCAL_BYTES, interleave
+from nvsync.simulator.flow import STOP, Op, Routine, Run, flatten, storage
+from nvsync.simulator.instructions.arithmetic import unknown_results
+from nvsync.simulator.lanes import Array
+from nvsync.simulator.operands import BOOL, U32, U64, Decoder
+from nvsync.simulator.problems import Fault, unmodelled
+from nvsync.simulator.strand import Frame, Strand
+
+MAX_CALL_DEPTH = 256
+# After so many laps a loop lets others run, in case it waits for them.
+_LAPS_OF_POLLING, _LAPS_OF_WORK = 64, 1024
+
+
+def diverge(strand: Strand, bits: int, taken: Op, other: Op) -> Op:
+    strand.wrote = ()
+    strand.split(bits).go(taken)
+    return strand.go(other)
+
+
+def branch(d: Decoder) -> Run:
+    (target,), guard, following = d.op.targets, d.op.instruction.guard, d.op.next
+    if not guard:
+        return lambda strand: target
+    read = d.known(model.Register(guard.name), BOOL, "a branch")
+    if_true, if_false = (following, target) if guard.negated else (target, following)
+
+    def run(strand: Strand) -> Op:
+        bits = strand.lanes.where(read(strand))
+        if bits == strand.lanes.bits:
+            return if_true
+        return diverge(strand, bits, if_true, if_false) if bits else if_false
+
+    return run
+
+
+def indexed_branch(d: Decoder) -> Run:
+    read, targets = d.known(d.operands[0], U32, "a branch"), d.op.targets
+
+    def run(strand: Strand) -> Op:
+        groups = strand.lanes.by_value(read(strand))
+        if any(index >= len(targets) for _, (index,) in groups):
+            raise Fault("out-of-bounds", f"brx.idx has only {len(targets)} targets")
+        strand.wrote = ()
+        for lanes, (index,) in groups:
+            strand.split(lanes.bits).go(targets[index])
+        return STOP
+
+    return run
+
+
+def latch(d: Decoder) -> Run:
+    op = d.op
+    polls = any(idioms.polls(each) for block in op.block.loop for each in block.ops)
+    most = _LAPS_OF_POLLING if polls else _LAPS_OF_WORK
+
+    def run(strand: Strand) -> Op | None:
+        machine = strand.cta.machine
+        strand.laps += 1
+        if polls:
+            last, strand.lap = strand.lap, (op, machine.changes)
+            if last == strand.lap:
+                return machine.stalls.sleep(strand, spins=True)
+        return machine.stalls.sleep(strand, spins=False) if strand.laps >= most else None
+
+    return run
+
+
+def trap(d: Decoder) -> Run:
+    raise Fault("trap", "the kernel traps", "if it checks its inputs there, give ones that pass")
+
+
+def leave(d: Decoder) -> Run:
+    returns = d.opcode == "ret" and not d.op.routine.function.is_kernel
+    return _return if returns else _exit
+
+
+def _exit(strand: Strand) -> Op:
+    cta, bits = strand.cta, strand.lanes.bits
+    cta.alive &= ~bits
+    cta.exits.append((bits, strand.op, strand.wrote))
+    cta.machine.observer.exited(strand)
+    for waited_on in (*cta.meetings.values(), *cta.barriers.values(), cta.cluster.barrier):
+        waited_on.settle(cta)
+    if not cta.alive:
+        cta.machine.retire(cta)
+    return STOP
+
+
+def call(d: Decoder) -> Run:
+    _, callee, _ = d.operands
+    if isinstance(callee, model.Symbol):
+        function, file = d.program.lookup(callee.name, d.op.routine.file)
+        if not isinstance(function, Function):
+            raise ValueError(callee.name)
+        return _call(d, function, file)
+    read = d.known(callee, U64, "the target of a call")
+
+    def run(strand: Strand) -> Op | None:
+        (lanes, (address,)), *others = strand.lanes.by_value(read(strand))
+        if others:
+            return diverge(strand, lanes.bits, d.op, d.op)
+        number = address - memory.region_base(memory.CODE_REGION)
+        if not 0 <= number < len(d.program.functions):
+            raise Fault("out-of-bounds", f"there is no function at the address {address:#x}")
+        return _call(d, *d.program.functions[number])(strand)
+
+    return run
+
+
+def _call(d: Decoder, function: Function, file: str) -> Run:
+    if function.name == "__assertfail":
+        raise Fault("trap", "an assertion fails", "if it checks the inputs, give ones that pass")
+    if function.name == "vprintf":
+        return unknown_results(d)
+    if not function.is_defined or function.is_kernel:
+        raise unmodelled(f"the external function {function.name}")
+    callee, arguments = d.program.routine(function, file), flatten(d.operands[2:])
+    if (len(arguments), len(flatten(d.operands[:1]))) != (
+        len(function.parameters),
+        len(function.results),
+    ):
+        raise Fault("unmodelled", f"the call does not match the signature of {function.name}")
+    own_bytes, callee_bytes = (d.program.frame(each)[1] for each in (d.op.routine, callee))
+
+    def run(strand: Strand) -> Op:
+        stack = strand.stack + own_bytes
+        if len(strand.frames) == MAX_CALL_DEPTH or stack + callee_bytes > MAX_LOCAL_BYTES:
+            raise Fault(
+                "memory-limit", f"calls nest {len(strand.frames)} deep, which overflows the stack"
+            )
+        strand.cta.reserve_local(stack + callee_bytes)
+        caller = strand.copy()
+        strand.frames += (Frame(d.op, caller.registers, caller.unknown, caller.stack),)
+        strand.registers, strand.unknown, strand.stack = callee.registers.copy(), {}, stack
+        strand.op = callee.entry
+        for argument, parameter in zip(arguments, function.parameters, strict=True):
+            _pass(caller, argument, strand, _operand_of(parameter), parameter)
+        return strand.go(callee.entry)
+
+    return run
+
+
+def _return(strand: Strand) -> Op:
+    callee = strand.copy()
+    frame, strand.frames = strand.frames[-1], strand.frames[:-1]
+    strand.registers, strand.unknown = frame.registers.copy(), frame.unknown.copy()
+    strand.op, strand.stack = frame.call, frame.stack
+    results = flatten(frame.call.instruction.operands[:1])
+    for declared, result in zip(callee.op.routine.function.results, results, strict=True):
+        _pass(callee, _operand_of(declared), strand, result, declared)
+    return strand.go(frame.call.next)
+
+
+def _operand_of(variable: Variable) -> Operand:
+    return model.Register(variable.name) if variable.space == "reg" else model.Symbol(variable.name)
+
+
+def _pass(
+    source: Strand, given: Operand, target: Strand, taken: Operand, declared: Variable
+) -> None:
+    """Copies an argument or a result. Either side may be a register or a `.param` variable."""
+    program, lanes, local = source.cta.machine.program, source.lanes, source.cta.local
+    if isinstance(given, model.Symbol) and given.name in program.frame(source.op.routine)[0]:
+        data, reasons = local.read(_bytes_of(source, source.op.routine, given.name, declared.size))
+    else:
+        d = Decoder(program, source.op)
+        values, why = d.source(given, storage(declared.type))(source), d.reasons(given)(source)
+        data = np.ascontiguousarray(lanes.each(values)).view(np.uint8).reshape(lanes.count, -1)
+        reasons = 0 if why is None else lanes.each(why)[:, None]
+    if isinstance(taken, model.Symbol):
+        local.write(_bytes_of(target, target.op.routine, taken.name, declared.size), data, reasons)
+    else:
+        why = None if isinstance(reasons, int) else lanes.spread(reasons.max(1))
+        values = lanes.spread(data.view(storage(declared.type))[:, 0])
+        Decoder(program, target.op).result(taken)(target, values, why)
+
+
+def _bytes_of(strand: Strand, routine: Routine, name: str, size: int) -> Array:
+    offsets, frame_bytes = strand.cta.machine.program.frame(routine)
+    if offsets.get(name, frame_bytes) + size > frame_bytes:
+        raise Fault("out-of-bounds", f"{name} is no parameter of {size} bytes")
+    start = strand.stack + offsets[name]
+    return interleave(
+        np.arange(start, start + size), strand.lanes.index[:, None], strand.lanes.width
+    )

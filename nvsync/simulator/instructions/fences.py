@@ -1,0 +1,39 @@
+"""Fences. They change no value here, so they are only reported."""
+
+from __future__ import annotations
+
+from nvsync.simulator.events import Mode, ProxyFence, Scope
+from nvsync.simulator.flow import Run
+from nvsync.simulator.operands import Decoder
+from nvsync.simulator.strand import Strand
+
+
+def fence(d: Decoder) -> Run:
+    if d.has("proxy"):
+        return _proxy_fence(d)
+    if d.has("mbarrier_init"):
+        return lambda strand: strand.cta.machine.observer.init_fence(strand)
+    mode = Mode(
+        scope=d.scope(Scope.GPU), acquires=not d.has("release"), releases=not d.has("acquire")
+    )
+    sequential = d.opcode == "membar" or d.has("sc")
+    return lambda strand: strand.cta.machine.observer.fence(strand, mode, sequential)
+
+
+def _proxy_fence(d: Decoder) -> Run:
+    kinds: list[ProxyFence] = []
+    if d.has("tensormap::generic"):
+        kinds.append("tensormap release" if d.has("release") else "tensormap acquire")
+    elif d.has("async", "async::generic"):
+        if d.space != "global":
+            kinds.append("async shared")
+        if d.space in ("global", "") and not d.has("async::generic"):
+            kinds.append("async global")
+    elif not d.has("alias"):  # no two addresses alias here
+        raise d.unmodelled()
+
+    def run(strand: Strand) -> None:
+        for kind in kinds:
+            strand.cta.machine.observer.proxy_fence(strand, kind)
+
+    return run

@@ -1,0 +1,156 @@
+"""Instructions at which the threads of a warp wait for each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING, TypeAlias
+
+from nvsync.simulator.flow import STOP, Op, closure
+from nvsync.simulator.lanes import FULL_WARP, WARP, Array, units
+from nvsync.simulator.problems import Fault, Party, Problem, merged
+from nvsync.simulator.strand import Strand
+
+if TYPE_CHECKING:
+    from nvsync.simulator.cta import Cta
+
+# Carries the instruction out for strands that make up whole groups, and moves each strand on.
+Act: TypeAlias = Callable[[list[Strand], Sequence[int]], None]
+
+_SAME_BRANCH = "move it out of the branch, or make the condition the same in the whole warp"
+_TRUE_MASK = "name in the mask exactly the lanes that get here, or move it out of the branch"
+
+
+@dataclass(eq=False)
+class Meeting:
+    """Threads that wait for the rest of their groups."""
+
+    act: Act
+    aligned: bool
+    strands: list[Strand] = field(default_factory=list)
+    arrived: dict[int, int] = field(default_factory=dict)  # of each group
+
+    def settle(self, cta: Cta) -> None:
+        groups = [group for group, bits in self.arrived.items() if bits == group & cta.alive]
+        if not groups:
+            return
+        bits = sum(map(self.arrived.pop, groups))
+        parts: dict[object, Strand] = {}
+        for strand in [each for each in self.strands if each.lanes.bits & bits]:
+            part = strand.split(bits)
+            if part is strand:
+                self.strands.remove(strand)
+                del cta.waiting[strand]
+            if parts.setdefault(part.path, part) is not part:
+                parts[part.path].absorb(part)
+        strands = list(parts.values())
+        try:
+            _carry_out(self.act, self.aligned, strands, groups)
+        except Fault as fault:
+            cta.machine.fail(strands[0], fault)
+
+    def explain(self, waiting: list[Strand]) -> Problem:
+        cta = waiting[0].cta
+        absent = 0
+        for group, bits in self.arrived.items():
+            absent |= group & cta.alive & ~bits
+        parties = [strand.party("wait here for the rest of their warp") for strand in waiting]
+        others = [strand for strand in cta.waiting if strand.lanes.bits & absent]
+        if not others:
+            return Problem(
+                "deadlock", "threads wait for the rest of their warp", None, parties, True
+            )
+        parties += (strand.party("wait here instead", absent) for strand in others)
+        return _divergent(waiting[0].op, self.aligned, merged(parties))
+
+
+def meet_aligned(strand: Strand, act: Act, span: int = WARP) -> Op:
+    """All threads of each warp, or warpgroup, must reach this very instruction."""
+    bits = strand.lanes.bits
+    return _meet(strand, strand.path, {unit: unit & bits for unit in units(bits, span)}, act, True)
+
+
+def meet_masked(strand: Strand, kind: str, masks: Array | None, act: Act) -> Op:
+    """The lanes that each mask names must reach an instruction of this `kind`, with that mask."""
+    lanes = strand.lanes
+    groups = {}
+    for part, (mask,) in [(lanes, (FULL_WARP,))] if masks is None else lanes.by_value(masks):
+        for warp in units(part.bits):
+            group = mask * (warp // FULL_WARP)
+            if outside := part.bits & warp & ~group:
+                message = (
+                    f"threads execute {kind} with the mask {mask:#010x}, which leaves them out"
+                )
+                raise Fault("wrong-mask", message, _TRUE_MASK, bits=outside)
+            groups[group] = part.bits & warp
+    return _meet(strand, kind, groups, act, False)
+
+
+def _meet(strand: Strand, key: object, groups: dict[int, int], act: Act, aligned: bool) -> Op:
+    cta = strand.cta
+    if all(bits == group & cta.alive for group, bits in groups.items()):
+        _carry_out(act, aligned, [strand], list(groups))
+        return STOP
+    meeting = cta.meetings.setdefault((strand.team, key), Meeting(act, aligned))
+    meeting.strands.append(strand)
+    for group, bits in groups.items():
+        meeting.arrived[group] = meeting.arrived.get(group, 0) | bits
+    strand.wait(meeting)
+    meeting.settle(cta)
+    return STOP
+
+
+def _carry_out(act: Act, aligned: bool, strands: list[Strand], groups: Sequence[int]) -> None:
+    cta = strands[0].cta
+    exited = sum(groups) & cta.threads & ~cta.alive
+    # An unaligned barrier is made for warps that have split.
+    if exited and (aligned or strands[0].op.instruction.opcode != "barrier"):
+        present = sum(group for group in groups if group & exited)
+        strand = next(strand for strand in strands if strand.lanes.bits & present)
+        cta.machine.observer.report(_missed(strand, present, exited, aligned))
+    act(strands, [group & cta.alive for group in groups])
+
+
+def _missed(strand: Strand, present: int, exited: int, aligned: bool) -> Problem:
+    """Lanes that exit instead are tolerated. Lanes that jump over it and work on are not."""
+    index, here = strand.cta.index, strand.party("get here", present)
+    exits = [(bits & exited, op, wrote) for bits, op, wrote in strand.cta.exits if bits & exited]
+    for bits, _, wrote in exits:
+        if wrote and _leads_to(strand.path, wrote):
+            return _divergent(
+                strand.op, aligned, [here, Party(wrote[-1], "skip it and go on", {index: bits})]
+            )
+    return Problem(
+        "exit-splits-warp",
+        f"part of a warp exits instead of reaching {strand.op.instruction.mnemonic}",
+        "that works from sm_70 on, but is safer with a guard around the work in place of the return",
+        merged([here, *(Party(op, "exit", {index: bits}) for bits, op, _ in exits)]),
+    )
+
+
+@lru_cache(maxsize=16)
+def _leads_to(path: tuple[Op, ...], other: tuple[Op, ...]) -> bool:
+    start, goal = next(
+        ((a, b) for a, b in zip(path, other, strict=False) if a is not b), (path[0], other[0])
+    )
+    return goal in closure([start], lambda op: op.successors)
+
+
+def _divergent(op: Op, aligned: bool, parties: list[Party]) -> Problem:
+    name = op.instruction.mnemonic
+    if aligned:
+        return Problem(
+            "divergent",
+            f"only part of a warp reaches {name}, which is aligned",
+            _SAME_BRANCH,
+            parties,
+        )
+    if op.instruction.opcode == "barrier":
+        return Problem("deadlock", f"part of a warp never reaches {name}", _SAME_BRANCH, parties)
+    return Problem(
+        "wrong-mask",
+        f"the mask of {name} names lanes that do not execute it with that mask",
+        _TRUE_MASK,
+        parties,
+    )

@@ -1,0 +1,265 @@
+"""Turns an instruction's operands into functions that read and write a strand's registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from nvsync.ptx import model
+from nvsync.ptx.model import TYPE_BYTES, Operand
+from nvsync.simulator import memory, specials
+from nvsync.simulator.events import Scope
+from nvsync.simulator.flow import STORAGE, Op, flatten
+from nvsync.simulator.lanes import Array
+from nvsync.simulator.problems import Fault, Party, unmodelled
+from nvsync.simulator.program import Program
+from nvsync.simulator.strand import Strand
+
+Dtype: TypeAlias = np.dtype[Any]
+Reader: TypeAlias = Callable[[Strand], Array]
+ReasonReader: TypeAlias = Callable[[Strand], Array | None]
+
+BOOL, U32, U64, S32 = map(np.dtype, (bool, np.uint32, np.uint64, np.int32))
+_SPACES = {
+    **{
+        space: space for space in ("global", "shared", "shared::cluster", "local", "const", "param")
+    },
+    "shared::cta": "shared",
+    "param::entry": "param",
+    "param::func": "param",
+}
+_SCOPES = {
+    "cta": Scope.CTA,
+    "cluster": Scope.CLUSTER,
+    "gpu": Scope.GPU,
+    "gl": Scope.GPU,
+    "sys": Scope.GPU,
+}
+
+
+class Writer(Protocol):
+    def __call__(self, strand: Strand, values: Array, reasons: Array | None = None, /) -> None: ...
+
+
+class Decoder:
+    """One instruction, as the function that prepares it sees it."""
+
+    def __init__(self, program: Program, op: Op) -> None:
+        self.program, self.op = program, op
+        self.opcode, self.words = op.instruction.opcode, op.instruction.qualifiers
+        self.operands = op.instruction.operands
+
+    @property
+    def spaces(self) -> list[str]:
+        return [_SPACES[word] for word in self.words if word in _SPACES]
+
+    @property
+    def space(self) -> str:
+        """The state space, or "" for generic addressing."""
+        return next(iter(self.spaces), "")
+
+    @property
+    def type(self) -> str:
+        return [word for word in self.words if word in TYPE_BYTES][-1]
+
+    @property
+    def dtype(self) -> Dtype:
+        return dtype_of(self.type)
+
+    def scope(self, default: Scope) -> Scope:
+        return next((_SCOPES[word] for word in self.words if word in _SCOPES), default)
+
+    def has(self, *words: str) -> bool:
+        return any(word in self.words for word in words)
+
+    def unmodelled(self) -> Fault:
+        return unmodelled(self.op.instruction.mnemonic)
+
+    def unknown_result(self) -> Array:
+        text = f"the result of {self.op.instruction.mnemonic}, which is not modelled"
+        return np.array([self.program.reason(text, op=self.op)], np.uint8)
+
+    def immediate(self, operand: Operand) -> int:
+        if not isinstance(operand, model.Integer):
+            raise self.unmodelled()
+        return operand.value
+
+    def source(self, operand: Operand, dtype: Dtype) -> Reader:
+        """Reads values whether they are known or not."""
+        if isinstance(operand, model.Register):
+            slot = self.op.routine.slots[operand.name]
+            held = self.op.routine.registers[slot].dtype
+            if operand.negated:
+                return lambda strand: ~strand.registers[slot]
+            if held == dtype:
+                return lambda strand: strand.registers[slot]
+            if held.itemsize == dtype.itemsize:
+                return lambda strand: strand.registers[slot].view(dtype)
+            return lambda strand: convert(strand.registers[slot], dtype)
+        if isinstance(operand, model.Special):
+            name = operand.name
+            return lambda strand: convert(specials.read(strand, name), dtype)
+        if isinstance(operand, model.Symbol):
+            return self._symbol(operand, dtype)
+        value = self._constant(operand, dtype)
+        return lambda strand: value
+
+    def reasons(self, *operands: Operand) -> ReasonReader:
+        """Reads why any of `operands` is unknown, or None if all are known."""
+        flat = flatten(operands)
+        slots = [self.op.routine.slots[x.name] for x in flat if isinstance(x, model.Register)]
+        for operand in flat:
+            if isinstance(operand, model.Special) and not specials.is_known(operand.name):
+                always = np.array([self.program.reason(operand.name, op=self.op)], np.uint8)
+                return lambda strand: always
+
+        def read(strand: Strand) -> Array | None:
+            unknown = strand.unknown
+            found = [unknown[slot] for slot in slots if slot in unknown] if unknown else None
+            return reduce(np.maximum, found) if found else None
+
+        return read
+
+    def known(self, operand: Operand, dtype: Dtype, use: str) -> Reader:
+        """Reads values that decide what happens, such as `use` = "an address"."""
+        read = self.source(operand, dtype)
+        if not isinstance(operand, model.Register | model.Special):
+            return read
+        read_reasons = self.reasons(operand)
+
+        def read_known(strand: Strand) -> Array:
+            reasons = read_reasons(strand)
+            if reasons is not None:
+                require_known(strand, reasons, use)
+            return read(strand)
+
+        return read_known
+
+    def address(self, operand: Operand, space: str = "shared") -> Reader:
+        """Reads an address. A variable's own is made generic if `space` is ""."""
+        if not isinstance(operand, model.Address):
+            raise self.unmodelled()
+        base, offset = operand.base or model.Integer(0), operand.offset
+        if isinstance(base, model.Symbol):
+            return self._symbol(model.Symbol(base.name, base.offset + offset, not space), U64)
+        dtype = U64
+        if isinstance(base, model.Register):
+            dtype = self.op.routine.registers[self.op.routine.slots[base.name]].dtype
+        read, step = (
+            self.known(base, dtype, "an address"),
+            self._constant(model.Integer(offset), dtype),
+        )
+        if dtype != U64:
+            return lambda strand: (read(strand) + step).astype(U64)
+        return (lambda strand: read(strand) + step) if offset else read
+
+    def result(self, operand: Operand) -> Writer:
+        """Writes values of any type. Narrower ones are extended as their sign says."""
+        if isinstance(operand, model.Sink):
+            return lambda strand, values, reasons=None: None
+        if not isinstance(operand, model.Register):
+            raise self.unmodelled()
+        return self.slot_writer(self.op.routine.slots[operand.name])
+
+    def results(self, operand: Operand) -> list[Writer]:
+        return [self.result(each) for each in flatten([operand])]
+
+    def slot_writer(self, slot: int) -> Writer:
+        held = self.op.routine.registers[slot].dtype
+
+        def write(strand: Strand, values: Array, reasons: Array | None = None) -> None:
+            strand.registers[slot] = values if values.dtype is held else convert(values, held)
+            if reasons is not None:
+                strand.unknown[slot] = reasons
+            elif strand.unknown:
+                strand.unknown.pop(slot, None)
+
+        return write
+
+    def _constant(self, operand: Operand, dtype: Dtype) -> Array:
+        if isinstance(operand, model.Float):
+            size = operand.width // 8
+            bits = np.array([operand.bits], f"u{size}")
+            if size == dtype.itemsize:
+                return bits.view(dtype)
+            return bits.view(f"f{size}").astype(f"f{min(max(dtype.itemsize, 2), 8)}").view(dtype)
+        value = self.immediate(operand)
+        if dtype.kind in "bf":
+            return np.array([value], dtype)
+        return np.frombuffer(
+            (value % 256**dtype.itemsize).to_bytes(dtype.itemsize, "little"), dtype
+        )
+
+    def _symbol(self, symbol: model.Symbol, dtype: Dtype) -> Reader:
+        program, routine = self.program, self.op.routine
+        offsets, _ = program.frame(routine)
+
+        def at(address: int) -> Array:
+            return self._constant(model.Integer(address + symbol.offset), dtype)
+
+        if symbol.name in offsets:
+            start = offsets[symbol.name] + memory.LOCAL_WINDOW * symbol.generic
+            return _cached(lambda strand: strand.stack, lambda stack: at(start + stack))
+        if routine.function.is_kernel and symbol.name in program.parameter_offsets:
+            fixed = at(
+                memory.region_base(memory.PARAMETER_REGION) + program.parameter_offsets[symbol.name]
+            )
+            return lambda strand: fixed
+        own = routine.function.variables.get(symbol.name)
+        thing, file = (own, routine.file) if own else program.lookup(symbol.name, routine.file)
+        start = program.address(thing, file)
+        if isinstance(thing, model.Variable) and thing.space == "shared":
+            start += memory.SHARED_WINDOW * symbol.generic
+            return _cached(
+                lambda strand: strand.cta.rank, lambda rank: at(start + (rank << memory.RANK_SHIFT))
+            )
+        fixed = at(start)
+        return lambda strand: fixed
+
+
+def _cached(key_of: Callable[[Strand], int], make: Callable[[int], Array]) -> Reader:
+    made: dict[int, Array] = {}
+
+    def read(strand: Strand) -> Array:
+        key = key_of(strand)
+        if key not in made:
+            made[key] = make(key)
+        return made[key]
+
+    return read
+
+
+def dtype_of(type_name: str) -> Dtype:
+    """The bits of a value in memory, signed if a load extends its sign."""
+    size = TYPE_BYTES[type_name]
+    return np.dtype(f"i{size}") if type_name[0] == "s" else STORAGE[size]
+
+
+def convert(values: Array, dtype: Dtype) -> Array:
+    """The same bits as another type: cut, or extended by the sign if they are signed."""
+    if values.dtype.itemsize != dtype.itemsize:
+        if values.dtype.kind == "f":
+            values = values.view(STORAGE[values.dtype.itemsize])
+        values = values.astype(STORAGE[dtype.itemsize])
+    return values.view(dtype)
+
+
+def require_known(strand: Strand, reasons: Array, use: str) -> None:
+    if bits := strand.lanes.where(reasons):
+        raise unknown_fault(strand, int(strand.lanes.take(reasons).max()), use, bits)
+
+
+def unknown_fault(strand: Strand, number: int, use: str, bits: int = -1) -> Fault:
+    reason = strand.cta.machine.program.reasons[number]
+    origin = [Party(reason.op, "the unknown value comes from here", {})] if reason.op else []
+    return Fault(
+        "unknown-value", f"{use} depends on {reason.text}", reason.cure, *origin, bits=bits
+    )
+
+
+def worst(reasons: Sequence[Array | None]) -> Array | None:
+    found = [each for each in reasons if each is not None]
+    return reduce(np.maximum, found) if found else None

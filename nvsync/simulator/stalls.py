@@ -1,0 +1,154 @@
+"""Threads that spin, time, and the proof that a launch can never end.
+
+A thread that polls in vain sleeps until nobody else can run. If the whole machine then comes back
+to a state that it has been in, with memory unchanged, it will do so for ever.
+"""
+
+from __future__ import annotations
+
+from math import prod
+from typing import TYPE_CHECKING
+
+from nvsync.simulator import idioms
+from nvsync.simulator.flow import STOP, Op
+from nvsync.simulator.problems import Fault, Party, Problem, count, merged
+from nvsync.simulator.strand import Obstacle, Strand
+
+if TYPE_CHECKING:
+    from nvsync.simulator.cta import Cta
+    from nvsync.simulator.machine import Machine
+
+_FIRST_TICK_NS, _LAST_TICK_NS = 1 << 10, 1 << 48
+_STATES_KEPT = 4096
+
+
+class Stalls:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._sleepers: list[Strand] = []
+        self._changes = -1
+        self._states: set[int] = set()
+        self._time, self._tick = 1 << 20, _FIRST_TICK_NS
+        self._clock_was_read = False
+        self._before_timeout: list[Problem] = []
+        self._timed_out: list[Problem] = []
+
+    def sleep(self, strand: Strand, *, spins: bool) -> Op:
+        if spins:
+            self._machine.observer.spins(strand)
+        strand.laps = 0
+        self._sleepers.append(strand)
+        return STOP
+
+    def read_clock(self, strand: Strand) -> int:
+        """Time stands still for as long as anything else can happen."""
+        if idioms.time_matters(strand):
+            self._machine.observer.depends_on_schedule(strand.op, "reads a clock")
+        self._clock_was_read = True
+        return self._time
+
+    def wake(self) -> bool:
+        """Gives the sleepers another turn, unless that is sure to change nothing."""
+        if not self._sleepers:
+            return False
+        if self._changes != self._machine.changes:
+            self._changes, self._tick = self._machine.changes, _FIRST_TICK_NS
+            self._states.clear()
+            self._before_timeout = []
+        elif (state := self._state()) not in self._states:
+            if len(self._states) == _STATES_KEPT:
+                self._states.clear()
+            self._states.add(state)
+        elif not self._let_time_pass():
+            return False
+        self._clock_was_read = False
+        sleepers, self._sleepers = self._sleepers, []
+        for strand in sleepers:
+            strand.go(strand.op.next)
+        return True
+
+    def note_fault(self, fault: Fault) -> None:
+        """A trap that only the passing of time brought on is a watchdog's."""
+        if fault.problem.code == "trap" and not self._machine.problems:
+            self._timed_out = self._before_timeout
+
+    def verdict(self, faults: list[Problem]) -> list[Problem]:
+        """Threads that wait for one that was stopped are no deadlock."""
+        return self._timed_out or faults or self._deadlocks()
+
+    def out_of_steps(self) -> Problem:
+        machine = self._machine
+        strands = [*self._sleepers, *(s for team in machine.runnable for s in team.ready)]
+        return Problem(
+            "step-limit",
+            f"the kernel has not ended after {count(machine.launch.max_steps, 'step')}",
+            "give smaller inputs and every 64-bit integer argument, or raise max_steps",
+            merged(strand.party("are still running") for strand in strands),
+        )
+
+    def _let_time_pass(self) -> bool:
+        if not self._clock_was_read or self._tick > _LAST_TICK_NS:
+            return False
+        self._before_timeout = self._before_timeout or self._deadlocks()
+        self._time += self._tick
+        self._tick *= 3
+        self._states.clear()
+        return True
+
+    def _ctas(self) -> list[Cta]:
+        return [cta for cluster in self._machine.running.values() for cta in cluster.ctas]
+
+    def _state(self) -> int:
+        strands = [*self._sleepers, *(strand for cta in self._ctas() for strand in cta.waiting)]
+        return hash(frozenset(map(_state_of, strands)))
+
+    def _deadlocks(self) -> list[Problem]:
+        held: dict[Obstacle, list[Strand]] = {}
+        for cta in self._ctas():
+            for strand, obstacle in cta.waiting.items():
+                held.setdefault(obstacle, []).append(strand)
+        problems = [obstacle.explain(strands) for obstacle, strands in held.items()]
+        if self._sleepers:
+            problems.insert(0, self._spinning())
+        # A misuse explains the waits behind it. Otherwise all waits are one knot.
+        causes = [problem for problem in problems if problem.code != "deadlock"]
+        if causes or not problems:
+            return causes
+        problems.sort(key=lambda problem: problem.is_consequence)
+        parties = merged(party for problem in problems for party in problem.parties)
+        return [Problem("deadlock", problems[0].message, problems[0].cure, parties)]
+
+    def _spinning(self) -> Problem:
+        machine = self._machine
+        parties = []
+        for strand in self._sleepers:
+            op, seen = _last_poll(strand)
+            parties.append(Party(op, f"spin{seen}", {strand.cta.index: strand.lanes.bits}))
+        message = "threads spin for ever, since nobody is left to change what they poll"
+        cure = "check the value that they wait for, and that some thread stores it before it waits"
+        if machine.unstarted:
+            absent = count(machine.unstarted * prod(machine.launch.cluster), "CTA")
+            message = f"resident CTAs spin for ever, while {absent} cannot start until they exit"
+            cure = f"launch at most {count(machine.launch.resident or 0, 'CTA')}, cooperatively"
+        return Problem("deadlock", message, cure, parties)
+
+
+def _last_poll(strand: Strand) -> tuple[Op, str]:
+    """The instruction with which a sleeper polls, and what that finds."""
+    latch = strand.op
+    for op, (bits, describe) in reversed(strand.cta.polls.items()):
+        if bits & strand.lanes.bits and (
+            op.block in latch.block.loop or op.routine is not latch.routine
+        ):
+            return op, f" on {describe()}"
+    return latch.next, ""
+
+
+def _state_of(strand: Strand) -> tuple[object, ...]:
+    frames = [(frame.call, frame.registers) for frame in strand.frames]
+    values = (
+        strand.lanes.each(registers[slot]).tobytes()
+        for op, registers in (*frames, (strand.op, strand.registers))
+        for slot in sorted(op.routine.live(op) & idioms.steering(op.routine))
+    )
+    return strand.cta.index, strand.lanes.bits, strand.path, *values

@@ -1,0 +1,76 @@
+"""Tensor maps as 128 bytes in simulated memory, and the rows that a tile covers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nvsync.simulator.lanes import Array
+from nvsync.tensor_map import TensorMap
+
+BYTES = 128
+# The GPU's layout is opaque, so this one is ours. Axes run from the innermost out.
+LAYOUT = np.dtype(
+    {
+        "names": [
+            "mark",
+            "address",
+            "rank",
+            "itemsize",
+            "kind",
+            "swizzle",
+            "nan",
+            "shape",
+            "strides",
+            "box",
+        ],
+        "formats": ["S8", "u8", "u1", "u1", "S1", "u1", "u1", "5u4", "5u8", "5u4"],
+        "itemsize": BYTES,
+    }
+)
+MARK = b"tensmap"
+
+
+def encode(description: TensorMap, array: Array, address: int) -> bytes:
+    def axes(sizes: tuple[int, ...]) -> list[int]:
+        return [*reversed(sizes), 1, 1, 1, 1][:5]
+
+    swizzle = 0 if description.swizzle == "none" else int(description.swizzle.removesuffix("B"))
+    kind = array.dtype.kind if array.dtype.kind in "iuf" else "b"  # the rest is bfloat16 or bytes
+    fields = (MARK, address, array.ndim, array.itemsize, kind, swizzle, description.fill == "nan")
+    sizes = map(axes, (array.shape, array.strides, description.box))
+    record = np.zeros(1, LAYOUT)
+    record[0] = (*fields, *sizes)
+    return record.tobytes()
+
+
+def swizzled(addresses: Array, width: int) -> Array:
+    """Where the 16-byte pieces at these shared addresses lie under a swizzle of `width` bytes."""
+    return addresses ^ (addresses >> 7 & width // 16 - 1) << 4 if width else addresses
+
+
+class Tile:
+    """A box at some coordinates. Of its rows, those that are `inside` keep bytes `left:right`."""
+
+    def __init__(self, fields: np.void, coordinates: list[int]) -> None:
+        rank, itemsize = int(fields["rank"]), int(fields["itemsize"])
+        shape, strides, box = (fields[name][:rank].tolist() for name in ("shape", "strides", "box"))
+        self.row_bytes = box[0] * itemsize
+        self.left = min(max(-coordinates[0], 0), box[0]) * itemsize
+        self.right = max(min(shape[0] - coordinates[0], box[0]) * itemsize, self.left)
+        starts = np.array([coordinates[0] * itemsize + self.left])
+        inside = np.array([self.right > self.left])
+        for axis in range(1, rank):
+            along = np.arange(box[axis]) + coordinates[axis]
+            starts = np.add.outer(along * strides[axis], starts).ravel()
+            inside = np.logical_and.outer((along >= 0) & (along < shape[axis]), inside).ravel()
+        self.inside: Array = inside
+        self.starts: Array = starts[inside]  # from the tensor's address
+        self.size = len(inside) * self.row_bytes
+        self._swizzle = int(fields["swizzle"])
+        self._pitch = max(self.row_bytes, self._swizzle)  # short rows are padded to the swizzle
+        self.shared_bytes = len(inside) * self._pitch
+
+    def shared_offsets(self, address: int) -> Array:
+        """Of each byte of each row, from the tile's own `address`."""
+        plain = np.add.outer(np.arange(len(self.inside)) * self._pitch, np.arange(self.row_bytes))
+        return swizzled(plain + address, self._swizzle) - address
