@@ -44,7 +44,7 @@ class Cta:
         self.mbarriers: dict[tuple[Buffer, int], MBarrier] = {}
         self.local = Buffer("local memory", "local", 0, 0)
         self.local_bytes = 0  # of each thread
-        self._shared: dict[int, Buffer] = {}
+        self.shared: dict[int, Buffer] = {}
 
     def shared_near(self, offset: int) -> Buffer:
         """The shared variable that holds `offset`, or else the nearest."""
@@ -56,10 +56,10 @@ class Cta:
             and starts[at + 1] - offset < offset - starts[at] - variables[at][1]
         ):
             at += 1
-        if at not in self._shared:
+        if at not in self.shared:
             name, size = variables[at]
-            self._shared[at] = Buffer(name, "shared", starts[at], size, self)
-        return self._shared[at]
+            self.shared[at] = Buffer(name, "shared", starts[at], size, self)
+        return self.shared[at]
 
     def note_poll(self, strand: Strand, describe: Callable[[], str]) -> None:
         bits, _ = self.polls.pop(strand.op, (0, None))
@@ -75,7 +75,7 @@ class Cta:
 
     def release(self) -> None:
         """Frees the memory of a CTA whose whole cluster has exited."""
-        self._shared.clear()
+        self.shared.clear()
         self.specials.clear()
         self.mbarriers.clear()
         self.polls.clear()

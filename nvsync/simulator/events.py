@@ -42,6 +42,7 @@ class Mode:
     scope: Scope = Scope.WEAK
     acquires: bool = False
     releases: bool = False
+    observes: bool = True  # false for `red`, whose read can start no acquire
     proxy: Proxy = "generic"
     commutes: str = ""  # the operation, if nobody sees its result and its order does not matter
     span: int = 1  # how many threads make the access as one, such as a warp's 32

@@ -31,6 +31,7 @@ def mode_of(d: Decoder, *, writes: bool, scope: Scope = Scope.WEAK, commutes: st
         d.scope(Scope.GPU if is_strong else scope),
         acquires=d.has("acquire", "acq_rel"),
         releases=d.has("release", "acq_rel"),
+        observes=d.opcode != "red",
         commutes=commutes,
     )
 

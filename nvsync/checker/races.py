@@ -1,0 +1,302 @@
+"""Finds accesses that conflict and are not ordered.
+
+Each cell of a buffer points at its history: for each kind of access, a list of those since the last
+weak write, the newest first. Cells with the same past share one history, so an instruction costs
+about the same however many threads execute it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nvsync.checker import race_messages
+from nvsync.checker.accesses import Access
+from nvsync.checker.clocks import ASYNC_GLOBAL, ASYNC_SHARED, EXECUTED, MAP_ACQUIRED, VISIBLE, Clock
+from nvsync.checker.ordering import Domain
+from nvsync.simulator.events import Observer
+from nvsync.simulator.lanes import WARP, Array, bits_of, lanes_of
+from nvsync.simulator.memory import Buffer, extended
+
+_COARSEST = 16
+
+
+class Kind(NamedTuple):
+    """Accesses of one kind conflict with the same others."""
+
+    writes: bool
+    proxy: str
+    is_async: bool
+    reach: Domain | None  # the widest that its scope spans, if it is strong
+    size: int
+    commutes: str
+
+
+class Link(NamedTuple):
+    access: Access
+    earlier: Link | None
+    other_cta: Link | None  # the newest earlier one from another CTA
+
+
+class History:
+    __slots__ = ("links", "overwritten")
+
+    def __init__(self, links: dict[Kind, Link], overwritten: int) -> None:
+        self.links, self.overwritten = links, overwritten  # the stamp of the last weak write
+
+    def followed_by(self, kind: Kind, access: Access) -> History:
+        earlier = self.links.get(kind)
+        if earlier and not access.is_async and earlier.access.is_repeated_by(access):
+            earlier = earlier.earlier
+        other = earlier.other_cta if earlier and earlier.access.order is access.order else earlier
+        return History({**self.links, kind: Link(access, earlier, other)}, self.overwritten)
+
+
+Views: TypeAlias = list[tuple[int, Clock]]
+
+_UNTOUCHED = History({}, 0)
+_WEAK_KINDS = {
+    key: Kind(*key, None, 0, "")
+    for key in product((False, True), ("generic", "async", "tensormap"), (False, True))
+}
+
+
+class Shadow:
+    """The histories of one buffer. Cells shrink to fit the finest access."""
+
+    def __init__(self) -> None:
+        self.cell = _COARSEST
+        self.histories: Array = np.empty(0, object)
+
+    def cells(self, buffer: Buffer, offsets: Array, size: int) -> slice | Array:
+        # Threads' own accesses are aligned to their size. Copies and fragments need not be.
+        fit = (
+            size
+            if size.bit_count() == 1 and size <= self.cell
+            else size | int(np.bitwise_or.reduce(offsets))
+        )
+        if fit % self.cell:
+            self.histories = self.histories.repeat(self.cell // (fit & -fit))
+            self.cell = fit & -fit
+        if len(self.histories) * self.cell < len(buffer.data):
+            self.histories = extended(self.histories, len(buffer.data) // self.cell, _UNTOUCHED)
+        if len(offsets) == 1:
+            first = int(offsets[0]) // self.cell
+            return slice(first, first + size // self.cell)
+        firsts: Array = offsets >> self.cell.bit_length() - 1
+        return (
+            firsts
+            if size == self.cell
+            else np.add.outer(firsts, np.arange(size // self.cell)).ravel()
+        )
+
+
+class Races:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self.shadows: dict[Buffer, Shadow] = {}
+        self._is_deterministic = True
+
+    def overwritten(self, buffer: Buffer, offset: int) -> int:
+        shadow = self.shadows[buffer]
+        history: History = shadow.histories[offset // shadow.cell]
+        return history.overwritten
+
+    def add(self, buffer: Buffer, access: Access) -> None:
+        shadow = self.shadows.get(buffer) or self.shadows.setdefault(buffer, Shadow())
+        cells = shadow.cells(buffer, access.offsets, access.size)
+        each: list[History] = shadow.histories[cells].tolist()
+        histories = each[:1] if each.count(each[0]) == len(each) else list(dict.fromkeys(each))
+        kind = _kind_of(access)
+        self._check(buffer, access, kind, histories)
+        if kind.writes and not kind.reach:
+            _join_split_store(access, kind, histories)
+            shadow.histories[cells] = History({kind: Link(access, None, None)}, access.stamp)
+        elif len(histories) == 1:
+            shadow.histories[cells] = histories[0].followed_by(kind, access)
+        else:
+            later = {history: history.followed_by(kind, access) for history in histories}
+            shadow.histories[cells] = np.fromiter(map(later.__getitem__, each), object, len(each))
+
+    def check_own_threads(
+        self, buffer: Buffer, access: Access, values: Sequence[Array], unknown: Array | None
+    ) -> None:
+        """Threads of one weak store may collide only within a warp, and with one value."""
+        offsets = access.each_offset()
+        if len(offsets) == 1 or (len(access.offsets) > 1 and (offsets[1:] > offsets[:-1]).all()):
+            return
+        ranked = offsets.argsort(kind="stable")
+        same = np.flatnonzero(offsets[ranked[1:]] == offsets[ranked[:-1]])
+        if not len(same):
+            return
+        access.repeats = True
+        first, second = ranked[same], ranked[same + 1]
+        clash = access.threads[first] // WARP != access.threads[second] // WARP
+        for value in values:
+            clash |= _differ(value, first, value, second)
+        if clash.any():
+            colliding = np.isin(offsets, offsets[first[clash]])
+            self._observer.report(
+                race_messages.collision(
+                    buffer,
+                    access,
+                    int(offsets[first[clash][0]]),
+                    bits_of(access.threads[colliding]),
+                )
+            )
+        elif unknown is not None and len(unknown) > 1 and unknown[first].any():
+            self._observer.report(
+                race_messages.unknown_collision(buffer, access, int(offsets[first[0]]))
+            )
+
+    def _check(self, buffer: Buffer, access: Access, kind: Kind, histories: list[History]) -> None:
+        views: Views = []
+        seen: set[Access] = set()
+        for history in histories:
+            for other, link in history.links.items():
+                if not (kind.writes or other.writes):
+                    continue
+                are_alike = _are_alike(kind, other)
+                # Between atomics, order matters only for whether one schedule speaks for all.
+                order_matters = self._is_deterministic and not (
+                    kind.commutes and kind.commutes == other.commutes
+                )
+                if are_alike and kind.reach == other.reach and not order_matters:
+                    continue
+                views = views or access.order.clocks.of(access.bits)
+                plane = _plane(buffer, other, kind)
+                for earlier in _suspects(link, views, plane, seen):
+                    if not (are_alike and _span_each_other(earlier, access)):
+                        self._check_pair(buffer, earlier, access, views, plane)
+                    elif order_matters and _race(earlier, access, views, plane):
+                        self._is_deterministic = order_matters = False
+                        self._observer.depends_on_schedule(access.op, "communicates through memory")
+
+    def _check_pair(
+        self, buffer: Buffer, earlier: Access, later: Access, views: Views, plane: int
+    ) -> None:
+        if race := _race(earlier, later, views, plane):
+            ordered = [
+                each for each in (EXECUTED, VISIBLE) if not _race(earlier, later, views, each)
+            ]
+            self._observer.report(race_messages.race(buffer, earlier, later, race, ordered))
+
+
+def _join_split_store(access: Access, kind: Kind, histories: list[History]) -> None:
+    """The part of a warp that made the same store earlier may read it back, too."""
+    for history in histories if access.values else ():
+        link = history.links.get(kind)
+        if link and link.access.op is access.op and link.access.order is access.order:
+            access.companions |= link.access.bits | link.access.companions
+
+
+def _kind_of(access: Access) -> Kind:
+    mode = access.mode
+    if not mode.scope:
+        return _WEAK_KINDS[mode.writes, mode.proxy, access.is_async]
+    domains = access.order.domains
+    reach = domains[mode.scope][-1]
+    return Kind(
+        mode.writes,
+        mode.proxy,
+        access.is_async,
+        reach,
+        access.size * (not access.is_async),
+        mode.commutes,
+    )
+
+
+def _are_alike(first: Kind, second: Kind) -> bool:
+    """Strong, and of the same bytes in one proxy: morally strong, if each scope spans the other."""
+    return bool(first.reach and second.reach) and (first.size, first.proxy) == (
+        second.size,
+        second.proxy,
+    )
+
+
+def _span_each_other(first: Access, second: Access) -> bool:
+    return not {*first.order.domains[first.mode.scope]}.isdisjoint(
+        second.order.domains[second.mode.scope]
+    )
+
+
+def _plane(buffer: Buffer, earlier: Kind, later: Kind) -> int:
+    """A generic write reaches another proxy only through a proxy fence."""
+    if not earlier.writes or earlier.proxy != "generic" or later.proxy == "generic":
+        return VISIBLE
+    if later.proxy == "tensormap":
+        return MAP_ACQUIRED
+    return ASYNC_SHARED if buffer.owner else ASYNC_GLOBAL
+
+
+def _suspects(link: Link | None, views: Views, plane: int, seen: set[Access]) -> Iterator[Access]:
+    """Skips all of a CTA's accesses from before a barrier that everybody is known to be past."""
+    while link:
+        access = link.access
+        if not access.is_async and all(
+            (entry := clock.get(access.order.index)) and entry.floor(plane) >= access.stamp
+            for _, clock in views
+        ):
+            link = link.other_cta
+            continue
+        if access not in seen:
+            seen.add(access)
+            yield access
+        link = link.earlier
+
+
+def _race(earlier: Access, later: Access, views: Views, plane: int) -> race_messages.Race | None:
+    own = earlier.known_to_own(plane) if earlier.order is later.order else 0
+    writer = later if later.mode.writes else earlier
+    if (
+        own == earlier.bits
+        and not (writer.repeats or writer.mode.scope)
+        and earlier.is_repeated_by(later)
+    ):
+        return None
+    pairs = None
+    before = after = offset = 0
+    for bits, clock in views:
+        missing = earlier.unknown(clock, plane)
+        if not missing or (missing == bits and bits.bit_count() == 1 and own & bits):
+            continue
+        if pairs is None:
+            pairs = earlier.overlaps(later)
+        first, second = earlier.threads[pairs[0]], later.threads[pairs[1]]
+        width, span = later.order.width, earlier.mode.span
+        racing = lanes_of(missing, earlier.order.width).mask[first]
+        if own:
+            racing &= ~(lanes_of(own, width).mask[second] & (first // span == second // span))
+        if earlier.repeats or earlier.values:
+            racing = _without_joint_stores(earlier, later, pairs, racing)
+        racing &= lanes_of(bits & ~(earlier.companions if own else 0), width).mask[second]
+        if racing.any():
+            before, after = before | bits_of(first[racing]), after | bits_of(second[racing])
+            at = racing.argmax()
+            offset = max(earlier.each_offset()[pairs[0][at]], later.each_offset()[pairs[1][at]])
+    return race_messages.Race(before, after, int(offset)) if after else None
+
+
+def _without_joint_stores(
+    earlier: Access, later: Access, pairs: tuple[Array, Array], racing: Array
+) -> Array:
+    """Lanes of a warp that store one value make one write, which is over once any of them is."""
+    own, theirs = pairs
+    warps = earlier.threads[own] // WARP
+    writes = (earlier.each_offset()[own] * len(later.threads) + theirs) * WARP + warps
+    racing = racing & ~np.isin(writes, writes[~racing])
+    if earlier.op is later.op and earlier.order is later.order and later.values:
+        clash = warps != later.threads[theirs] // WARP
+        for first, second in zip(earlier.values, later.values, strict=False):
+            clash |= _differ(first, own, second, theirs)
+        racing &= clash
+    return racing
+
+
+def _differ(first: Array, at: Array, second: Array, other_at: Array) -> Array:
+    first, second = first[at % len(first)], second[other_at % len(second)]
+    differ: Array = (first.view(np.uint8) != second.view(np.uint8)).reshape(len(at), -1).any(1)
+    return differ
