@@ -23,6 +23,7 @@ from nvsync.simulator.instructions import (
     warp,
 )
 from nvsync.simulator.operands import BOOL, Decoder, require_known
+from nvsync.simulator.problems import Fault, Problem
 from nvsync.simulator.strand import KNOWN, Strand
 
 _PREPARE: dict[str, Callable[[Decoder], Run]] = {
@@ -78,6 +79,8 @@ def first_run(strand: Strand) -> Op | None:
     d = Decoder(strand.cta.machine.program, op)
     try:
         run = _nothing(d) if d.opcode in _HINTS else _PREPARE.get(d.opcode, arithmetic.compute)(d)
+    except Fault as fault:
+        run = _failing(fault.problem)  # only for the threads that a guard lets through
     except (ValueError, LookupError):
         raise InputError(
             f"{op.instruction.mnemonic} cannot have these types and operands",
@@ -90,6 +93,13 @@ def first_run(strand: Strand) -> Op | None:
 
 def _nothing(d: Decoder) -> Run:
     return lambda strand: None
+
+
+def _failing(problem: Problem) -> Run:
+    def run(strand: Strand) -> None:
+        raise Fault(problem.code, problem.message, problem.cure)
+
+    return run
 
 
 def _refuse(d: Decoder) -> Run:
