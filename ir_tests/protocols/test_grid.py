@@ -45,7 +45,7 @@ def test_one_state_serves_launches_of_any_shape(run, rounds_before):
 
 
 def test_copies_of_the_counter_are_verified():
-    assert_verified(rotation(None), grid=41, block=2, strict=True)
+    assert_verified(rotation(None), grid=41, block=2, schedules=2, strict=True)
 
 
 def test_a_grid_that_is_not_resident_is_a_deadlock():

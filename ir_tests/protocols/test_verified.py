@@ -48,6 +48,25 @@ def test_weakened_is_caught(stress):
     assert "race" in {finding.kind for finding in report.errors}, report
 
 
+@pytest.mark.parametrize(
+    ("name", "needed", "weaker"),
+    [
+        ("grid_sync", "red.release", "red.relaxed"),
+        ("grid_split", "red.release.gpu", "red.release.cta"),
+        ("flags_counting", "red.release", "red.relaxed"),
+        ("flags_resetting", "red.release", "red.relaxed"),
+        ("semaphore", "st.release", "st.relaxed"),
+        ("pipeline_threads", "bar.warp.sync", "// "),
+        ("pipeline_cluster_threads", "fence.release.cluster", "// "),
+        ("pipeline_cluster_threads", "acquire.cluster", "acquire.cta"),
+    ],
+)
+def test_each_link_of_the_argument_is_needed(name, needed, weaker):
+    (stress,) = (stress for stress in STRESSES if stress.name == name)
+    report = nvsync.check(stress.compile().ptx.replace(needed, weaker), **launch_of(stress))
+    assert report.verdict == "failed", report
+
+
 def old_forms():
     return [
         pytest.param(stress, arch, id=f"{stress.name}-{arch}")

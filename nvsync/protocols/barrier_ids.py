@@ -12,6 +12,7 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError, Location
 from nvsync.ops.barrier import IDS
+from nvsync.ops.inline_asm import LateConstant
 from nvsync.ops.lines import user_location
 from nvsync.ops.operands import I32, known_integer
 from nvsync.ops.settings import settings_of
@@ -24,7 +25,7 @@ _INSTRUCTION = re.compile(
 _ESCAPE = re.compile(r"\\[\da-fA-F]{2}")
 
 
-class NamedId(ir.Value):  # type: ignore[misc]
+class NamedId(LateConstant):
     """An i32 that prints as the first of `size` consecutive ids."""
 
     type = I32

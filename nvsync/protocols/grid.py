@@ -29,7 +29,7 @@ _ROUND = 1 << 20
 # enough apart to fall into different slices of the L2 cache. A CTA adds to all, and polls one.
 _CTAS_PER_COPY, _MOST_COPIES = 40, 16
 _COPY = ir.ArrayType(I32, 1056)
-# For the same reason `sync` idles while the arrivals travel. nanosleep is too coarse for that.
+# For the same reason `sync` idles while the arrivals travel.
 _CTAS_PER_IDLE_TURN, _MOST_IDLE_TURNS = 27, 10
 
 
