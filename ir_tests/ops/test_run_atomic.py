@@ -188,20 +188,19 @@ def test_every_ordering_scope_hint_and_predicate(run, arch):
 
 
 def contests():
-    """Each operation, with values from which a lost update shows."""
+    """Each operation on each type, with values from which a lost update shows."""
     rng = np.random.default_rng(0)
-    steps = rng.integers(1, 3, (128, 2))
-    found = [(op, random_bits(t, 128)) for op in ("add", "xor", "exch") for t in ("u4", "u8")]
-    found += [("exch", random_bits("u2", 128)), ("exch", random_bits("u8", 128, 2))]
+    steps, ranks = rng.integers(1, 3, (128, 2)), rng.permutation(128) - 50
+    bits = 1 << np.arange(128) % 31
+    on_integers = {"add": steps[:, 0], "and": ~bits, "or": bits, "xor": ranks, "exch": ranks}
+    found = [(op, x.astype(t)) for op, x in on_integers.items() for t in ("u4", "u8")]
+    found += [("exch", ranks.astype("u2")), ("exch", random_bits("u8", 128, 2))]
     found += [(op, np.full(128, 50, "u4")) for op in ("inc", "dec")]
-    found += [("or", (1 << np.arange(128) % 31).astype(t)) for t in ("u4", "u8")]
-    found += [("max", np.arange(128).astype(t)) for t in ("i4", "i8", "f2", "f4", "f8")]
-    found += [("add", x.astype(t)) for t in ("f2", "f4") for x in (steps[:, 0], steps)]
-    return [
-        *found,
-        ("add", steps[:, 0].astype("f8")),
-        *(("add", to_bf16(x)) for x in (steps[:, 0], steps)),
-    ]
+    for op, dtype in product(("min", "max"), ("u4", "u8", "i4", "i8", "f2", "f4", "f8")):
+        found.append((op, ranks.astype(dtype)))
+    for x in (steps[:, 0], steps):
+        found += [("add", x.astype(t)) for t in ("f2", "f4", "f8")] + [("add", to_bf16(x))]
+    return found
 
 
 @pytest.mark.parametrize("space", SPACES)
@@ -213,24 +212,28 @@ def test_contending_updates_form_one_chain(run, space):
     def body(b, *rows):
         *rows, cell = rows
         results, first = {}, b.icmp_unsigned("==", thread_index(b), I32(0))
-        for n, ((op, _, bf16), row) in enumerate(zip(cases, rows, strict=True)):
-            memory.st(b, cell, row.type(None), pred=first)
-            sync(b)
-            results[n, "old"] = atomic.atom(b, op, cell, row, bf16=bf16)
-            sync(b)
-            results[n, "last"] = memory.ld(b, cell, row.type)
-            sync(b)
+        for n, ((op, x, bf16), row) in enumerate(zip(cases, rows, strict=True)):
+            for name in ["atom"] if op == "exch" else ["atom", "red"]:
+                memory.st(b, cell, row, pred=first)
+                sync(b)
+                old = getattr(atomic, name)(b, op, cell, row, signed=x.dtype.kind == "i", bf16=bf16)
+                results.setdefault((n, "old"), old)
+                sync(b)
+                results[n, name] = memory.ld(b, cell, row.type)
+                sync(b)
         return results
 
     got = in_threads(run, body, *(x for _, x, _ in cases), space=space, together=True)
     broken = []
     for n, (op, x, bf16) in enumerate(cases):
-        old, last = got[n, "old"].view(x.dtype), got[n, "last"][:1].view(x.dtype)
+        old, last = got[n, "old"].view(x.dtype), got[n, "atom"][:1].view(x.dtype)
         new = to_bf16(from_bf16(old) + from_bf16(x)) if bf16 else OPERATIONS[op](old, x)
-        found, left = np.concatenate([old, last]), np.concatenate([new, np.zeros_like(last)])
+        found, left = np.concatenate([old, last]), np.concatenate([new, x[:1]])
         if (np.sort(found, 0) != np.sort(left, 0)).any():
-            broken.append((op, x.dtype.name, x.shape))
-    assert broken == []
+            broken.append(f"atom.{op} {x.dtype}{x.shape[1:]}")
+        if op != "exch" and (got[n, "red"] != got[n, "atom"]).any():
+            broken.append(f"red.{op} {x.dtype}{x.shape[1:]}")
+    assert not broken, ", ".join(broken)
 
 
 def finish_together(b, counter, threads):

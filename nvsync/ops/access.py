@@ -35,7 +35,7 @@ from nvsync.target import Needs, Target, lacking, needs
 Scope = Literal["cta", "cluster", "gpu", "sys"]
 
 _MEMORY_MODEL = needs(70)
-_CLUSTERS = needs(90, 78)
+CLUSTERS = needs(90, 78)
 CACHE_HINTS = needs(80, 74)
 HINTED = {"L2::cache_hint": CACHE_HINTS}
 _MEMBAR = {"cta": "membar.cta;", "gpu": "membar.gl;", "sys": "membar.sys;"}
@@ -45,7 +45,7 @@ def qualifiers(*orderings: str) -> dict[str, Needs]:
     """What the scopes, the state spaces and these orderings need."""
     return {
         **dict.fromkeys(("relaxed", *orderings), _MEMORY_MODEL),
-        **dict.fromkeys(("cluster", "shared::cluster"), _CLUSTERS),
+        **dict.fromkeys(("cluster", "shared::cluster"), CLUSTERS),
         "shared::cta": needs(50, 78),
     }
 
@@ -101,7 +101,7 @@ class Access(NamedTuple):
         """The PTX of one instruction. Before sm_70 its ordering is spelled with `membar`."""
         before = after = ""
         sem, scope = None if self.sem == "weak" else self.sem, self.scope
-        if scope == "cluster" and not self.has(_CLUSTERS):
+        if scope == "cluster" and not self.has(CLUSTERS):
             scope = "gpu"
         if scope and not self.has(_MEMORY_MODEL):
             before = _MEMBAR[scope] if sem in ("release", "acq_rel") else ""

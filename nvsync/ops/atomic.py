@@ -16,6 +16,7 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops.access import (
+    CLUSTERS,
     HINTED,
     Access,
     Plan,
@@ -183,22 +184,37 @@ def _update(record: Op, op: str, typ: ir.Type, signed: bool, bf16: bool, access:
     fields: dict[str, FieldValue] = {"op": op, "noftz": "f16" in kind, "type": ptx_type}
     fields |= {**asm.fields, "value": asm.values[0]}
 
-    def lines(address: str) -> list[str]:
-        if shape is None:
-            return _loop(access, asm, op, kind, address)
-        if not ptx_type.endswith("x2") or access.space in ("global", "shared"):
+    def direct(access: Access, address: str) -> list[str]:
+        if shape:
             return [access.spell(record, asm.guard, address=address, **fields)]
-        # In another CTA's shared memory, ptxas makes a plain integer addition of this instruction.
+        by_integers = op in ("min", "max") and kind not in _HALVES
+        steps = _by_integers if by_integers else _by_swapping
+        return _loop(access, asm, kind, address, *steps(access, asm, op, kind, address))
+
+    def lines(address: str) -> list[str]:
+        may_be_remote = access.space in ("generic", "shared::cluster") and access.has(CLUSTERS)
+        if not (may_be_remote and _miscompiled_if_remote(op, ptx_type)):
+            return direct(access, address)
+        steps = _by_swapping(access, asm, op, ptx_type, address)
+        loop = _loop(access, asm, ptx_type, address, *steps)
         if access.space != "generic":
-            return _loop(access, asm, op, ptx_type, address)
-        if_global = [
-            f"isspacep.global p, {asm.address};",
-            access.spell(record, "@p ", address=address, **fields | {"result": "old"}),
-            "@p bra done;",
+            return loop
+        in_global = direct(access._replace(space="global"), address.replace(asm.address, "cell"))
+        return [
+            ".reg .pred is_global; .reg .b64 cell;",
+            f"isspacep.global is_global, {asm.address};",
+            "@!is_global bra elsewhere;",
+            f"cvta.to.global.u64 cell, {asm.address};",
+            *("{", *in_global, "}", "bra finished;"),
+            *("elsewhere:", "{", *loop, "}", "finished:"),
         ]
-        return _loop(access, asm, op, ptx_type, address, *if_global)
 
     return asm.plan(size, lines)
+
+
+def _miscompiled_if_remote(op: str, ptx_type: str) -> bool:
+    """In another CTA's shared memory, ptxas makes of these a load and a store, not atomic."""
+    return ptx_type.endswith("x2") or (ptx_type.endswith("64") and op not in ("add", "exch"))
 
 
 def _kind(op: str, typ: ir.Type, signed: bool, bf16: bool) -> str:
@@ -252,19 +268,13 @@ def _widest(access: Access, op: str, kind: str, elements: int) -> tuple[str, int
 
 
 def _loop(
-    access: Access, asm: Statement, op: str, kind: str, address: str, *short_cut: str
+    access: Access, asm: Statement, kind: str, address: str, first: list[str], again: list[str]
 ) -> list[str]:
-    """Retries a compare-and-swap of `old` for `new` until nobody came between."""
+    """Repeats `again`, which sets `old` and `new`, until a compare-and-swap of them succeeds."""
     word = f"b{_bits(kind)}"
-    if op in ("min", "max") and kind not in _HALVES:
-        first, again = _by_integers(access, asm, op, _bits(kind), address)
-    else:
-        first = [spell_load(access._replace(sem="relaxed"), "seen", address, word)]
-        again = [f"mov.{word} old, seen;", *_combine(access, op, kind, asm.values[0])]
     return [
         f".reg .{word} old, new, seen; .reg .pred p;",
         *([f"@!{asm.pred} bra done;"] if asm.pred else []),
-        *short_cut,
         *first,
         "again:",
         *again,
@@ -276,14 +286,23 @@ def _loop(
     ]
 
 
+def _by_swapping(
+    access: Access, asm: Statement, op: str, kind: str, address: str
+) -> tuple[list[str], list[str]]:
+    word = f"b{_bits(kind)}"
+    first = [spell_load(access._replace(sem="relaxed"), "seen", address, word)]
+    return first, [f"mov.{word} old, seen;", *_combine(access, op, kind, asm.values[0])]
+
+
 def _by_integers(
-    access: Access, asm: Statement, op: str, bits: int, address: str
+    access: Access, asm: Statement, op: str, kind: str, address: str
 ) -> tuple[list[str], list[str]]:
     """Float min or max as one integer atomic.
 
     Positive floats sort as signed integers do, and negative ones backwards as unsigned integers.
     Only a NaN in memory that outranks every number is left to the compare-and-swap.
     """
+    bits = _bits(kind)
     sign, (value,) = 1 << bits - 1, asm.values
     if op == "max":
         opposite, neutral, order, infinity = "min", 2 * sign - 1, "s", _INFINITY[bits]

@@ -130,6 +130,11 @@ def pair_of_halves_at_a_generic_address(b, arg):
     return atomic.atom(b, "add", arg.generic, vector(b, [arg.f16] * 2), sem="acq_rel")
 
 
+@ordering_case()
+def xor_64_bits_in_another_cta(b, arg):
+    return atomic.atom(b, "xor", cluster.mapa(b, arg.shared, 1), arg.i64, scope="cluster")
+
+
 @ordering_case("sm_75")
 def bf16_add_by_cas(b, arg):
     return atomic.atom(b, "add", arg.global_, arg.i16, bf16=True)
