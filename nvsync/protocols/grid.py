@@ -14,7 +14,7 @@ from llvmlite import ir
 from nvsync.ops import atomic, barrier, memory, sreg
 from nvsync.ops.builder import builder
 from nvsync.ops.inline_asm import call_asm
-from nvsync.ops.operands import I32, wrong_type
+from nvsync.ops.operands import I8, I32, wrong_type
 from nvsync.protocols.common import await_word, global_word, least
 from nvsync.protocols.named import leads
 from nvsync.protocols.scopes import variable
@@ -27,8 +27,7 @@ CO_RESIDENT = "// nvsync: co-resident"
 _ROUND = 1 << 20
 # Polls delay the arrivals on their cache line. So a large grid keeps copies of the counter, far
 # enough apart to fall into different slices of the L2 cache. A CTA adds to all, and polls one.
-_CTAS_PER_COPY, _MOST_COPIES = 40, 16
-_COPY = ir.ArrayType(I32, 1056)
+_CTAS_PER_COPY, _MOST_COPIES, _COPY_BYTES = 40, 16, 4224
 # For the same reason `sync` idles while the arrivals travel.
 _CTAS_PER_IDLE_TURN, _MOST_IDLE_TURNS = 27, 10
 
@@ -47,7 +46,7 @@ def create(b: ir.IRBuilder, state: ir.Value, *, label: str = "the grid barrier")
     """Reads where the last launch left off. All threads call it, before their first arrival."""
     state = global_word(b, state, "state")
     call_asm(b, CO_RESIDENT, [], memory=False, convergent=False)
-    count = memory.ld(b, _polled(b, state), sem="relaxed", pred=leads(b, None))
+    count = memory.ld(b, _polled(b, state), I32, sem="relaxed", pred=leads(b, None))
     return Barrier(label, state, variable(b, b.and_(count, I32(-_ROUND)), "goal"))
 
 
@@ -95,8 +94,8 @@ def _copies(b: ir.IRBuilder) -> ir.Value:
 
 
 def _counter(b: ir.IRBuilder, state: ir.Value, copy: ir.Value) -> ir.Value:
-    copies = b.bitcast(state, _COPY.as_pointer(state.type.addrspace))
-    return b.gep(copies, [copy, I32(0)])
+    start = b.bitcast(state, I8.as_pointer(state.type.addrspace))
+    return b.bitcast(b.gep(start, [b.mul(copy, I32(_COPY_BYTES))], source_etype=I8), state.type)
 
 
 def _polled(b: ir.IRBuilder, state: ir.Value) -> ir.Value:

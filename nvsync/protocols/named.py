@@ -46,6 +46,8 @@ class Group:
 
 def reserve(where: ir.Module | ir.Function, ids: Iterable[int]) -> None:
     """Keeps names off ids that you compute at run time, or that a linked module uses."""
+    if not isinstance(ids, Iterable):
+        raise wrong_type("ids", "a list or range of barrier ids", ids)
     numbers = [immediate(number, "a barrier id", *IDS) for number in ids]
     if isinstance(where, ir.Function):
         barrier_ids.reserve(where.module, where.name, numbers)
