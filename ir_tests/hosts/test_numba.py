@@ -130,7 +130,7 @@ def test_numba_refuses_a_grid_barrier_that_cannot_be_resident():
     def kernel(state):
         grid.sync(grid.create(state))
 
-    with pytest.raises(Exception, match=r"(?i)cooperative"):
+    with pytest.raises(Exception, match="exceeds the limit"):
         kernel[100_000, 64](np.zeros(grid.STATE_BYTES, np.uint8))
 
 
@@ -203,6 +203,14 @@ def test_an_older_target_gets_the_equivalent():
     out = np.zeros(64, np.int32)
     host.simulate(kernel, out, block=64, arch="sm_75")
     assert out.reshape(2, 32).sum(axis=1).tolist() == [1, 1]
+
+
+def test_a_names_id_is_an_immediate_that_avoids_later_constants():
+    def kernel():
+        named.sync("mine", count=64)
+        barrier.sync(1)
+
+    assert "barrier.sync.aligned 2, 64" in cuda.compile_ptx(kernel, (), cc=(9, 0))[0]
 
 
 def test_a_name_in_a_device_function_is_refused():

@@ -31,6 +31,10 @@ _INTEGER_CONSTRAINTS = {16: "h", 32: "r", 64: "l", 128: "q"}
 _SHORT_ADDRESS_SPACES = (3, 7)  # a shared address is a 32-bit offset
 
 
+class LateConstant(ir.Value):  # type: ignore[misc]
+    """An integer that is only known when the module is printed. Asm takes it as an immediate."""
+
+
 @builder
 def asm(
     b: ir.IRBuilder,
@@ -226,7 +230,7 @@ def _to_register(b: ir.IRBuilder, value: Operand, plain: bool) -> tuple[ir.Value
     typ = value.type
     register, letter = _register(typ, plain)
     if register is typ:
-        return value, letter
+        return value, "n" if isinstance(value, LateConstant) else letter
     if isinstance(typ, ir.PointerType):
         return b.ptrtoint(value, register), letter
     return (b.zext if isinstance(typ, ir.IntType) else b.bitcast)(value, register), letter

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from numba import cuda
 from numba.cuda.typing.typeof import typeof
 
 import nvsync
+from nvsync.ptx.signatures import read_signatures
 
 
 def check(kernel: Any, *args: Any, arch: str = "sm_90", **options: Any) -> nvsync.Report:
@@ -25,14 +27,18 @@ def simulate(kernel: Any, *args: Any, arch: str = "sm_90", **options: Any) -> No
 def _ptx(kernel: Any, args: Sequence[Any], arch: str) -> str:
     target = nvsync.Target.parse(arch)
     kept = getattr(kernel, "targetoptions", {})
+    function = getattr(kernel, "py_func", kernel)
     ptx, _ = cuda.compile_ptx(
-        getattr(kernel, "py_func", kernel),
+        function,
         tuple(map(typeof, args)),
         cc=(*divmod(target.sm, 10), *target.suffix),
         lineinfo=True,
         **{name: kept[name] for name in ("fastmath", "launch_bounds") if name in kept},
     )
-    return str(ptx)
+    # Reports name the kernel, and numba's symbol for it runs to hundreds of characters.
+    (symbol,) = read_signatures(ptx).kernels
+    name = "py_" + re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
+    return str(ptx).replace(symbol, name)
 
 
 def _parameters(args: Sequence[Any]) -> list[Any]:
