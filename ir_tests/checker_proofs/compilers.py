@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
 
 from nvsync.ptx.module import read_module
@@ -56,6 +57,7 @@ def _nvrtc_file(file):
 
 
 def numba(name):
+    import_module("nvsync.hosts.numba")  # which lets numba-cuda load under NumPy 2.5
     from numba import cuda, types
 
     from ir_tests.checker_proofs.sources import numba_kernels

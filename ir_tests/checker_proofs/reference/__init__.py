@@ -13,7 +13,8 @@ from ir_tests.checker_proofs.reference.instructions import run_thread
 from ir_tests.checker_proofs.reference.machine import Machine
 from ir_tests.checker_proofs.reference.ordering import HarmError
 
-SCHEDULES = 12
+SCHEDULES = 48
+SCHEDULES_ONCE_HARMFUL = 12  # to see whether it can also hang
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,6 @@ def judge(subject, program, schedules=SCHEDULES):
         if machine.history.race:
             harms.setdefault("race", machine.history.race)
         executed |= machine.executed
-        if harms.keys() & {"deadlock", "misuse"}:
+        if harms.keys() & {"deadlock", "misuse"} or (harms and seed >= SCHEDULES_ONCE_HARMFUL):
             break
     return Opinion(harms, frozenset(executed))

@@ -1,5 +1,8 @@
 """Copies and matrix instructions, each of which runs as an agent of its own."""
 
+from functools import reduce
+from operator import and_
+
 from ir_tests.checker_proofs.reference import barriers
 from ir_tests.checker_proofs.reference.ordering import GPU, Agent
 
@@ -15,6 +18,7 @@ def _start(step, work, group=None):
     step.machine.start(agent, steps())
     if group:
         thread.groups[group][-1].append(agent)
+    return agent
 
 
 def _await(agent, operations):
@@ -45,6 +49,8 @@ def _small(step):
     given = step[3] if step.operands[3:] else size
 
     def work(agent):
+        if machine.has_exited(agent.cta):
+            return  # unlike a bulk copy, it ends with its threads
         data = machine.read(agent, source, given) if given else b""
         machine.write(agent, to, data.ljust(size, b"\0"))
 
@@ -87,12 +93,21 @@ def _bulk(step):
 
 
 def wgmma(step):
-    """Of its operands, only the first 16 bytes of B count: every warp is sure to read those."""
-    if step.has("mma_async"):
-        place = step.thread.cta, (step[2] & 0x3FFF) << 4
+    """A multiplication is one operation of its warpgroup. Only B's first 16 bytes count as read."""
+    if not step.has("mma_async"):
+        return _groups(step, "wgmma")
+    machine, thread = step.machine, step.thread
+    place, first = (thread.cta, (step[2] & 0x3FFF) << 4), thread.tid // 128 * 128
 
+    def issue(threads):
         def work(agent):
-            step.machine.read(agent, place, 16, is_async_proxy=True)
+            agent.knows = known_to_all
+            machine.read(agent, place, 16, is_async_proxy=True)
 
-        _start(step, work, "wgmma")
-    return _groups(step, "wgmma")
+        known_to_all = reduce(and_, (each.knows for each in threads))
+        operation = _start(step, work)
+        for each in threads:
+            each.groups["wgmma"][-1].append(operation)
+
+    warpgroup = machine.threads[thread.cta][first : first + 128]
+    return machine.meet(thread, ("wgmma", thread.cta, first), warpgroup, issue)

@@ -78,11 +78,14 @@ class Machine:
         rank, offset = divmod(address % SHARED_WINDOW, RANK_STRIDE)
         return agent.cluster * self.cluster_size + rank - 1 if rank else agent.cta, offset
 
+    def has_exited(self, cta):
+        return all(thread.is_done for thread in self.threads[cta])
+
     def check(self, agent, place, size):
         region, offset = place
         if offset + size > len(self.memory[region]):
             raise HarmError("misuse", f"line {agent.line} is out of bounds")
-        if region != "global" and all(thread.is_done for thread in self.threads[region]):
+        if region != "global" and self.has_exited(region):
             raise HarmError("misuse", f"line {agent.line} uses a CTA that has exited")
 
     def read(self, agent, place, size, scope=None, **options):
@@ -114,7 +117,8 @@ class Machine:
 
     def start(self, agent, steps):
         if agent.warp is None:
-            priority = self._random.random() + (-1 if self._copies_first else 9)
+            priority = self._priorities["line", agent.line] + self._random.random() / 8
+            priority += -2 if self._copies_first else 9
         else:
             priority = 2 * self._priorities[agent.cta] + self._priorities[agent.warp]
             priority += self._priorities[agent] / 8

@@ -1,0 +1,50 @@
+"""A report as one HTML page that loads nothing: the verdict, the findings and the timeline."""
+
+from __future__ import annotations
+
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import TYPE_CHECKING
+
+from nvsync.checker.timeline_chart import render_chart
+
+if TYPE_CHECKING:
+    from nvsync.api.checking import Finding, Report, Site
+
+
+def render_page(report: Report) -> str:
+    template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    shapes = {"grid": report.grid, "block": report.block, "cluster": report.cluster}
+    facts = [f"{name} {'&times;'.join(map(str, shape))}" for name, shape in shapes.items()]
+    if report.resident is not None:
+        facts.append(f"{report.resident} resident")
+    page = template.substitute(
+        kernel=escape(report.kernel),
+        verdict=report.verdict,
+        facts=" &middot; ".join(facts),
+        coverage=escape(report.coverage),
+        findings="".join(_finding(*numbered) for numbered in enumerate(report.findings, 1)),
+        timeline=render_chart(report.timeline, report.findings),
+    )
+    return page.encode("utf-8", "replace").decode()  # a file's name need not be UTF-8
+
+
+def _finding(number: int, finding: Finding) -> str:
+    cure = f'<p class="cure"><b>help:</b> {escape(finding.cure)}</p>' if finding.cure else ""
+    return f"""
+<article class="{finding.severity}" id="finding-{number}">
+<h3><span class="number">{number}</span> <span class="severity">{finding.severity}</span>
+<code>{escape(finding.code)}</code></h3>
+<p>{escape(finding.message)}</p>{"".join(map(_site, finding.sites))}{cure}
+</article>"""
+
+
+def _site(site: Site) -> str:
+    threads = "; ".join(map(str, site.threads))
+    lines = [escape(site.source.strip())] if site.source else []
+    if site.instruction and site.instruction.split()[0] not in (site.source or ""):
+        lines.append(f'<span class="faint">{escape(site.instruction)}</span>')
+    code = "<pre>{}</pre>".format("\n".join(lines)) if lines else ""
+    role = escape(f"{threads}: {site.role}" if threads else site.role)
+    return f'\n<div class="site"><code>{escape(str(site.location))}</code> {role}{code}</div>'
