@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, get_args
 
 from nvsync.errors import TargetError
@@ -35,7 +36,10 @@ def ptx_version_text(version: int) -> str:
 
 @dataclass(frozen=True, order=True)
 class Target:
-    """An architecture. Suffix `a` adds the features of one chip, `f` those of its family."""
+    """An architecture. Suffix `a` adds the features of one chip, `f` those of its family.
+
+    It equals its name, so `local_target() in targets(module)` and `== "sm_90a"` mean what they say.
+    """
 
     sm: int
     suffix: str = ""
@@ -48,8 +52,18 @@ class Target:
             raise TargetError(f"unknown target {arch!r}", cure=f"use one of {', '.join(TARGETS)}")
         return target
 
-    def __str__(self) -> str:
+    @cached_property
+    def _name(self) -> str:
         return f"sm_{self.sm}{self.suffix}"
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __eq__(self, other: object) -> bool:
+        return self._name == getattr(other, "_name", other)
+
+    def __hash__(self) -> int:
+        return hash(self._name)
 
     @property
     def oldest_ptx(self) -> int:

@@ -295,3 +295,9 @@ def test_our_calls_have_the_fields_of_llvmlites_own(dialect):
     assert type(ours) is type(theirs)
     assert fields(ours) == fields(theirs)
     assert ours.name != theirs.name
+
+
+def test_a_target_equals_its_name():
+    target = nvsync.Target.parse("sm_90a")
+    assert target in {"sm_90a"} and "sm_90a" in {target}
+    assert target == nvsync.Target(90, "a") != "sm_90"
