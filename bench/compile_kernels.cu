@@ -101,3 +101,26 @@ extern "C" __global__ __launch_bounds__(256) void grid_barrier(float* x, int* st
   }
 }
 #endif
+
+#ifdef MATMUL
+#ifdef HEADERS
+#include <cooperative_groups.h>
+__device__ void sync_block() { cooperative_groups::this_thread_block().sync(); }
+#else
+__device__ void sync_block() { __syncthreads(); }
+#endif
+extern "C" __global__ __launch_bounds__(256) void matmul(float* x, float* out, int n) {
+  __shared__ float left[16][16], right[16][16];
+  int tx = threadIdx.x, ty = threadIdx.y;
+  int row = blockIdx.y * 16 + ty, column = blockIdx.x * 16 + tx;
+  float total = STEP;
+  for (int first = 0; first < n; first += 16) {
+    left[ty][tx] = x[row * n + first + tx];
+    right[ty][tx] = x[(first + ty) * n + column];
+    sync_block();
+    for (int k = 0; k < 16; ++k) total += left[ty][k] * right[k][tx];
+    sync_block();
+  }
+  out[row * n + column] = total;
+}
+#endif

@@ -1,4 +1,4 @@
-"""The three kernels whose compile is timed. Each has a twin in compile_kernels.cu.
+"""The kernels whose compile is timed. Each has a twin in compile_kernels.cu.
 
 `step` goes into the code as a constant, so that no two compiles are of the same kernel.
 """
@@ -84,6 +84,7 @@ def grid_barrier(step):
     """n times, each element of x becomes the one in the next CTA, plus `step`."""
     sreg = nvsync.sreg
     b, x, state, n = start(None, "grid_barrier", {"x": FLOATS, "state": WORDS, "n": I32}, 256)
+    grid = nvsync.grid.create(b, state)
     size = b.mul(sreg.nctaid(b), I32(256))
     own = b.add(b.mul(sreg.ctaid(b), I32(256)), sreg.tid(b))
     beyond = b.add(own, I32(256))
@@ -92,10 +93,37 @@ def grid_barrier(step):
         source = b.mul(b.and_(turn, I32(1)), size)
         value = b.fadd(b.load(b.gep(x, [b.add(source, other)])), F32(step))
         b.store(value, b.gep(x, [b.add(b.sub(size, source), own)]))
-        nvsync.flags.arrive_inc(b, state, 0)
-        nvsync.flags.wait_lt(b, state, 0, b.mul(b.add(turn, I32(1)), sreg.nctaid(b)))
+        nvsync.grid.sync(b, grid)
     b.ret_void()
     return b.module
 
 
-KERNELS = {kernel.__name__: kernel for kernel in (reduction, pipeline, grid_barrier)}
+def matmul(step):
+    """out = x @ x + `step`, for an n by n matrix in tiles of 16 by 16."""
+    sreg, side = nvsync.sreg, I32(16)
+    b, x, out, n = start(None, "matmul", {"x": FLOATS, "out": FLOATS, "n": I32}, (16, 16))
+    left, right = (nvsync.shared.array(b, F32, 256, align=16) for _ in range(2))
+    total = b.alloca(F32)
+    b.store(F32(step), total)
+    tx, ty = sreg.tid(b, "x"), sreg.tid(b, "y")
+    row = b.add(b.mul(sreg.ctaid(b, "y"), side), ty)
+    column = b.add(b.mul(sreg.ctaid(b, "x"), side), tx)
+
+    def at(base, i, j, width):
+        return b.gep(base, [b.add(b.mul(i, width, flags=["nsw"]), j, flags=["nsw"])])
+
+    with loop(b, I32(0), n, side) as first:
+        b.store(b.load(at(x, row, b.add(first, tx), n)), at(left, ty, tx, side))
+        b.store(b.load(at(x, b.add(first, ty), column, n)), at(right, ty, tx, side))
+        nvsync.barrier.sync(b)
+        with loop(b, I32(0), side, I32(1)) as k:
+            factors = b.load(at(left, ty, k, side)), b.load(at(right, k, tx, side))
+            product = b.fmul(*factors, flags=["contract"])
+            b.store(b.fadd(b.load(total), product, flags=["contract"]), total)
+        nvsync.barrier.sync(b)
+    b.store(b.load(total), at(out, row, column, n))
+    b.ret_void()
+    return b.module
+
+
+KERNELS = {kernel.__name__: kernel for kernel in (reduction, pipeline, grid_barrier, matmul)}

@@ -22,7 +22,13 @@ _KINDS = ("ll", "ptx", "cubin")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--arch", metavar="ARCH", help="Such as sm_90a.  [default: the local GPU's]")
 @click.option("--emit", type=click.Choice(_KINDS), help="[default: by OUT's suffix, else ptx]")
-@click.option("-O", "opt_level", metavar="N", type=click.IntRange(0, 3), default=3, help="0 to 3.")
+@click.option(
+    "-O",
+    "opt_level",
+    metavar="N",
+    type=click.IntRange(0, 3),
+    help="0 to 3.  [default: 3, less its idle passes]",
+)
 @click.option("-o", "--output", metavar="OUT", help="Write to OUT, not to stdout.")
 @click.option("--out-dir", metavar="DIR", help="Compile each FILE by itself, into DIR.")
 @click.option("-j", "--jobs", metavar="N", type=click.IntRange(1), help="[default: all cores]")
@@ -133,6 +139,12 @@ def _write(binary: nvsync.Binary, kind: str, path: str, verbose: bool) -> None:
         click.echo(data, nl=False)
     else:
         replace_file(path, data)
+    if kind == "cubin" and not binary.kernels:
+        cure = "the linker keeps only what a kernel uses: write `define ptx_kernel void`"
+        place = nvsync.Location(path)
+        warnings.warn(
+            nvsync.NvsyncWarning("there is no kernel", location=place, cure=cure), stacklevel=1
+        )
     for kernel in binary.kernels.values() if verbose else ():
         usage = f"{kernel.registers} registers, {kernel.shared_bytes} bytes of shared memory"
         prefix = "" if path == "-" else f"{path}: "

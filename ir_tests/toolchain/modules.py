@@ -10,6 +10,7 @@ import warnings
 import nvsync
 from ir_tests.support import ROOT
 
+_NOP = b"\x18\x79"
 PTX_HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
 
 
@@ -64,9 +65,13 @@ def code_of(cubin):
         names[name:].partition(b"\0")[0].decode(): cubin[start : start + length]
         for name, start, length in headers
     }
-    code = {name[6:]: data for name, data in sections.items() if name.startswith(".text.")}
-    assert code
-    return code
+    return {name[6:]: data for name, data in sections.items() if name.startswith(".text.")}
+
+
+def instruction_count(cubin):
+    """An instruction is 16 bytes. The padding does not count."""
+    code = b"".join(code_of(cubin).values())
+    return sum(code[at : at + 2] != _NOP for at in range(0, len(code), 16))
 
 
 def start_script(code, *arguments, **options):

@@ -66,6 +66,10 @@ class TestCompile:
         (line,) = result.stderr.splitlines()
         assert line.startswith("a.ll:1:1: warning: in k: assembler: ")
 
+    def test_a_cubin_with_no_kernel_gets_a_warning(self):
+        Path("a.ll").write_text(storing(1).replace("ptx_kernel", ""))
+        assert "x.cubin: warning: there is no kernel" in compile_("a.ll -o x.cubin").stderr
+
     def test_an_error_leaves_the_output_as_it_was(self):
         Path("x.ptx").write_text("before")
         done = run_cli("compile", "bad.ll", "--arch", "sm_90", "-o", "x.ptx")

@@ -137,6 +137,18 @@ class TestResult:
         counts = re.findall(r"SHI_REGISTERS=(\d+)", subprocess.check_output(command, text=True))
         assert binary.kernels["k"].registers == max(map(int, counts))
 
+    @pytest.mark.parametrize(("arch", "align"), [("sm_80", 128), ("sm_90", 128), ("sm_90", 1024)])
+    def test_dynamic_shared_memory_is_aligned(self, arch, align):
+        """It starts where the static memory ends."""
+        variables = (
+            "@s = internal addrspace(3) global [12 x i32] undef\n"
+            f"@d = external addrspace(3) global [0 x i8], align {align}"
+        )
+        static, dynamic = (f"store volatile i32 %n, ptr addrspace(3) @{name}\n" for name in "sd")
+        text = kernel(static + dynamic, variables) + kernel(static, name="other")
+        sizes = [each.shared_bytes for each in nvsync.compile(text, arch).kernels.values()]
+        assert sizes == [align, 48]
+
     def test_pickles(self):
         binary = nvsync.compile(storing(1), "sm_90")
         assert binary.kernels
@@ -256,4 +268,4 @@ def test_line_tables_leave_the_machine_code(name):
     plain = nvsync.compile(KERNELS[name](1), "sm_90a")
     located = nvsync.compile(KERNELS[name](1), "sm_90a", lines=True)
     assert (".loc\t" in located.ptx, ".loc\t" in plain.ptx) == (True, False)
-    assert code_of(located.cubin) == code_of(plain.cubin)
+    assert code_of(located.cubin) == code_of(plain.cubin) != {}

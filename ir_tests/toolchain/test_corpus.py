@@ -44,6 +44,7 @@ def test_upgrades_and_compiles(path, tmp_path):
     direct = compile_quietly(path, "sm_90")
     assert not re.search(r"\.extern \.func|\.target.*debug", direct.ptx)
     assert code_of(cubin.read_bytes()) == code_of(direct.cubin)
+    assert set(direct.kernels) <= set(code_of(direct.cubin))
 
 
 @pytest.mark.parametrize("path", shared_files("cases/*.ll"))
@@ -69,4 +70,4 @@ def test_a_hosts_line_tables_leave_the_machine_code(path):
     located = compile_quietly(path, "sm_90")
     plain = compile_quietly(path.with_name(path.name.replace("O2g", "O2")), "sm_90")
     assert (".loc\t" in located.ptx, ".loc\t" in plain.ptx) == (True, False)
-    assert code_of(located.cubin) == code_of(plain.cubin)
+    assert code_of(located.cubin) == code_of(plain.cubin) != {}

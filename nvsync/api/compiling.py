@@ -27,7 +27,7 @@ _default_cache = Cache()
 
 
 class Options(TypedDict, total=False):
-    opt_level: int
+    opt_level: int | None
     assemble: bool
     whole_program: bool
     lines: bool
@@ -39,7 +39,7 @@ def compile(
     source: Sources,
     arch: str | Target | None = None,
     *,
-    opt_level: int = 3,
+    opt_level: int | None = None,
     assemble: bool = True,
     whole_program: bool = False,
     lines: bool = False,
@@ -51,7 +51,8 @@ def compile(
     Args:
         source: An `ir.Module`, IR text, bitcode, PTX text or a path; or a list of these.
         arch: Such as "sm_90a". The default is the local GPU's, and without one the module's own.
-        opt_level: LLVM's level, 0 to 3.
+        opt_level: LLVM's level, 0 to 3. The default is 3, less the passes that find no work in a
+            small kernel that calls no function and has no loop to unroll.
         assemble: False stops at PTX, which the assembler then has not judged.
         whole_program: Assembles with ptxas, not nvJitLink: slower, but calls, fences and
             shared addresses take fewer instructions. A module with `setmaxnreg` gets it anyway.
@@ -144,14 +145,14 @@ def _compile(
     source: Sources,
     arch: str | Target | None,
     *,
-    opt_level: int = 3,
+    opt_level: int | None = None,
     assemble: bool = True,
     whole_program: bool = False,
     lines: bool = False,
     libdevice: bool | str | os.PathLike[str] = True,
     cache: bool | Cache = True,
 ) -> Binary:
-    if type(opt_level) is not int or not 0 <= opt_level <= 3:
+    if opt_level is not None and (type(opt_level) is not int or not 0 <= opt_level <= 3):
         raise InputError(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
     if not isinstance(cache, bool | Cache):
         raise InputError(

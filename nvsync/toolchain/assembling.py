@@ -9,11 +9,14 @@ from typing import NamedTuple
 from nvsync.errors import ToolchainError
 from nvsync.target import OLDEST_CUBIN_SM, Target, ptx_version_text
 from nvsync.toolchain import pool
+from nvsync.toolchain.binary import LINKER_USAGE
 from nvsync.toolchain.job import Job
 
 INSTALL_PTXAS = "pip install 'nvsync[ptxas]'"
 _SETMAXNREG = re.compile(r"setmaxnreg\.(?:inc|dec)")
 _FUNCTION = re.compile(rb"(\.extern|\.visible|\.weak)(\s++\.func\s*+(?:\([^)]*+\)\s*+)?([\w$]++))")
+_DYNAMIC = re.compile(rb"\.extern\s++\.shared\s++\.align\s++(\d{1,9})\s++\.\w++\s++([\w$]++)")
+_KERNEL = re.compile(rb"(\.entry\s++([\w$]++)[^{;]*+\{)((?:[^.]++|\.(?!entry\b))*+)")
 _MESSAGE = re.compile(
     r"^[^\n:]*?(?:(\d+)\.ptx, line (\d+); )?(error|fatal|warning|info) *: *(.*?)\s*$", re.MULTILINE
 )
@@ -68,6 +71,29 @@ def attempt(texts: Sequence[str], target: Target, job: Job) -> Attempt:
             raise ToolchainError("a whole-program compile needs ptxas", cure=INSTALL_PTXAS)
         if result and (job.whole_program or len(texts) == 1 or not Attempt(*result).errors):
             return Attempt(*result)
+    linked = _link(inputs, target)
+    padded = [_align_dynamic_shared(text, linked.log) for text in inputs]
+    return linked if padded == inputs else _link(padded, target)
+
+
+def _align_dynamic_shared(text: bytes, log: str) -> bytes:
+    """nvJitLink 13.0 ignores an alignment above 16, so we pad the static memory that precedes."""
+    wanted = {name: int(align) for align, name in _DYNAMIC.findall(text) if int(align) > 16}
+    if not wanted:
+        return text
+    sizes = {name.encode(): int(size) for name, _, size in LINKER_USAGE.findall(log)}
+
+    def pad(kernel: re.Match[bytes]) -> bytes:
+        header, name, body = kernel.groups()
+        words = set(re.findall(rb"[\w$]+", body))
+        used = (align for array, align in wanted.items() if array in words or b"call" in words)
+        missing = -sizes.get(name, 0) % max(used, default=1)
+        return header + (b".shared .b8 nvsync_padding[%d];" % missing if missing else b"") + body
+
+    return _KERNEL.sub(pad, text)
+
+
+def _link(inputs: list[bytes], target: Target) -> Attempt:
     try:
         (cubin, log), printed = pool.call("nvidia.link", inputs, _arch(target))
     except pool.Crash as crash:

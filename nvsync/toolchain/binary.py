@@ -15,7 +15,7 @@ _PTXAS_USAGE = re.compile(
     r"entry function '(.+?)' for .*\n(?:(?!.*Used \d).*\n)*+"
     r".*Used (\d+) registers(?:.* (\d+) bytes smem)?"
 )
-_LINKER_USAGE = re.compile(r"properties for '(.+)':\n.*used (\d+) registers.* (\d+) bytes smem")
+LINKER_USAGE = re.compile(r"properties for '(.+)':\n.*used (\d+) registers.* (\d+) bytes smem")
 _RESERVED_SHARED_BYTES = 1024  # the driver's, on sm_90, where the linker counts them too
 
 
@@ -102,7 +102,7 @@ class Binary:
 
     def _usage(self) -> dict[str, tuple[int, int]]:
         """Where a linker ran, only its figures include what the functions of other inputs use."""
-        linked = _LINKER_USAGE.findall(self.log)
+        linked = LINKER_USAGE.findall(self.log)
         reserved = _RESERVED_SHARED_BYTES if linked and Target.parse(self.arch).sm == 90 else 0
         return {
             name: (int(registers), max(int(shared or 0) - reserved, 0))

@@ -14,7 +14,7 @@ from nvsync.toolchain.requests import PTX_START
 class Job:
     sources: tuple[Source, ...]
     target: Target
-    opt_level: int
+    opt_level: int | None
     assemble: bool
     whole_program: bool
     lines: bool

@@ -15,7 +15,8 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from nvsync.errors import ToolchainError
-from nvsync.target import TRIPLE
+from nvsync.target import TRIPLE, Target
+from nvsync.toolchain.plain import is_plain, may_be_plain
 from nvsync.toolchain.requests import Output, Rejected, Request
 
 if llvm.llvm_version_info < (22,):
@@ -46,7 +47,7 @@ def disassemble(bitcode: bytes) -> str:
 
 
 def generate(request: Request) -> Output:
-    machine = _machine(request.arch, request.version, request.opt_level)
+    machine = _machine(request.arch, request.version, _level(request))
     start = perf_counter()
     with llvm.create_context() as context, _parse(request.texts, 0, context) as module:
         for index in range(1, len(request.texts)):
@@ -56,8 +57,7 @@ def generate(request: Request) -> Output:
             with _blame("link", len(request.texts)):
                 _link_libdevice(module, request.libdevice, context)
         parsed = perf_counter()
-        with _pass_builder(machine, request.opt_level) as builder:
-            _run(builder.getModulePassManager(), module, builder)
+        _optimise(module, machine, request)
         ir = str(module)
         optimised = perf_counter()
         ptx = machine.emit_assembly(module)
@@ -117,14 +117,50 @@ def _parse(texts: tuple[str, ...], index: int, context: Any) -> Any:
     return module
 
 
+def _level(request: Request) -> int:
+    return 3 if request.opt_level is None else request.opt_level
+
+
+def _optimise(module: Any, machine: Any, request: Request) -> None:
+    if request.opt_level is None and _turns_out_plain(module, machine, request):
+        for function in module.functions:
+            if not function.is_declaration:
+                with _pass_builder(machine, 1) as builder:
+                    _run(builder.getFunctionPassManager(), function, builder)
+        _drop_unused(module, machine)
+    else:
+        with _pass_builder(machine, _level(request)) as builder:
+            _run(builder.getModulePassManager(), module, builder)
+
+
+def _turns_out_plain(module: Any, machine: Any, request: Request) -> bool:
+    if request.libdevice is not None or not all(map(may_be_plain, request.texts)):
+        return False
+    with _pass_builder(machine, 0) as builder:
+        manager = builder.getModulePassManager()  # which gives special registers their ranges
+        manager.add_sroa_pass()
+        _run(manager, module, builder)
+    return is_plain(str(module), Target.parse(request.arch).sm)
+
+
+def _drop_unused(module: Any, machine: Any) -> None:
+    manager = llvm.create_new_module_pass_manager()
+    manager.add_global_dead_code_eliminate_pass()
+    with _pass_builder(machine, 0) as builder:
+        _run(manager, module, builder)
+
+
 def _pass_builder(machine: Any, level: int) -> Any:
     return llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level))
 
 
-def _run(manager: Any, module: Any, builder: Any) -> None:
-    manager.run(module, builder)
+def _run(manager: Any, code: Any, builder: Any) -> None:
+    manager.run(code, builder)
     # llvmlite's own close() finds the wrong `_dispose`, and leaks 75 kB a pipeline.
-    llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)
+    if isinstance(manager, llvm.ModulePassManager):
+        llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)
+    else:
+        llvm.ffi.lib.LLVMPY_DisposeNewFunctionPassManger(manager)
     manager.detach()
 
 
@@ -146,9 +182,6 @@ def _excerpt(libdevice: bytes, wanted: frozenset[str]) -> bytes:
         for function in library.functions:
             if not function.is_declaration and function.name not in wanted:
                 function.linkage = "internal"
-        manager = llvm.create_new_module_pass_manager()
-        manager.add_global_dead_code_eliminate_pass()
-        with _pass_builder(_machine("sm_75", 63, 0), 0) as builder:
-            _run(manager, library, builder)
+        _drop_unused(library, _machine("sm_75", 63, 0))
         bitcode: bytes = library.as_bitcode()
         return bitcode

@@ -21,7 +21,7 @@ class Request(NamedTuple):
     libdevice: bytes | None
     arch: str
     version: int
-    opt_level: int
+    opt_level: int | None
 
 
 class Output(NamedTuple):
