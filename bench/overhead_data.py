@@ -1,5 +1,7 @@
 """Pairs for bench.overhead: warp operations, atomics, loads and stores, math and conversions."""
 
+from dataclasses import replace
+
 from llvmlite import ir
 
 from bench.overhead import pair
@@ -170,7 +172,20 @@ def int4_to_bf16(b, packed, out):
 
 
 @pair(
-    """#include <cuda_fp4.h>
+    """#include <cuda_bf16.h>
+    struct __align__(8) Four { __nv_bfloat16 item[4]; };
+    extern "C" __global__ void k(char4* x, Four* out) {
+        char4 v = x[threadIdx.x];
+        out[threadIdx.x] = {{__short2bfloat16_rn(v.x), __short2bfloat16_rn(v.y),
+                             __short2bfloat16_rn(v.z), __short2bfloat16_rn(v.w)}};
+    }""",
+    {"x": array(I8, 4), "out": array(I16, 4)},
+)
+def int8_to_bf16(b, x, out):
+    b.store(convert.s8_to_bf16(b, b.load(own(b, x))), own(b, out))
+
+
+FP4 = """#include <cuda_fp4.h>
     struct __align__(16) Eight { __half2_raw pair[4]; };
     extern "C" __global__ void k(unsigned* packed, Eight* out) {
         unsigned word = packed[threadIdx.x];
@@ -178,12 +193,29 @@ def int4_to_bf16(b, packed, out):
         for (int i = 0; i < 4; i++)
             result.pair[i] = __nv_cvt_fp4x2_to_halfraw2(word >> 8 * i, __NV_E2M1);
         out[threadIdx.x] = result;
-    }""",
-    {"packed": array(I32), "out": array(F16, 8)},
-    arch="sm_100a",
-)
+    }"""
+
+
+@pair(FP4, {"packed": array(I32), "out": array(F16, 8)}, arch="sm_100a")
 def fp4_to_half(b, packed, out):
     b.store(convert.e2m1_to_f16(b, b.load(own(b, packed)), 8), own(b, out))
+
+
+fp4_to_half_emulated = replace(fp4_to_half, arch="sm_90a")
+
+
+@pair(
+    """#include <cuda_fp16.h>
+    extern "C" __global__ void k(__half2* x, __half2* sums, unsigned* count) {
+        atomicAdd(&sums[threadIdx.x], __ldg(&x[threadIdx.x]));
+        __stcg(&count[1 + threadIdx.x], atomicInc(count, 99));
+    }""",
+    {"x": array(F16, 2), "sums": array(F16, 2), "count": array(I32)},
+)
+def half_pairs_and_tickets(b, x, sums, count):
+    atomic.red(b, "add", own(b, sums), memory.ld(b, own(b, x), nc=True))
+    ticket = atomic.atom(b, "inc", count, 99)
+    memory.st(b, own(b, b.gep(count, [I32(1)])), ticket, cache="cg")
 
 
 @pair(

@@ -131,8 +131,8 @@ def pair_of_halves_at_a_generic_address(b, arg):
 
 
 @ordering_case()
-def xor_64_bits_in_another_cta(b, arg):
-    return atomic.atom(b, "xor", cluster.mapa(b, arg.shared, 1), arg.i64, scope="cluster")
+def xor_64_bits_at_a_generic_address(b, arg):
+    return atomic.atom(b, "xor", arg.generic, arg.i64, scope="cluster")
 
 
 @ordering_case("sm_75")
