@@ -131,15 +131,21 @@ def mutation_sections(rows, problems):
 
 
 def comparison_sections(rows, peer, objects, problems):
+    distrusted = {row["name"] for row in rows if row["kind"] == CORRECT and objects(row)}
+
+    def verdict(row):
+        """An objection to a mutant says nothing if the correct kernel gets one too."""
+        return None if row["subject"] in distrusted and row["kind"] != CORRECT else objects(row)
+
     def outcome(ours, theirs):
-        return lambda row: (is_caught(row), objects(row)) == (ours, theirs)
+        return lambda row: (is_caught(row), verdict(row)) == (ours, theirs)
 
     columns = {
         "Both object": outcome(True, True),
         "Both pass": outcome(False, False),
         "Only nvsync objects": outcome(True, False),
         f"Only {peer} objects": outcome(False, True),
-        f"No verdict from {peer}": lambda row: objects(row) is None,
+        f"No verdict from {peer}": lambda row: verdict(row) is None,
     }
     yield f"## {peer}\n\n{counts(rows, columns)}"
     for who, section in (("nvsync", f"{peer} passes"), (peer, f"{peer} objects")):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from nvsync.api.files import replace_file
 from nvsync.source import Source, read_file
 
 _SHAPE = re.compile(r"[0-9]{1,10}(?:,[0-9]{1,10}){0,2}")
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def _shape(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -26,11 +28,11 @@ def _shape(ctx: click.Context, option: click.Parameter, text: str | None) -> tup
     return tuple(map(int, text.split(",")))
 
 
-def _shape_option(name: str, meaning: str) -> Any:
+def _shape_option(name: str, meaning: str) -> _Decorator:
     return click.option(name, metavar="X[,Y[,Z]]", callback=_shape, help=meaning)
 
 
-def _count_option(name: str, metavar: str, least: int, meaning: str) -> Any:
+def _count_option(name: str, metavar: str, least: int, meaning: str) -> _Decorator:
     return click.option(name, metavar=metavar, type=click.IntRange(least), help=meaning)
 
 

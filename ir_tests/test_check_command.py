@@ -1,6 +1,7 @@
 """`nvsync check`: its options, output and exit codes."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from llvmlite import binding, ir
 
 import nvsync
 from ir_tests.kernels import start_kernel
-from ir_tests.support import run_cli
+from ir_tests.support import ROOT, run_cli
 from nvsync.api.arguments import parse_arguments
+from nvsync.api.checking import CODES
 from nvsync_cli.main import main
 
 I32 = ir.IntType(32)
@@ -237,3 +239,13 @@ def test_a_bad_array_file(damage, folder):
     (folder / "bad.npy").write_bytes(data[damage])
     with pytest.raises(nvsync.InputError, match=r"--arg 0=bad\.npy: cannot read bad\.npy as a"):
         parse_arguments(["0=bad.npy"])
+
+
+def test_the_manual_lists_every_option_code_and_json_key():
+    manual = (ROOT / "docs" / "check.md").read_text(encoding="utf-8")
+    report = json.loads(check("--kernel swap --arg 1=0 --json").stdout)
+    (finding,) = report["findings"]
+    names = [*report, *finding, *finding["sites"][0], *finding["location"], *CODES]
+    assert [name for name in names if f"`{name}`" not in manual] == []
+    options = re.findall(r"(?m)^  (--[\w-]+)", check("--help").stdout)
+    assert set(options) == set(re.findall(r"(?m)^\| `(--[\w-]+)", manual))

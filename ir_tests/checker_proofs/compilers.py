@@ -6,6 +6,8 @@ from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 
+from cuda.pathfinder import find_nvidia_header_directory
+
 from nvsync.ptx.module import read_module
 
 SOURCES = Path(__file__).parent / "sources"
@@ -33,6 +35,10 @@ class Program:
         return re.sub(r"(?m)^\.version \S+", ".version 9.0", self.ptx)
 
 
+def include_folders():
+    return [find_nvidia_header_directory(name) for name in ("cccl", "cudart")]
+
+
 def nvrtc(file, name):
     others = rf"^\.visible \.entry (?!{name}\().*?^\}}\n(?=\t// \.globl|\t\.file|\Z)"
     return Program(re.sub(others, "", _nvrtc_file(file), flags=re.MULTILINE | re.DOTALL))
@@ -41,11 +47,10 @@ def nvrtc(file, name):
 @cache
 def _nvrtc_file(file):
     from cuda.bindings import nvrtc
-    from cuda.pathfinder import find_nvidia_header_directory
 
     path = SOURCES / file
     options = ["-arch=compute_90", "-std=c++17", "-lineinfo"]
-    options += [f"-I{find_nvidia_header_directory(name)}" for name in ("cccl", "cudart")]
+    options += [f"-I{folder}" for folder in include_folders()]
     _, program = nvrtc.nvrtcCreateProgram(path.read_bytes(), bytes(path), 0, [], [])
     (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
     output = "ProgramLog" if failed else "PTX"

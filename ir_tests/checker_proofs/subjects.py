@@ -125,11 +125,13 @@ _ALL = [
     _built("multicast_ring", [_sum_reversed(5)] * 2, block=96, grid=2, cluster=2),
 ]
 SUBJECTS = {subject.name: subject for subject in _ALL}
-_PACKAGES = {"NVRTC": "nvidia.cu13.include.cccl", "numba-cuda": "numba_cuda", "Triton": "triton"}
+_PACKAGES = {"numba-cuda": "numba_cuda", "Triton": "triton"}
 
 
 def available(name):
     """The subject. Skips the test where its compiler is not installed."""
     subject = SUBJECTS[name]
     pytest.importorskip(_PACKAGES.get(subject.compiler, "nvsync"))
+    if subject.compiler == "NVRTC" and not all(compilers.include_folders()):
+        pytest.skip("the headers of libcu++ or of the CUDA runtime are not installed")
     return subject

@@ -62,7 +62,7 @@ def _value(text: str) -> Any:
 def _load(path: str) -> Any:
     try:
         # Mapping reads the header alone, so one that claims terabytes allocates nothing.
-        mapped = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
+        mapped = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # NumPy evaluates the header, and lets Python's own errors through

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     from nvsync.api.checking import Event, Finding
@@ -16,6 +17,8 @@ _WIDTH = 900  # that a short run is stretched to
 _NARROWEST, _WIDEST = 12, 90  # of one step of time
 _MARK = 8
 _DIGIT = 7
+_NUMBER = re.compile("[0-9]+")
+_Phases: TypeAlias = "dict[int, list[Event]]"
 
 
 def render_chart(events: Sequence[Event], findings: Sequence[Finding]) -> str:
@@ -25,9 +28,14 @@ def render_chart(events: Sequence[Event], findings: Sequence[Finding]) -> str:
         )
     chart = _Chart(events, findings)
     by_cta: dict[int, list[Event]] = defaultdict(list)
+    barriers: dict[int, dict[str, _Phases]] = defaultdict(dict)
     for event in events:
         by_cta[event.cta].append(event)
-    ctas = "\n".join(chart.cta(cta, by_cta[cta]) for cta in sorted(by_cta))
+        if event.object and event.phase is not None:
+            name, _, owner = event.object.partition(" of CTA ")
+            phases = barriers[int(owner or event.cta)].setdefault(name, {})
+            phases.setdefault(event.phase, []).append(event)
+    ctas = "\n".join(chart.cta(n, by_cta[n], barriers[n]) for n in sorted({*by_cta, *barriers}))
     return f'<div class="chart">{ctas}</div>'
 
 
@@ -44,17 +52,13 @@ class _Chart:
             for site in finding.sites:
                 self._findings.setdefault(site.ptx_line, number)
 
-    def cta(self, cta: int, events: list[Event]) -> str:
-        warps = 1 + max(max(event.warps, default=0) for event in events)
-        phases: dict[str, dict[int, list[Event]]] = defaultdict(lambda: defaultdict(list))
-        for event in events:
-            if event.object and event.phase is not None:
-                phases[event.object][event.phase].append(event)
-        names = [f"warp {warp}" for warp in range(warps)]
-        names += [name.removesuffix(f" of CTA {cta}") for name in phases]
+    def cta(self, cta: int, events: list[Event], barriers: dict[str, _Phases]) -> str:
+        warps = 1 + max((warp for event in events for warp in event.warps), default=0)
+        in_order = sorted(barriers, key=lambda name: _NUMBER.sub(lambda n: n[0].zfill(9), name))
+        names = [*(f"warp {warp}" for warp in range(warps)), *in_order]
         shapes = [self._event(event) for event in events]
-        for row, by_phase in enumerate(phases.values(), warps):
-            shapes += self._phases(row, by_phase.values())
+        for row, name in enumerate(in_order, warps):
+            shapes += self._phases(row, barriers[name].values())
         labels = "".join(f'<div title="{escape(name)}">{escape(name)}</div>' for name in names)
         return (
             f'<h3>CTA {cta}</h3><div class="cta"><div class="labels">{labels}</div>'
