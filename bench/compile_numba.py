@@ -1,6 +1,10 @@
 """The kernels of compile_kernels.py that numba-cuda can express."""
 
-from numba import cuda, float32
+import numpy as np
+
+np.row_stack = np.vstack  # numba-cuda 0.30 looks for it, and NumPy 2.5 has dropped it
+
+from numba import cuda, float32, int32, types  # noqa: E402
 
 
 def reduction(step):
@@ -44,3 +48,27 @@ def grid_barrier(step):
             cuda.syncthreads()
 
     return kernel
+
+
+def matmul(step):
+    def kernel(x, out, n):
+        left, right = cuda.shared.array((16, 16), float32), cuda.shared.array((16, 16), float32)
+        tx, ty = cuda.threadIdx.x, cuda.threadIdx.y
+        row, column = cuda.blockIdx.y * 16 + ty, cuda.blockIdx.x * 16 + tx
+        total = float32(step)
+        for first in range(0, n, 16):
+            left[ty, tx] = x[row * n + first + tx]
+            right[ty, tx] = x[(first + ty) * n + column]
+            cuda.syncthreads()
+            for k in range(16):
+                total += left[ty, k] * right[k, tx]
+            cuda.syncthreads()
+        out[row * n + column] = total
+
+    return kernel
+
+
+def ptx(kernel, step):
+    second = int32[::1] if kernel == "grid_barrier" else types.CPointer(float32)
+    signature = types.CPointer(float32), second, int32
+    return cuda.compile_ptx(globals()[kernel](step), signature, cc=(9, 0))[0]

@@ -5,8 +5,10 @@ A road takes the name of a kernel and its `step`, and returns the cubin. No cach
 
 import os
 import tempfile
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 ARCH = "sm_90a"
 TRIPLE = "nvptx64-nvidia-cuda"
@@ -86,7 +88,10 @@ def _nvrtc(kernel, step, headers, precompiled=False):
 
     options = [f"-arch={ARCH}", "-no-cache", "-std=c++17"]
     options += _include_options() if headers else ["-minimal"]
-    options += ["-pch", f"-pch-dir={_scratch().name}"] if precompiled else []
+    if precompiled:
+        options += ["-pch", f"-pch-dir={_scratch().name}"]
+        if step == 1:  # libcu++ does not fit into the default heap, whose resizing voids a header
+            nvrtc.nvrtcSetPCHHeapSize(1 << 30)
     source = _cuda_source(kernel, headers).replace("STEP", str(step))
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), f"{kernel}.cu".encode(), 0, [], [])
     (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
@@ -107,33 +112,33 @@ def triton(kernel, step):
     from bench import compile_triton
 
     function = getattr(compile_triton, kernel)
-    second = "*fp32" if kernel == "reduction" else "*i32"
+    second = "*i32" if kernel == "grid_barrier" else "*fp32"
     signature = dict(zip(function.arg_names, ["*fp32", second, "i32", "constexpr"], strict=True))
     source = triton.compiler.ASTSource(function, signature, {"step": step})
-    return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 8}).asm["cubin"]
+    options = {"num_warps": 8, "enable_fp_fusion": True}
+    return triton.compile(source, GPUTarget("cuda", 90, 32), options).asm["cubin"]
 
 
 def numba(kernel, step):
-    from numba import cuda, float32, int32, types
-
     from bench import compile_numba
 
-    second = float32 if kernel == "reduction" else int32
-    signature = types.CPointer(float32), types.CPointer(second), int32
-    return link(cuda.compile_ptx(getattr(compile_numba, kernel)(step), signature, cc=(9, 0))[0])
+    return link(compile_numba.ptx(kernel, step))
 
 
+class Road(NamedTuple):
+    compile: Callable[[str, int], bytes]
+    imports: tuple[str, ...]
+    lacks: tuple[str, ...] = ()  # the kernels that its language cannot express
+
+
+_NVRTC = "cuda.bindings.nvrtc", "cuda.pathfinder"
+_NVJITLINK = "cuda.bindings.nvjitlink"
 ROADS = {
-    "nvsync": ours,
-    "bare script": bare,
-    "NVRTC, no headers": partial(_nvrtc, headers=False),
-    "NVRTC, headers": partial(_nvrtc, headers=True),
-    "NVRTC, precompiled headers": partial(_nvrtc, headers=True, precompiled=True),
-    "Triton": triton,
-    "numba-cuda": numba,
+    "nvsync": Road(ours, ("nvsync", "bench.compile_kernels")),
+    "bare script": Road(bare, ("llvmlite.binding", _NVJITLINK, "bench.compile_kernels")),
+    "NVRTC, no headers": Road(partial(_nvrtc, headers=False), _NVRTC),
+    "NVRTC, headers": Road(partial(_nvrtc, headers=True), _NVRTC),
+    "NVRTC, precompiled headers": Road(partial(_nvrtc, headers=True, precompiled=True), _NVRTC),
+    "Triton": Road(triton, ("triton.compiler", "bench.compile_triton"), ("pipeline",)),
+    "numba-cuda": Road(numba, ("numba", "bench.compile_numba", _NVJITLINK), ("pipeline",)),
 }
-
-
-def can_express(road, kernel):
-    """Neither language has mbarriers."""
-    return kernel != "pipeline" or road not in ("Triton", "numba-cuda")

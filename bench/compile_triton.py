@@ -25,3 +25,16 @@ def grid_barrier(x, state, n, step: tl.constexpr):
         tl.atomic_add(state, 1, sem="release")
         while tl.atomic_add(state, 0, sem="acquire") < (turn + 1) * tl.num_programs(0):
             pass
+
+
+@triton.jit
+def matmul(x, out, n, step: tl.constexpr):
+    lanes = tl.arange(0, 16)
+    rows = (tl.program_id(1) * 16 + lanes)[:, None]
+    columns = (tl.program_id(0) * 16 + lanes)[None, :]
+    totals = tl.full([16, 16], step, tl.float32)
+    for first in range(0, n, 16):
+        left = tl.load(x + rows * n + first + lanes[None, :])
+        right = tl.load(x + (first + lanes[:, None]) * n + columns)
+        totals = tl.dot(left, right, totals, input_precision="ieee")
+    tl.store(out + rows * n + columns, totals)
