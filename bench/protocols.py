@@ -221,10 +221,10 @@ def plot(rows, path):
     plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(8, 0.4 * len(rows) + 1), layout="constrained")
     places = np.arange(len(rows))
-    for shift, name, color in ((-0.2, "ours", "#2563eb"), (0.2, "floor", "#b6bdc7")):
+    for shift, name, color in ((-0.2, "ours", "#7fb0f5"), (0.2, "floor", "#d5d9e0")):
         shares = [getattr(row, name) / row.peer for row in rows]
         bars = axes.barh(places + shift, shares, 0.4, color=color, label=name)
-        axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
+        axes.bar_label(bars, fmt="%.2f", label_type="center", fontsize=7)
     goals = [1 / (row.goal or np.nan) for row in rows]
     axes.scatter(goals, places - 0.2, s=90, color="#dc2626", marker="|", label="goal")
     axes.axvline(1, color="black", linewidth=0.8, label="peer")
