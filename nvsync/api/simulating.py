@@ -12,21 +12,21 @@ import numpy as np
 
 from nvsync.errors import InputError, LaunchError, NvsyncWarning
 from nvsync.launch_shape import Sizes, choose_kernel, launch_shape
-from nvsync.ptx.model import Function
+from nvsync.ptx.model import Function, Variable
 from nvsync.ptx.module import read_module
-from nvsync.simulator.arguments import Arguments
+from nvsync.simulator.arguments import Arguments, holds_address
 from nvsync.simulator.events import Observer
 from nvsync.simulator.instructions.table import first_run
 from nvsync.simulator.machine import Launch, Machine
 from nvsync.simulator.program import MAX_SHARED_BYTES, Program
 from nvsync.simulator.schedule import Schedule
 from nvsync.source import Source, read_source
+from nvsync.target import Target
 from nvsync.toolchain.binary import Binary
 from nvsync.toolchain.job import is_ptx, text_of
 
 if TYPE_CHECKING:
     from nvsync.source import SourceLike
-    from nvsync.target import Target
 
 __all__ = ["simulate"]
 
@@ -61,11 +61,9 @@ def simulate(
     """
 
     def all_given(function: Function) -> Sequence[Any]:
-        if len(args) != len(function.parameters):
-            raise InputError(
-                f"{function.name} takes {len(function.parameters)} arguments, not {len(args)}"
-            )
-        return args
+        from nvsync.runtime.arguments import checked_arguments
+
+        return [*map(_as_bits, function.parameters, checked_arguments(function, args))]
 
     texts, repairs = ptx_of(source, arch)
     for repair in () if isinstance(source, Binary) else repairs:
@@ -87,6 +85,7 @@ def ptx_of(
     source: Binary | SourceLike, arch: str | Target | None
 ) -> tuple[dict[str, str], Sequence[NvsyncWarning]]:
     """The PTX modules by name, and what the compile had to say. IR is compiled with its lines."""
+    arch = None if arch is None else Target.parse(arch)
     if not isinstance(source, Binary):
         read = read_source(source)
         if is_ptx(read):
@@ -123,6 +122,13 @@ def require_integer(name: str, value: object, least: int, most: int | None = Non
     if not isinstance(value, Integral) or not least <= int(value) <= (most or int(value)):
         bounds = f"from {least} to {most}" if most else f"of at least {least}"
         raise InputError(f"{name} must be an integer {bounds}, not {value!r}")
+
+
+def _as_bits(parameter: Variable, value: object) -> object:
+    """A launch carries each scalar as an unsigned integer, whatever its type."""
+    if not isinstance(value, np.generic):
+        return value
+    return int(value.item()) if holds_address(parameter) else value.tobytes()
 
 
 def _texts(binary: Binary, name: str) -> tuple[dict[str, str], Sequence[NvsyncWarning]]:

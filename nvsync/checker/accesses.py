@@ -30,8 +30,8 @@ class Access:
     """It is over at its own stamp or, if asynchronous, at those of the waits for it."""
 
     __slots__ = (
-        "bits", "companions", "ends", "is_async", "later_phases", "mode", "offsets", "op", "order", "phases",
-        "repeats", "size", "stamp", "threads", "values",
+        "bits", "companions", "ends", "is_async", "later_phases", "mode", "offsets", "op", "order",
+        "phases", "repeats", "size", "stamp", "threads", "values",
     )  # fmt: skip
 
     def __init__(
@@ -49,22 +49,23 @@ class Access:
         self.later_phases: tuple[list[Phase], int] | None = None  # a log, and where it joined
         self.repeats = False  # whether several of its threads store to one address
         self.companions = 0  # lanes of its warps that made the same store apart from it
-        self.values: Sequence[
-            Array
-        ] = ()  # what it stored, if the rest of a warp may yet do the same
+        self.values: Sequence[Array] = ()  # what it stored, if part of a warp was elsewhere
 
     def party(self, role: str, bits: int = -1) -> Party:
-        return Party(self.op, role, {self.order.index: self.bits & bits})
+        return Party(self.op, role, {self.order.index: self.issuers(self.bits & bits)})
+
+    def issuers(self, bits: int) -> int:
+        """With all who make the access together with these threads."""
+        return bits if self.mode.span == 1 else whole(bits, self.mode.span)
 
     def unknown(self, clock: Clock, plane: int) -> int:
         """The threads whose part the clock does not know to be over."""
         if self.is_async and not self.mode.writes:
             plane = EXECUTED  # a read that has ended cannot be disturbed
-        bits, entry = self.bits, clock.get(self.order.index)
-        for ended, stamp in self.ends if entry else ():
-            assert entry
-            known = ended & entry.knowing(plane, stamp)
-            bits &= ~(known if self.mode.span == 1 else whole(known, self.mode.span))
+        bits, entry = self.bits, clocks.entry_of(clock, self.order.index)
+        if entry:
+            for ended, stamp in self.ends:
+                bits &= ~self.issuers(ended & entry.knowing(plane, stamp))
         if self.is_async and bits:
             for phase in self._phases():
                 if (
@@ -129,9 +130,7 @@ class Groups:
     tracked: list[Phase] = field(default_factory=list)  # by cp.async.mbarrier.arrive
 
     def add(self, access: Access) -> None:
-        self.uncommitted[access] = (
-            whole(access.bits, access.mode.span) if access.mode.span > 1 else access.bits
-        )
+        self.uncommitted[access] = access.issuers(access.bits)
         access.later_phases = self.tracked, len(self.tracked)
 
     def track(self, phase: Phase) -> None:
@@ -165,9 +164,9 @@ class Groups:
 
 def _end(group: _Group, done: int, reads_only: bool, now: int) -> None:
     for access in group.accesses:
-        ended = done & (group.unread if not access.mode.writes else 0 if reads_only else -1)
-        if ended & whole(access.bits, max(access.mode.span, 32)):
-            access.ends.append((ended & (access.bits if access.mode.span == 1 else -1), now))
+        due = (0 if reads_only else done) if access.mode.writes else done & group.unread
+        if ended := due & access.issuers(access.bits):
+            access.ends.append((ended, now))
     group.unread &= ~done
     if not reads_only:
         group.bits &= ~done

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,10 @@ from nvsync.simulator.lanes import Array, pack
 # visible to another proxy.
 EXECUTED, VISIBLE, SEQUENCED, ASYNC_SHARED, ASYNC_GLOBAL, MAP_RELEASED, MAP_ACQUIRED = range(7)
 PLANES = 7
+
+_DIGIT_BITS = 4
+FANOUT = 1 << _DIGIT_BITS
+NOTHING: Clock = {}
 
 Value = TypeVar("Value")
 _serials = count()
@@ -91,45 +95,73 @@ class Entry:
         return self._derived[plane] or self
 
 
-Clock: TypeAlias = dict[int, Entry]  # by CTA; never changed once it is shared
+# The entries of the CTAs below FANOUT, and under each larger number that has one digit in that
+# base, a clock of the CTAs from there on. Clocks share what is equal, and never change.
+Clock: TypeAlias = dict[int, Any]
+
+
+def entry_of(clock: Clock, cta: int) -> Entry | None:
+    while cta >= FANOUT:
+        first = _first_of_branch(cta)
+        clock, cta = clock.get(first, NOTHING), cta - first
+    return clock.get(cta)
+
+
+def with_entry(clock: Clock, cta: int, entry: Entry) -> Clock:
+    if cta < FANOUT:
+        return {**clock, cta: entry}
+    first = _first_of_branch(cta)
+    return {**clock, first: with_entry(clock.get(first, NOTHING), cta - first, entry)}
 
 
 def join(first: Clock | None, second: Clock) -> Clock:
     if not first or first is second:
         return second
     both = second
-    for cta, entry in first.items():
-        other = second.get(cta)
-        if other is not entry and (joined := entry.joined(other) if other else entry) is not other:
-            both = dict(second) if both is second else both
-            both[cta] = joined
-    return both
+    for key, own in first.items():
+        other = second.get(key)
+        if other is not own:
+            if other is not None:
+                own = own.joined(other) if key < FANOUT else join(own, other)
+            if own is not other:
+                both = dict(second) if both is second else both
+                both[key] = own
+    return first if both is not second and both == first else both
 
 
 def join_all(clocks: Iterable[Clock]) -> Clock:
-    joined: Clock = {}
+    joined = NOTHING
     for clock in clocks:
         joined = join(joined, clock)
     return joined
 
 
 def only(clock: Clock, plane: int) -> Clock:
-    return {cta: entry.only(plane) for cta, entry in clock.items()}
+    return _changed(clock, lambda entry: entry.only(plane))
 
 
 def raised(clock: Clock, source: int, target: int) -> Clock:
-    return {cta: entry.raised(source, target) for cta, entry in clock.items()}
+    return _changed(clock, lambda entry: entry.raised(source, target))
 
 
 def unknown(clock: Clock, plane: int, cta: int, bits: int, stamp: int) -> int:
     """Those of the threads whose event at `stamp` the clock does not know."""
-    entry = clock.get(cta)
+    entry = entry_of(clock, cta)
     return bits & ~entry.knowing(plane, stamp) if entry else bits
 
 
 def phases_known(clock: Clock, plane: int, cta: int, column: int) -> int:
-    entry = clock.get(cta)
+    entry = entry_of(clock, cta)
     return entry.at(plane, column) if entry else 0
+
+
+def _first_of_branch(cta: int) -> int:
+    shift = (cta.bit_length() - 1) // _DIGIT_BITS * _DIGIT_BITS
+    return cta >> shift << shift
+
+
+def _changed(clock: Clock, change: Callable[[Entry], Entry]) -> Clock:
+    return {key: change(x) if key < FANOUT else _changed(x, change) for key, x in clock.items()}
 
 
 class Partition(Generic[Value]):

@@ -58,7 +58,8 @@ class Exploration:
         if not self.dependence:
             return f"This holds for {what}, under every schedule."
         op, why = self.dependence
-        return f"This holds for {what}, under {count(self.runs, 'explored schedule')}: {op.location} {why}."
+        explored = count(self.runs, "explored schedule")
+        return f"This holds for {what}, under {explored}: {op.location} {why}."
 
 
 def explore(launch: Launch, schedules: int, record: bool) -> Exploration:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from nvsync.checker import clocks
 from nvsync.checker.accesses import Access
 from nvsync.checker.clocks import EXECUTED, Clock, join
 from nvsync.checker.ordering import Order
@@ -37,26 +38,28 @@ class Lifetime:
         if new := step.bits & ~self._greeted.get(index, 0):
             self._greeted[index] = self._greeted.get(index, 0) | new
             if early := sum(
-                bits for bits, clock in step.order.clocks.of(new) if self._order.index not in clock
+                bits
+                for bits, clock in step.order.clocks.of(new)
+                if not clocks.entry_of(clock, self._order.index)
             ):
                 yield Problem(
                     "peer-not-started",
-                    f"the shared memory of CTA {self._order.index} is used before that CTA is known to have started",
+                    f"CTA {self._order.index} may not have started when its shared memory is used",
                     "begin with a cluster barrier",
-                    [step.party("use it", early)],
+                    [step.party("using it", early)],
                 )
 
     def problems(self) -> Iterator[Problem]:
         """To ask once the whole cluster has exited."""
         for step in self._visits.values():
             if late := step.unknown_to(self._known):
-                yield self._too_soon(step.party("use it", late), "end with a cluster barrier")
+                yield self._too_soon(step.party("using it", late), "end with a cluster barrier")
         for access in self._copies:
             if late := access.unknown(self._known, EXECUTED):
                 cure = "wait for the copy before the exit" + ", then for the cluster" * any(
                     p.cta != self._order.index for p in access.phases
                 )
-                yield self._too_soon(access.party("start a copy that uses it", late), cure)
+                yield self._too_soon(access.party("starting a copy that uses it", late), cure)
 
     def _too_soon(self, user: Party, cure: str) -> Problem:
         message = f"CTA {self._order.index} can exit while its shared memory is still in use"
@@ -64,5 +67,5 @@ class Lifetime:
             "exit-while-in-use",
             message,
             cure,
-            [user, *merged(step.party("exit") for step in self._exits)],
+            [user, *merged(step.party("exiting") for step in self._exits)],
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -121,14 +122,19 @@ class Monitor(Observer):
                 part = at if chosen.all() else _part_of(at, chosen)
                 self._races.add(
                     at.buffer,
-                    self._access(strand, part, mode if writes else Mode(scope=mode.scope)),
+                    self._access(strand, part, mode if writes else replace(mode, writes=False)),
                 )
         if not mode.commutes:
             self._note_contention(strand, at)
         self._flags.update(self._ctas[strand.cta].order, at, mode, order, wrote, self.now)
 
     def issue(
-        self, strand: Strand, at: Footprint, mode: Mode, ends: Queue | Sequence[MBarrier]
+        self,
+        strand: Strand,
+        at: Footprint,
+        mode: Mode,
+        ends: Queue | Sequence[MBarrier],
+        values: Sequence[Array] = (),
     ) -> None:
         access = self._access(strand, at, mode, is_async=True)
         if isinstance(ends, str):
@@ -136,7 +142,7 @@ class Monitor(Observer):
         else:
             access.phases = [self._phase(at.lanes, barrier) for barrier in ends]
         if ends == "cp.async" and mode.writes:
-            self._races.check_own_threads(at.buffer, access, (), None)
+            self._races.check_own_threads(at.buffer, access, values, None)
         elif at.buffer.owner and ends != "wgmma":
             self._ctas[at.buffer.owner].lifetime.copy(access)
         self._races.add(at.buffer, access)
@@ -151,6 +157,7 @@ class Monitor(Observer):
     def fence(self, strand: Strand, mode: Mode, sequential: bool) -> None:
         _, order, bits, now = self._step(strand)
         order.fence(bits, mode, now)
+        self._note_signal(strand, mode)
         if sequential and self._explores:
             order.sequence(self._sequential_fences, bits, mode.scope, now)
 
@@ -163,8 +170,8 @@ class Monitor(Observer):
         for phases in self._ctas[strand.cta].mbarriers.values():
             phases.init_fence(step)
 
-    def converge(self, cta: Cta, groups: Sequence[int], orders_memory: bool) -> None:
-        order = self._ctas[cta].order
+    def converge(self, strand: Strand, groups: Sequence[int], orders_memory: bool) -> None:
+        order = self._ctas[strand.cta].order
         if not orders_memory:
             groups = [group for group in groups if group & order.unconverged]
         if groups:
@@ -182,6 +189,7 @@ class Monitor(Observer):
 
     def cluster_arrive(self, strand: Strand, barrier: ClusterBarrier, mode: Mode) -> None:
         _, order, bits, now = self._step(strand)
+        self._note_signal(strand, mode)
         order.publish(self._ctas[barrier.cluster.ctas[0]].cluster_releases, bits, mode, now)
 
     def cluster_complete(self, barrier: ClusterBarrier) -> None:
@@ -205,6 +213,7 @@ class Monitor(Observer):
         self, strand: Strand, lanes: Lanes, barrier: MBarrier, mode: Mode, size: int
     ) -> None:
         self._phases(barrier).arrive(self._visit(strand, lanes, barrier.cta), mode, size)
+        self._note_signal(strand, mode)
 
     def mbarrier_bytes(self, strand: Strand, lanes: Lanes, barrier: MBarrier, size: int) -> None:
         self._phases(barrier).transact(self._visit(strand, lanes, barrier.cta), size)
@@ -223,6 +232,7 @@ class Monitor(Observer):
         self, strand: Strand, lanes: Lanes, barrier: MBarrier, mode: Mode, waited: bool
     ) -> None:
         self._phases(barrier).passes(self._step(strand, lanes), mode, waited)
+        self._note_signal(strand, mode)
 
     def _step(self, strand: Strand, lanes: Lanes | None = None) -> Step:
         self.now += 1
@@ -237,6 +247,8 @@ class Monitor(Observer):
 
     def _access(self, strand: Strand, at: Footprint, mode: Mode, is_async: bool = False) -> Access:
         step = self._visit(strand, at.lanes, at.buffer.owner, not is_async)
+        if mode.scope and not is_async:
+            self._note_signal(strand, mode)
         return Access(step.op, step.order, at, mode, step.stamp, is_async)
 
     def _phases(self, barrier: MBarrier) -> MBarrierPhases:
@@ -244,6 +256,9 @@ class Monitor(Observer):
 
     def _phase(self, lanes: Lanes, barrier: MBarrier) -> Phase:
         return Phase(lanes.bits, barrier.cta.index, self._phases(barrier).column, barrier.phase + 1)
+
+    def _note_signal(self, strand: Strand, mode: Mode) -> None:
+        self._ctas[strand.cta].order.signals[strand.op, strand.lanes.bits] = mode, self.now
 
     def _note_contention(self, strand: Strand, at: Footprint) -> None:
         if not self.dependence and len(set(at.offsets.tolist())) < len(at.threads):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from nvsync.checker import clocks
 from nvsync.checker.clocks import (
     EXECUTED,
+    NOTHING,
     PLANES,
     SEQUENCED,
     VISIBLE,
@@ -20,6 +22,7 @@ from nvsync.checker.clocks import (
 )
 from nvsync.simulator.cta import Cta
 from nvsync.simulator.events import Mode, Scope
+from nvsync.simulator.flow import Op
 from nvsync.simulator.lanes import Array, lanes_of, pack
 
 # A CTA, a cluster or the GPU: two threads can synchronize within one that both their scopes span.
@@ -28,8 +31,7 @@ Domain: TypeAlias = tuple[Scope, int]
 Releases: TypeAlias = dict[Domain, Clock]
 
 ANYWHERE: Domain = (Scope.WEAK, 0)  # holds everything, but only for the order of execution
-NOTHING: Clock = {}
-_SPARE_COLUMNS = 16
+_SPARE_COLUMNS, _MOST_TRACED_CTAS = 16, 16
 
 
 class Order:
@@ -40,6 +42,8 @@ class Order:
         self.clocks = Partition[Clock]((cta.threads, {}))
         self.columns = self.width  # the next mbarrier's
         self.unconverged = 0  # threads that have used an mbarrier since their warp last met
+        # The last fence or strong operation of each kind, to name when one is too weak.
+        self.signals: dict[tuple[Op, int], tuple[Mode, int]] = {}
         self._proxied: dict[
             int, Array
         ] = {}  # up to which stamp each thread's own past is on a plane
@@ -51,6 +55,10 @@ class Order:
             (Scope.GPU, 0),
         )
         self.domain = own
+        # The order of execution through global flags only sharpens a message, at a cost per CTA.
+        self._widest_traced = (
+            Scope.GPU if prod(cta.machine.launch.grid) <= _MOST_TRACED_CTAS else Scope.CLUSTER
+        )
         near = [own, cluster] if len(cta.cluster.ctas) > 1 else [own]
         self.domains = {
             Scope.WEAK: [],
@@ -85,39 +93,32 @@ class Order:
         self._fenced.clear()
         self._observed.clear()
 
-    def publish(self, releases: Releases, bits: int, mode: Mode, now: int) -> Clock:
+    def publish(self, releases: Releases, bits: int, mode: Mode, now: int) -> None:
         """A strong write. A relaxed one releases what came before its thread's last fence."""
-        clock = self.release(bits, now)
         domains = self.domains[mode.scope]
-        joined: dict[int, Clock] = {}
-        held = [releases.get(domain) for domain in (ANYWHERE, *domains)]
-        for domain, earlier in zip(
-            (ANYWHERE, *(domains if mode.releases else ())), held, strict=False
-        ):
-            if id(earlier) not in joined:
-                joined[id(earlier)] = join(earlier, clock)
-            releases[domain] = joined[id(earlier)]
+        if targets := [ANYWHERE] * (mode.scope <= self._widest_traced) + domains * mode.releases:
+            clock, held = self.release(bits, now), [*map(releases.get, targets)]
+            joined = {id(earlier): earlier for earlier in held}
+            results = {key: join(earlier, clock) for key, earlier in joined.items()}
+            releases.update(zip(targets, [results[id(earlier)] for earlier in held], strict=True))
         for domain in () if mode.releases else filter(self._fenced.__contains__, domains):
             partition, stamps = self._fenced[domain]
             for part, fenced in partition.of(bits):
                 releases[domain] = join(releases.get(domain), self._stamped(fenced, part, stamps))
-        return clock
 
     def observe(self, releases: Releases, bits: int, mode: Mode) -> None:
         """A strong read. What a relaxed one finds waits for its thread's next fence."""
-        everything = releases.get(ANYWHERE)
-        if everything is None:
-            return
         found = {
             domain: releases[domain] for domain in self.domains[mode.scope] if domain in releases
         }
+        acquired = [*found.values()] if mode.acquires else []
+        everything = releases.get(ANYWHERE)
+        if everything and not any(clock is everything for clock in acquired):
+            acquired.append(clocks.only(everything, EXECUTED))
+        if acquired:
+            self.acquire(bits, clocks.join_all(acquired))
         if mode.acquires:
-            acquired = clocks.join_all(found.values())
-            if not any(clock is everything for clock in found.values()):
-                acquired = join(acquired, clocks.only(everything, EXECUTED))
-            self.acquire(bits, acquired)
             return
-        self.acquire(bits, clocks.only(everything, EXECUTED))
         for domain, clock in found.items():
             observed = self._observed.setdefault(domain, Partition((-1, NOTHING)))
             observed.update(bits, lambda earlier: join(earlier, clock))  # noqa: B023
@@ -159,19 +160,19 @@ class Order:
 
     def with_phases(self, clock: Clock | None, column: int, phases: int) -> Clock:
         clock = clock or {}
-        entry = clock.get(self.index) or self._blank()
+        entry = clocks.entry_of(clock, self.index) or self._blank()
         stamps = entry.widened(
             column + 1 if column < entry.stamps.shape[1] else 2 * column - self.width + 1
         )
         stamps[: VISIBLE + 1, column] = phases
-        return {**clock, self.index: entry.succeeded_by(stamps)}
+        return clocks.with_entry(clock, self.index, entry.succeeded_by(stamps))
 
     def _blank(self) -> Entry:
         return Entry(np.zeros((PLANES, self.width + _SPARE_COLUMNS), np.int32), self.threads)
 
     def _stamped(self, clock: Clock, bits: int, when: int | Array) -> Clock:
         """With the threads' own past up to one stamp, or one each."""
-        entry = clock.get(self.index) or self._blank()
+        entry = clocks.entry_of(clock, self.index) or self._blank()
         stamps, select = entry.stamps.copy(), lanes_of(bits, self.width).select
         if isinstance(when, int):
             stamps[: VISIBLE + 1, select] = when
@@ -180,4 +181,4 @@ class Order:
         for plane, own in self._proxied.items():
             upto = own[select] if isinstance(when, int) else np.minimum(own[select], when[select])
             stamps[plane, select] = np.maximum(stamps[plane, select], upto)
-        return {**clock, self.index: entry.succeeded_by(stamps)}
+        return clocks.with_entry(clock, self.index, entry.succeeded_by(stamps))

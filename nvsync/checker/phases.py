@@ -18,6 +18,8 @@ from nvsync.simulator.instructions.mbarriers import MBarrier
 from nvsync.simulator.lanes import units, whole
 from nvsync.simulator.problems import Party, Problem, count, merged
 
+_FENCES_KEPT = 8
+
 
 class Step(NamedTuple):
     """Some threads at one instruction."""
@@ -82,9 +84,13 @@ def _mixed_phases(
 ) -> Problem:
     return Problem(
         "barrier-overrun",
-        f"nothing orders an arrival at {barrier.name} after the end of its previous use, so the wrong warps can meet",
+        f"nothing orders an arrival at {barrier.name} after the end of its previous use, "
+        "so the wrong warps can meet",
         "give each group of warps a barrier of its own, or make them wait before they arrive again",
-        [step.party("can arrive early", bits), other.party("arrive for the previous use", missing)],
+        [
+            step.party("can arrive early", bits),
+            other.party("arriving for the previous use", missing),
+        ],
     )
 
 
@@ -107,7 +113,7 @@ class MBarrierPhases:
 
     def init_fence(self, step: Step) -> None:
         if fenced := step.bits & ~self._init.not_before(step, VISIBLE, in_full=False):
-            self._init_fences = self._init_fences[:7] + [step._replace(bits=fenced)]
+            self._init_fences = [*self._init_fences[: _FENCES_KEPT - 1], step._replace(bits=fenced)]
 
     def arrive(self, step: Step, mode: Mode, size: int) -> None:
         self._join_phase(step, "an arrival at")
@@ -148,7 +154,8 @@ class MBarrierPhases:
         if waited:
             if early := self._unaware(step, phase - 1):
                 self._report(
-                    f"a wait for phase {phase - 1} of {self._barrier.name} can come so early that it passes on phase {phase - 3}, which has the same parity",
+                    f"a wait for phase {phase - 1} of {self._barrier.name} can come so early "
+                    f"that it passes on phase {phase - 3}, which has the same parity",
                     "wait for every phase in turn, flipping the parity each time",
                     step.party("can pass too early", early),
                 )
@@ -161,9 +168,9 @@ class MBarrierPhases:
                 self._observer.report(
                     Problem(
                         "mbarrier-in-use",
-                        f"{self._barrier.name} can be invalidated or initialised again while it is in use",
+                        f"{self._barrier.name} can be invalidated or initialised while in use",
                         "put a barrier between its last use and this",
-                        [step.party("end it"), use.party("use it")],
+                        [step.party("ending it"), use.party("using it")],
                     )
                 )
 
@@ -187,7 +194,7 @@ class MBarrierPhases:
                     "mbarrier-uninitialized",
                     message,
                     cure,
-                    [step.party("use it", blind), self._init.party("initialise it")],
+                    [step.party("using it", blind), self._init.party("initialising it")],
                 )
             )
 
@@ -205,10 +212,12 @@ class MBarrierPhases:
         phase = self._barrier.phase
         if early := self._unaware(step, phase):
             self._report(
-                f"{what} phase {phase} of {self._barrier.name} can come before phase {phase - 1} has ended, and count there",
-                "check the count of its init and the bytes expected; between two phases some thread must wait, and the arrivals must follow it",
+                f"{what} phase {phase} of {self._barrier.name} can come "
+                f"before phase {phase - 1} has ended, and count there",
+                "check the count of its init and the bytes expected; "
+                "between two phases some thread must wait, and the arrivals must follow that",
                 step.party("can come early", early),
-                *([self._last.party("arrive for the phase before")] if self._last else []),
+                *([self._last.party("arriving for the phase before")] if self._last else []),
             )
 
     def _check_expects(self, arrived: Clock) -> None:
@@ -225,10 +234,11 @@ class MBarrierPhases:
             )
             if without >= owed:
                 self._report(
-                    f"phase {self._barrier.phase} of {self._barrier.name} can end before it is told to wait for {count(size, 'byte') if size else 'these copies'}",
+                    f"phase {self._barrier.phase} of {self._barrier.name} can end "
+                    f"before it is told to wait for {count(size, 'byte') if size else 'copies'}",
                     "announce copies before the thread's own arrival, or use arrive.expect_tx",
                     step.party("can come too late", step.unknown_to(arrived)),
-                    *([self._arrival.party("arrive")] if self._arrival else []),
+                    *([self._arrival.party("arriving")] if self._arrival else []),
                 )
             owed += size
 
@@ -238,10 +248,11 @@ class MBarrierPhases:
             if late := wait.unknown_to(ended):
                 awaited = f"phase {phase - 1}" if phase else "the parity before the first phase"
                 self._report(
-                    f"phase {phase} of {self._barrier.name} can end before a wait for {awaited} begins, which then waits for ever or for the wrong phase",
-                    "check the wait's parity, and make the next phase depend on every thread that waits",
-                    wait.party("can miss their phase", late),
-                    *([self._arrival.party("end the next phase")] if self._arrival else []),
+                    f"phase {phase} of {self._barrier.name} can end before a wait for {awaited} "
+                    "begins, which then waits for ever or for the wrong phase",
+                    "check the wait's parity, and make the next phase depend on all who wait",
+                    wait.party("can miss the phase", late),
+                    *([self._arrival.party("ending the next phase")] if self._arrival else []),
                 )
 
     def _report(self, message: str, cure: str, *parties: Party) -> None:

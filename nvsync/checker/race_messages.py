@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from nvsync.checker.accesses import Access
 from nvsync.checker.clocks import EXECUTED, VISIBLE
-from nvsync.simulator.lanes import whole
+from nvsync.simulator.events import Scope
+from nvsync.simulator.lanes import units
 from nvsync.simulator.memory import Buffer
-from nvsync.simulator.problems import Problem
+from nvsync.simulator.problems import Party, Problem, merged
+
+_MOST_LINKS = 4
 
 
 class Race(NamedTuple):
@@ -22,83 +25,96 @@ def race(
     buffer: Buffer, earlier: Access, later: Access, found: Race, ordered: Sequence[int]
 ) -> Problem:
     """`ordered` lists the planes on which the two are in order all the same."""
-    place = buffer.place(found.offset)
-    pair = f"{_noun(later)} of {place} races with {_noun(earlier)}"
+    subject = f"{_noun(later)} of {buffer.place(found.offset)}"
+    pair = f"{subject} races with {_noun(earlier)}"
+    parties = [later.party(_role(later), found.later), earlier.party(_role(earlier), found.earlier)]
+    first, second = earlier.mode, later.mode
     if VISIBLE in ordered:
-        code, (message, cure) = "missing-proxy-fence", _proxy(buffer, later, place)
-    elif earlier.is_async and EXECUTED not in ordered:
-        code, cure = "missing-wait", _wait_for(earlier)
-        message = f"{_noun(later)} of {place} can come before {_noun(earlier)} has ended"
-    elif (
-        earlier.mode.scope
-        and later.mode.scope
-        and earlier.size == later.size
-        and earlier.mode.proxy == later.mode.proxy
+        message = f"{subject} is in the {second.proxy} proxy, and no proxy fence follows the write"
+        return Problem("missing-proxy-fence", message, _proxy_fence_for(buffer, later), parties)
+    if earlier.is_async and EXECUTED not in ordered:
+        message = f"{subject} can come before {_noun(earlier)} has ended"
+        return Problem("missing-wait", message, _wait_for(earlier), parties)
+    if (
+        first.scope
+        and second.scope
+        and (first.element, first.proxy) == (second.element, second.proxy)
     ):
-        code, message = (
-            "narrow-scope",
-            f"{pair}: the scope of one does not include the other's thread",
-        )
+        message = f"{pair}: the scope of one does not include the other's thread"
         cure = "give both a scope that spans both CTAs: cluster within a cluster, otherwise gpu"
-    elif EXECUTED in ordered:
-        code, message = "weak-ordering", f"{pair}: the threads synchronize, but not their memory"
-        cure = "release on the one side and acquire on the other, or fence on both, with a scope that includes both threads"
-    else:
-        code, message, cure = "data-race", pair, _barrier_for(buffer, earlier, later, found)
-    return Problem(
-        code,
-        message,
-        cure,
-        [later.party(_verb(later), found.later), earlier.party(_verb(earlier), found.earlier)],
-    )
+        return Problem("narrow-scope", message, cure, parties)
+    if EXECUTED in ordered:
+        message = f"{pair}: the threads synchronize, but that does not order their memory"
+        cure = "release on one side and acquire on the other, or fence, at a scope that spans both"
+        return Problem("weak-ordering", message, cure, parties + _weak_links(earlier, later))
+    return Problem("data-race", pair, _barrier_for(buffer, earlier, later, found), parties)
 
 
 def collision(buffer: Buffer, access: Access, offset: int, bits: int) -> Problem:
-    message = f"several threads write {buffer.place(offset)} in one instruction, from different warps or with different values"
     return Problem(
         "data-race",
-        message,
+        f"several threads write {buffer.place(offset)} in one instruction, "
+        "from different warps or with different values",
         "let one thread write it, or use an atomic",
-        [access.party("write", bits)],
+        [access.party("writing", bits)],
     )
 
 
 def unknown_collision(buffer: Buffer, access: Access, offset: int) -> Problem:
-    message = f"lanes of a warp write unknown values to {buffer.place(offset)}, which is a race unless they are equal"
-    return Problem("unknown-value", message, "let one lane write it", [access.party("write")])
+    return Problem(
+        "unknown-value",
+        f"lanes write unknown values to {buffer.place(offset)}, a race unless those are equal",
+        "let one lane write it",
+        [access.party("writing")],
+    )
+
+
+def not_read_only(buffer: Buffer, write: Access, read: Access) -> Problem:
+    return Problem(
+        "data-race",
+        f"{buffer.name} is written, and then read through the read-only cache, which may be stale",
+        "load it without .nc (__ldg), and drop noalias (__restrict__) from its pointer",
+        [read.party("reading"), write.party(_role(write))],
+    )
 
 
 def _noun(access: Access) -> str:
     what = "write" if access.mode.writes else "read"
     if access.is_async:
-        return f"{'a wgmma' if access.op.instruction.opcode == 'wgmma' else 'a copy'}'s {what}"
-    return f"a {'strong ' * bool(access.mode.scope)}{what}"
+        return f"a {'wgmma' if access.op.instruction.opcode == 'wgmma' else 'copy'}'s {what}"
+    return f"{'an atomic' if access.mode.scope else 'a'} {what}"
 
 
-def _verb(access: Access) -> str:
-    what = "write" if access.mode.writes else "read"
-    return f"start to {what}" if access.is_async else what
+def _role(access: Access) -> str:
+    role = "writing" if access.mode.writes else "reading"
+    return f"{role} asynchronously" if access.is_async else role
 
 
-def _proxy(buffer: Buffer, later: Access, place: str) -> tuple[str, str]:
-    message = f"no proxy fence lies between a write of {place} and {_noun(later)} in the {later.mode.proxy} proxy"
+def _weak_links(earlier: Access, later: Access) -> list[Party]:
+    """What either CTA has synchronized with since, that is relaxed or leaves the other out."""
+    parties = []
+    for own, other in ((earlier.order, later.order), (later.order, earlier.order)):
+        for (op, bits), (mode, stamp) in own.signals.items():
+            reaches = not {*own.domains[mode.scope]}.isdisjoint(other.domains[Scope.GPU])
+            if stamp > earlier.stamp and not (reaches and (mode.acquires or mode.releases)):
+                how = "relaxed" if reaches else f"only at {mode.scope.name.lower()} scope"
+                parties.append(Party(op, f"synchronizing, but {how}", {own.index: bits}))
+    return merged(parties)[:_MOST_LINKS]
+
+
+def _proxy_fence_for(buffer: Buffer, later: Access) -> str:
     if later.mode.proxy == "tensormap":
-        return (
-            message,
-            "put fence.proxy.tensormap::generic.release after the write, and its .acquire before the copy",
-        )
+        return "release it with fence.proxy.tensormap::generic, and acquire it so before the copy"
     space = "shared::cta" if buffer.owner else "global"
-    return message, f"put fence.proxy.async.{space} after the write, before the barrier"
+    return f"put fence.proxy.async.{space} after the write, before the barrier"
 
 
 def _wait_for(access: Access) -> str:
     instruction = access.op.instruction
+    family = "cp.async.bulk" if "bulk" in instruction.qualifiers else "cp.async"
+    wait = f"commit it and use {'wgmma' if instruction.opcode == 'wgmma' else family}.wait_group"
     if access.phases:
         wait = "wait on its mbarrier, for the right parity and byte count"
-    elif instruction.opcode == "wgmma":
-        wait = "commit it and wait with wgmma.wait_group"
-    else:
-        wait = f"commit it and wait with cp.async{'.bulk' * ('bulk' in instruction.qualifiers)}.wait_group"
     return f"{wait}; a thread that does not wait itself needs a barrier after one that does"
 
 
@@ -107,6 +123,6 @@ def _barrier_for(buffer: Buffer, earlier: Access, later: Access, found: Race) ->
         if buffer.owner:
             return "put a cluster barrier between them, or an mbarrier with cluster scope"
         return "order them with a release and an acquire at gpu scope, or make both atomic"
-    if whole(found.earlier | found.later).bit_count() == 32:
+    if len(units(found.earlier | found.later)) == 1:
         return "put a warp barrier (bar.warp.sync) between them: lanes do not run in step"
     return "put a barrier between them that both take part in, or make both atomic"

@@ -9,15 +9,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from nvsync.checker import race_messages
 from nvsync.checker.accesses import Access
-from nvsync.checker.clocks import ASYNC_GLOBAL, ASYNC_SHARED, EXECUTED, MAP_ACQUIRED, VISIBLE, Clock
+from nvsync.checker.clocks import (
+    ASYNC_GLOBAL,
+    ASYNC_SHARED,
+    EXECUTED,
+    MAP_ACQUIRED,
+    VISIBLE,
+    Clock,
+    entry_of,
+)
 from nvsync.checker.ordering import Domain
-from nvsync.simulator.events import Observer
+from nvsync.simulator.events import Observer, Proxy
 from nvsync.simulator.lanes import WARP, Array, bits_of, lanes_of
 from nvsync.simulator.memory import Buffer, extended
 
@@ -59,8 +67,8 @@ Views: TypeAlias = list[tuple[int, Clock]]
 
 _UNTOUCHED = History({}, 0)
 _WEAK_KINDS = {
-    key: Kind(*key, None, 0, "")
-    for key in product((False, True), ("generic", "async", "tensormap"), (False, True))
+    (writes, proxy, is_async): Kind(writes, proxy, is_async, None, 0, "")
+    for writes, proxy, is_async in product((False, True), get_args(Proxy), (False, True))
 }
 
 
@@ -71,13 +79,11 @@ class Shadow:
         self.cell = _COARSEST
         self.histories: Array = np.empty(0, object)
 
-    def cells(self, buffer: Buffer, offsets: Array, size: int) -> slice | Array:
+    def cells(self, buffer: Buffer, access: Access) -> slice | Array:
+        offsets, size = access.offsets, access.size
         # Threads' own accesses are aligned to their size. Copies and fragments need not be.
-        fit = (
-            size
-            if size.bit_count() == 1 and size <= self.cell
-            else size | int(np.bitwise_or.reduce(offsets))
-        )
+        is_aligned = not access.is_async and access.mode.span == 1
+        fit = size if is_aligned else size | int(np.bitwise_or.reduce(offsets))
         if fit % self.cell:
             self.histories = self.histories.repeat(self.cell // (fit & -fit))
             self.cell = fit & -fit
@@ -107,7 +113,7 @@ class Races:
 
     def add(self, buffer: Buffer, access: Access) -> None:
         shadow = self.shadows.get(buffer) or self.shadows.setdefault(buffer, Shadow())
-        cells = shadow.cells(buffer, access.offsets, access.size)
+        cells = shadow.cells(buffer, access)
         each: list[History] = shadow.histories[cells].tolist()
         histories = each[:1] if each.count(each[0]) == len(each) else list(dict.fromkeys(each))
         kind = _kind_of(access)
@@ -159,6 +165,9 @@ class Races:
             for other, link in history.links.items():
                 if not (kind.writes or other.writes):
                     continue
+                if kind.proxy == "read-only":
+                    self._observer.report(race_messages.not_read_only(buffer, link.access, access))
+                    continue
                 are_alike = _are_alike(kind, other)
                 # Between atomics, order matters only for whether one schedule speaks for all.
                 order_matters = self._is_deterministic and not (
@@ -204,7 +213,7 @@ def _kind_of(access: Access) -> Kind:
         mode.proxy,
         access.is_async,
         reach,
-        access.size * (not access.is_async),
+        mode.element,
         mode.commutes,
     )
 
@@ -237,7 +246,7 @@ def _suspects(link: Link | None, views: Views, plane: int, seen: set[Access]) ->
     while link:
         access = link.access
         if not access.is_async and all(
-            (entry := clock.get(access.order.index)) and entry.floor(plane) >= access.stamp
+            (entry := entry_of(clock, access.order.index)) and entry.floor(plane) >= access.stamp
             for _, clock in views
         ):
             link = link.other_cta

@@ -11,7 +11,7 @@ from nvsync.checker.report import Event, EventKind
 from nvsync.simulator.events import Footprint, Mode, ProxyFence, Queue
 from nvsync.simulator.instructions.barriers import ClusterBarrier, NamedBarrier
 from nvsync.simulator.instructions.mbarriers import MBarrier
-from nvsync.simulator.lanes import WARP, Lanes, units
+from nvsync.simulator.lanes import WARP, Array, Lanes, units
 from nvsync.simulator.schedule import Schedule
 from nvsync.simulator.strand import Strand
 
@@ -33,11 +33,26 @@ class RecordingMonitor(Monitor):
             self._record(strand, "spin", waits=True)
 
     def issue(
-        self, strand: Strand, at: Footprint, mode: Mode, ends: Queue | Sequence[MBarrier]
+        self,
+        strand: Strand,
+        at: Footprint,
+        mode: Mode,
+        ends: Queue | Sequence[MBarrier],
+        values: Sequence[Array] = (),
     ) -> None:
-        if mode.writes:
-            self._record(strand, "copy", None if isinstance(ends, str) else ends[0], at.lanes)
-        super().issue(strand, at, mode, ends)
+        if mode.writes or ends == "wgmma":
+            lanes = None if ends == "wgmma" else at.lanes
+            self._record(strand, "copy", ends if isinstance(ends, str) else ends[0], lanes)
+        super().issue(strand, at, mode, ends, values)
+
+    def wait_group(self, strand: Strand, queue: Queue, pending: int, reads_only: bool) -> None:
+        self._record(strand, "wait", queue)
+        super().wait_group(strand, queue, pending, reads_only)
+
+    def converge(self, strand: Strand, groups: Sequence[int], orders_memory: bool) -> None:
+        if orders_memory:
+            self._record(strand, "sync", "warp")
+        super().converge(strand, groups, orders_memory)
 
     def fence(self, strand: Strand, mode: Mode, sequential: bool) -> None:
         self._record(strand, "fence")
@@ -89,7 +104,7 @@ class RecordingMonitor(Monitor):
         self,
         strand: Strand,
         kind: EventKind,
-        barrier: NamedBarrier | ClusterBarrier | MBarrier | None = None,
+        barrier: NamedBarrier | ClusterBarrier | MBarrier | str = "",
         lanes: Lanes | None = None,
         *,
         waits: bool = False,
@@ -103,8 +118,9 @@ class RecordingMonitor(Monitor):
             self._open.setdefault(cta, []).append((bits, len(self.events)))
         self.now += 1
         warps = tuple(warp.bit_length() // WARP - 1 for warp in units(bits))
-        phase = barrier.phase - ended if barrier and barrier.phase >= ended else None
-        end, name = None if waits else self.now, barrier.name if barrier else ""
+        name, phase, end = str(barrier), None, None if waits else self.now
+        if not isinstance(barrier, str):
+            name, phase = barrier.name, barrier.phase - ended if barrier.phase >= ended else None
         self.events.append(
             Event(cta, warps, self.now, end, kind, name, phase, op.location, op.instruction.line)
         )

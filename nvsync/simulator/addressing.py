@@ -1,4 +1,4 @@
-"""From the addresses that threads hold to offsets in buffers, or to the reason why there are none."""
+"""From the addresses that threads hold to offsets in buffers."""
 
 from __future__ import annotations
 

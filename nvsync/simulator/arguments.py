@@ -22,8 +22,13 @@ MISSING = object()
 _FIRST_BYTES = 4096
 
 
+def holds_address(parameter: Variable) -> bool:
+    """Not every compiler marks its pointers, so any 64-bit integer may."""
+    return parameter.size == 8 and parameter.type[0] != "f" and not parameter.is_array
+
+
 class Arguments:
-    """Each run gets fresh copies. Arrays that overlap share one buffer, as they would on the GPU."""
+    """Each run gets fresh copies. Arrays that overlap share one buffer, as on the GPU."""
 
     def __init__(self, program: Program, values: Sequence[Any]) -> None:
         self._program = program
@@ -111,18 +116,18 @@ class Arguments:
         return region_base(memory.FIRST_ARGUMENT_REGION + len(self._regions) - 1)
 
     def _encode(self, index: int, parameter: Variable, value: Any) -> bytes | None:
-        is_pointer = parameter.size == 8 and parameter.type[0] != "f" and not parameter.is_array
+        is_pointer = holds_address(parameter)
         if isinstance(value, TensorMap):
             value = tensors.encode(value, value.array, self._address(value.array))
             if not is_pointer and parameter.size != tensors.BYTES:
                 raise InputError(f"has {parameter.size} bytes, so it is no tensor map")
         if is_pointer and (value is MISSING or isinstance(value, bytes)):
-            value = self._new_region(index, None if value is MISSING else value)
+            value = self._new_region(index, value if isinstance(value, bytes) else None)
         elif is_pointer and (value is None or isinstance(value, ctypes.c_void_p)):
             value = getattr(value, "value", None) or 0
-        elif is_pointer and isinstance(value, np.ndarray):
+        elif is_pointer and (isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")):
             value = self._address(value)
-        elif parameter.is_array and isinstance(value, bytes | np.ndarray):
+        elif isinstance(value, bytes) or (parameter.is_array and isinstance(value, np.ndarray)):
             data = value if isinstance(value, bytes) else value.tobytes()
             if len(data) != parameter.size:
                 raise InputError(f"takes {parameter.size} bytes, not {len(data)}")

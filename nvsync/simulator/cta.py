@@ -28,11 +28,13 @@ class Cluster:
 
 class Cta:
     def __init__(self, machine: Machine, cluster: Cluster, position: Dim3) -> None:
-        self.machine, self.cluster, self.position = machine, cluster, position
+        self.machine: Machine = machine
+        self.position: Dim3 = position
+        self.cluster = cluster
         (x, y, z), (columns, rows, _) = position, machine.launch.grid
-        self.index = x + columns * (y + rows * z)
-        self.rank = len(cluster.ctas)
-        self.width = round_up(machine.launch.threads, WARP)
+        self.index: int = x + columns * (y + rows * z)
+        self.rank: int = len(cluster.ctas)
+        self.width: int = round_up(machine.launch.threads, WARP)
         self.threads = self.alive = (1 << machine.launch.threads) - 1
         self.exits: list[tuple[int, Op, tuple[Op, ...]]] = []  # who, where, and their last store
         self.specials: dict[str, Array] = {}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from nvsync.simulator.problems import Problem
     from nvsync.simulator.strand import Strand
 
-Proxy: TypeAlias = Literal["generic", "async", "tensormap"]
+Proxy: TypeAlias = Literal["generic", "async", "tensormap", "read-only"]
 # The kinds of asynchronous operation that a thread commits in groups.
 Queue: TypeAlias = Literal["cp.async", "cp.async.bulk", "wgmma"]
 ProxyFence: TypeAlias = Literal[
@@ -45,6 +45,7 @@ class Mode:
     observes: bool = True  # false for `red`, whose read can start no acquire
     proxy: Proxy = "generic"
     commutes: str = ""  # the operation, if nobody sees its result and its order does not matter
+    element: int = 0  # the bytes that are atomic as one, if it is strong
     span: int = 1  # how many threads make the access as one, such as a warp's 32
 
 
@@ -93,7 +94,12 @@ class Observer:
         """Comes before an atomic changes memory. `order` and `wrote` index the threads of `at`."""
 
     def issue(
-        self, strand: Strand, at: Footprint, mode: Mode, ends: Queue | Sequence[MBarrier]
+        self,
+        strand: Strand,
+        at: Footprint,
+        mode: Mode,
+        ends: Queue | Sequence[MBarrier],
+        values: Sequence[Array] = (),
     ) -> None:
         """An asynchronous access begins. A group's wait ends it, or the barriers' present phase."""
 
@@ -107,7 +113,7 @@ class Observer:
 
     def init_fence(self, strand: Strand) -> None: ...
 
-    def converge(self, cta: Cta, groups: Sequence[int], orders_memory: bool) -> None:
+    def converge(self, strand: Strand, groups: Sequence[int], orders_memory: bool) -> None:
         """The threads of each group have waited for each other."""
 
     def barrier_arrive(self, strand: Strand, barrier: NamedBarrier, waits: bool) -> None: ...

@@ -18,14 +18,13 @@ from nvsync.simulator.strand import Strand
 Constants: TypeAlias = frozenset[tuple[int, bytes]]  # of slots
 Result = TypeVar("Result")
 
-PURE = frozenset(
-    "abs add addc and bfe bfi bfind bmsk brev clz cnot copysign cos cvt cvta div dp2a dp4a ex2 fma"
-    " fns getctarank isspacep lg2 lop3 mad mad24 madc mapa max min mov mul mul24 neg not or popc"
-    " prmt rcp rem rsqrt sad selp set setp shf shl shr sin slct sqrt sub subc szext tanh testp"
-    " xor".split()
-)
+_PURE_NAMES = """abs add addc and bfe bfi bfind bmsk brev clz cnot copysign cos cvt cvta div dp2a
+dp4a ex2 fma fns getctarank isspacep lg2 lop3 mad mad24 madc mapa max min mov mul mul24 neg not or
+popc prmt rcp rem rsqrt sad selp set setp shf shl shr sin slct sqrt sub subc szext tanh testp xor"""
+PURE = frozenset(_PURE_NAMES.split())
 _IDLE = PURE | {"bra", "nanosleep", LATCH}
 _STRONG = frozenset(("relaxed", "acquire", "release", "volatile", "mmio", "cg", "cv"))
+_BEFORE_CAS = ("ld", "fence", "membar")
 _LONGEST_WALK = 2000
 _DEEPEST_EXPRESSION = 6
 
@@ -130,9 +129,8 @@ def seeded_cas(load: Op) -> Op | None:
                 return None
             cas = op
             continue
-        if instruction.opcode not in _IDLE and (uses or instruction.opcode != "ld"):
-            if uses or instruction.opcode not in ("fence", "membar"):
-                return None
+        if instruction.opcode not in _IDLE and (uses or instruction.opcode not in _BEFORE_CAS):
+            return None
         derived = (
             derived.union(op.writes)
             if uses
@@ -152,7 +150,8 @@ def _wait_loop(scratch: Strand, first: Op) -> set[Op] | None:
     if idle is None:
         return None
     tests += (op for op in idle if is_test(op) and op is not first)
-    if len({_awaited(test) for test in tests}) > 1:
+    tries_again = any(op.instruction.opcode == LATCH for op in idle) or len(tests) > 1
+    if not tries_again or len({_awaited(test) for test in tests}) > 1:
         return None
     paths = [_success(scratch, test) for test in tests]
     shared = set(paths[0]).intersection(*paths)

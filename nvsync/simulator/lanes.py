@@ -58,7 +58,7 @@ class Lanes:
 
     def by_value(self, *registers: Array) -> list[tuple[Lanes, tuple[int, ...]]]:
         """The threads grouped by what they hold in `registers`."""
-        groups = []
+        groups: list[tuple[Lanes, tuple[int, ...]]] = []
         rest = self
         while True:
             bits, values = rest.bits, []

@@ -10,6 +10,7 @@ from math import prod
 
 import numpy as np
 
+from nvsync.errors import InputError, Location
 from nvsync.launch_shape import Dim3, LaunchShape
 from nvsync.ptx.model import Variable
 from nvsync.simulator import memory
@@ -20,7 +21,7 @@ from nvsync.simulator.flow import NO_LIMIT, STOP, Op
 from nvsync.simulator.lanes import WARP, WARPGROUP, lanes_of
 from nvsync.simulator.memory import Buffer
 from nvsync.simulator.problems import Fault, Problem
-from nvsync.simulator.program import Program
+from nvsync.simulator.program import Program, plain_name
 from nvsync.simulator.schedule import Schedule
 from nvsync.simulator.stalls import Stalls
 from nvsync.simulator.strand import Strand
@@ -65,7 +66,8 @@ class Launch:
 
 class Machine:
     def __init__(self, launch: Launch, observer: Observer, schedule: Schedule) -> None:
-        self.launch, self.program = launch, launch.program
+        self.launch: Launch = launch
+        self.program: Program = launch.program
         self.observer, self.schedule = observer, schedule
         self.runnable: deque[Team] = deque()
         self.running: dict[int, Cluster] = {}
@@ -129,12 +131,15 @@ class Machine:
     def fail(self, strand: Strand, fault: Fault) -> None:
         """Stops a strand for good."""
         self.stalls.note_fault(fault)
-        fault.problem.parties.insert(0, strand.party("stop here", fault.bits))
+        fault.problem.parties.insert(0, strand.party("stopped here", fault.bits))
         self.problems.append(fault.problem)
 
     def _initialised(self, base: int, variable: Variable, file: str) -> Buffer:
         buffer = Buffer(
-            variable.name, "const" if variable.space == "const" else "global", base, variable.size
+            plain_name(variable.name),
+            "const" if variable.space == "const" else "global",
+            base,
+            variable.size,
         )
         buffer.data[: len(variable.data)] = np.frombuffer(variable.data, np.uint8)
         for item in variable.relocations:
@@ -176,10 +181,21 @@ class Machine:
                     strand.go(op)
             except Fault as fault:
                 self.fail(strand, fault)
+            except (ValueError, TypeError, LookupError) as error:
+                raise _malformed(strand.op) from error
             self.steps += steps
         team.queued = bool(team.ready)
         if team.ready:
             self.runnable.append(team)
+
+
+def _malformed(op: Op) -> InputError:
+    """No assembler has judged PTX that is given as such, so its faults show only now."""
+    return InputError(
+        f"{op.instruction.mnemonic} cannot have these types and operands",
+        location=Location(op.routine.file, op.instruction.line),
+        cure="nvsync.compile shows what the assembler says",
+    )
 
 
 def _hindmost(team: Team) -> tuple[Strand, int]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Carries the instruction out for strands that make up whole groups, and moves each strand on.
 Act: TypeAlias = Callable[[list[Strand], Sequence[int]], None]
 
+_WAITING = "waiting for the rest of the warp"
 _SAME_BRANCH = "move it out of the branch, or make the condition the same in the whole warp"
 _TRUE_MASK = "name in the mask exactly the lanes that get here, or move it out of the branch"
 
@@ -55,14 +56,16 @@ class Meeting:
         absent = 0
         for group, bits in self.arrived.items():
             absent |= group & cta.alive & ~bits
-        parties = [strand.party("wait here for the rest of their warp") for strand in waiting]
-        others = [strand for strand in cta.waiting if strand.lanes.bits & absent]
+        parties = [strand.party(_WAITING) for strand in waiting]
+        others = [
+            strand.party(_WAITING)
+            for strand, obstacle in cta.waiting.items()
+            if strand.lanes.bits & absent and isinstance(obstacle, Meeting)
+        ]
         if not others:
-            return Problem(
-                "deadlock", "threads wait for the rest of their warp", None, parties, True
-            )
-        parties += (strand.party("wait here instead", absent) for strand in others)
-        return _divergent(waiting[0].op, self.aligned, merged(parties))
+            message = "threads wait for the rest of their warp"
+            return Problem("deadlock", message, None, parties, is_consequence=True)
+        return _divergent(waiting[0].op, self.aligned, merged(parties + others))
 
 
 def meet_aligned(strand: Strand, act: Act, span: int = WARP) -> Op:
@@ -114,18 +117,20 @@ def _carry_out(act: Act, aligned: bool, strands: list[Strand], groups: Sequence[
 
 def _missed(strand: Strand, present: int, exited: int, aligned: bool) -> Problem:
     """Lanes that exit instead are tolerated. Lanes that jump over it and work on are not."""
-    index, here = strand.cta.index, strand.party("get here", present)
+    index, here = strand.cta.index, strand.party("getting here", present)
     exits = [(bits & exited, op, wrote) for bits, op, wrote in strand.cta.exits if bits & exited]
     for bits, _, wrote in exits:
         if wrote and _leads_to(strand.path, wrote):
             return _divergent(
-                strand.op, aligned, [here, Party(wrote[-1], "skip it and go on", {index: bits})]
+                strand.op,
+                aligned,
+                [here, Party(wrote[-1], "skipping it and going on", {index: bits})],
             )
     return Problem(
         "exit-splits-warp",
         f"part of a warp exits instead of reaching {strand.op.instruction.mnemonic}",
-        "that works from sm_70 on, but is safer with a guard around the work in place of the return",
-        merged([here, *(Party(op, "exit", {index: bits}) for bits, op, _ in exits)]),
+        "that works from sm_70 on, but a guard around the work is safer than the return",
+        merged([here, *(Party(op, "exiting", {index: bits}) for bits, op, _ in exits)]),
     )
 
 

@@ -5,6 +5,7 @@ Each is prepared when a thread first needs it, and then serves every run.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ MAX_SHARED_BYTES = 227 << 10
 _RESERVED_SHARED_BYTES = 1024
 _DESCRIPTOR_REACH = 256 << 10  # a matrix descriptor holds 18 bits of a shared address
 _MOST_REASONS = 255
+_DIGITS, _LOCAL_SUFFIX = re.compile(r"\d+"), re.compile(r"(?:E|_\d|_\$_\d+)$")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Program:
     def __init__(
         self, modules: Sequence[Module], kernel: Function, dynamic_shared: int, first_run: Run
     ) -> None:
-        self.kernel, self.dynamic_shared, self._first_run = kernel, dynamic_shared, first_run
+        self.kernel, self._first_run = kernel, first_run
+        self.dynamic_shared: int = dynamic_shared
         self._modules = {module.name: module for module in modules}
         for module in modules:
             if module.address_size != 64:
@@ -134,7 +137,10 @@ class Program:
     def _allocate_shared(self, variable: Variable) -> int:
         """Leaves a gap after each variable, so that an overrun does not land in the next."""
         if not variable.size:
-            self.shared_variables[0] = (f"{variable.name} (dynamic)", self.dynamic_shared)
+            self.shared_variables[0] = (
+                f"{plain_name(variable.name)} (dynamic)",
+                self.dynamic_shared,
+            )
             return self.shared_starts[0]
         end = self.shared_starts[-1] + self.shared_variables[-1][1]
         reach = _DESCRIPTOR_REACH if self.uses_warpgroups else 1 << memory.RANK_SHIFT
@@ -143,8 +149,18 @@ class Program:
         if start + variable.size > 1 << memory.RANK_SHIFT:
             raise Fault("memory-limit", f"{variable.name} does not fit in shared memory")
         self.shared_starts.append(start)
-        self.shared_variables.append((variable.name, variable.size))
+        self.shared_variables.append((plain_name(variable.name), variable.size))
         return start
+
+
+def plain_name(symbol: str) -> str:
+    """A variable as its source spells it: the last part of a C++ name, less LLVM's suffixes."""
+    if symbol.startswith("_Z"):
+        for digits in _DIGITS.finditer(symbol):
+            rest = _LOCAL_SUFFIX.sub("", symbol[digits.end() :])
+            if rest and str(len(rest)) == digits[0][-len(str(len(rest))) :]:
+                return rest
+    return symbol.split("_$_")[0] or symbol
 
 
 def _lay_out(variables: Sequence[Variable]) -> tuple[dict[str, int], int]:

@@ -83,11 +83,11 @@ class Stalls:
             "step-limit",
             f"the kernel has not ended after {count(machine.launch.max_steps, 'step')}",
             "give smaller inputs and every 64-bit integer argument, or raise max_steps",
-            merged(strand.party("are still running") for strand in strands),
+            merged(strand.party("still running") for strand in strands),
         )
 
     def _let_time_pass(self) -> bool:
-        if not self._clock_was_read or self._tick > _LAST_TICK_NS:
+        if self._machine.problems or not self._clock_was_read or self._tick > _LAST_TICK_NS:
             return False
         self._before_timeout = self._before_timeout or self._deadlocks()
         self._time += self._tick
@@ -123,7 +123,7 @@ class Stalls:
         parties = []
         for strand in self._sleepers:
             op, seen = _last_poll(strand)
-            parties.append(Party(op, f"spin{seen}", {strand.cta.index: strand.lanes.bits}))
+            parties.append(Party(op, f"spinning{seen}", {strand.cta.index: strand.lanes.bits}))
         message = "threads spin for ever, since nobody is left to change what they poll"
         cure = "check the value that they wait for, and that some thread stores it before it waits"
         if machine.unstarted:

@@ -38,7 +38,8 @@ class Strand:
     """Its registers are its own and mean nothing in other threads, so no write needs a mask."""
 
     __slots__ = (
-        "cta", "frames", "lanes", "lap", "laps", "op", "registers", "stack", "team", "unknown", "wrote",
+        "cta", "frames", "lanes", "lap", "laps", "op", "registers", "stack", "team", "unknown",
+        "wrote",
     )  # fmt: skip
 
     def __init__(self, team: Team, lanes: Lanes, op: Op) -> None:

@@ -65,7 +65,7 @@ class Tile:
             inside = np.logical_and.outer((along >= 0) & (along < shape[axis]), inside).ravel()
         self.inside: Array = inside
         self.starts: Array = starts[inside]  # from the tensor's address
-        self.size = len(inside) * self.row_bytes
+        self.size: int = len(inside) * self.row_bytes
         self._swizzle = int(fields["swizzle"])
         self._pitch = max(self.row_bytes, self._swizzle)  # short rows are padded to the swizzle
         self.shared_bytes = len(inside) * self._pitch

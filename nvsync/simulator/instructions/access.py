@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -32,7 +33,9 @@ def mode_of(d: Decoder, *, writes: bool, scope: Scope = Scope.WEAK, commutes: st
         acquires=d.has("acquire", "acq_rel"),
         releases=d.has("release", "acq_rel"),
         observes=d.opcode != "red",
+        proxy="read-only" if d.has("nc") or d.opcode == "ldu" else "generic",
         commutes=commutes,
+        element=d.dtype.itemsize,
     )
 
 
@@ -41,7 +44,7 @@ def load(d: Decoder) -> Run:
     writers, address = d.results(d.operands[0]), d.address(d.operands[1], space)
     size, mode = vector_bytes(dtype, len(writers)), mode_of(d, writes=False)
     if not mode.scope and space not in ("param", "local") and (cas := idioms.seeded_cas(op)):
-        mode = Mode(scope=Decoder(d.program, cas).scope(Scope.GPU))
+        mode = replace(mode, scope=Decoder(d.program, cas).scope(Scope.GPU))
 
     def run(strand: Strand) -> Op | None:
         cta = strand.cta

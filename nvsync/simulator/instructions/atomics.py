@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nvsync.simulator import idioms
 from nvsync.simulator.addressing import locate
-from nvsync.simulator.events import Footprint, Scope
+from nvsync.simulator.events import Footprint, Mode, Scope
 from nvsync.simulator.flow import Op, Run, flatten
 from nvsync.simulator.instructions import access
 from nvsync.simulator.lanes import Array
@@ -37,7 +38,7 @@ class Update:
     """The operation of an atomic instruction or a reducing copy, on elements of one type."""
 
     def __init__(self, d: Decoder, type_name: str) -> None:
-        self.name = [word for word in d.words if word in _ON_INTEGERS][0]  # noqa: RUF015
+        (self.name,) = (word for word in d.words if word in _ON_INTEGERS)
         self.dtype, self._floats = dtype_of(type_name), None
         if "f" in type_name:
             rounding = ".rn" * (self.name == "add")
@@ -54,6 +55,9 @@ class Update:
             f"{self.name}.{type_name[1:] if self.name == 'add' else type_name}" if is_exact else ""
         )
 
+    def mode(self, write: Mode, scope: Scope) -> Mode:
+        return replace(write, scope=scope, commutes=self.commutes, element=self.dtype.itemsize)
+
     def plan(
         self, buffer: Buffer, offsets: Array, operands: Sequence[Array]
     ) -> tuple[Array, Array]:
@@ -61,7 +65,8 @@ class Update:
         held = buffer.load(offsets, self.dtype)[0][:, 0]
         if self._floats:
             return self._in_rounds(buffer, offsets, held, operands[0])
-        function, current = _ON_INTEGERS[self.name], {}
+        function = _ON_INTEGERS[self.name]
+        current: dict[int, int] = {}
         found, left = [], []
         for cell, first, *given in zip(
             offsets.tolist(), *map(_integers, (held, *operands)), strict=True
@@ -74,7 +79,7 @@ class Update:
     def carry_out(
         self, buffer: Buffer, offsets: Array, left: Array, unknown: Array | None
     ) -> Array | None:
-        """One unknown operand spoils its cell for every turn. Returns the reasons of the results."""
+        """An unknown operand spoils its cell for every turn. Returns the results' reasons."""
         if unknown is not None:
             cells = buffer.reasons().reshape(-1, self.dtype.itemsize)
             np.maximum.at(cells, offsets // self.dtype.itemsize, unknown[:, None])

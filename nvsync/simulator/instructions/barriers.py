@@ -45,7 +45,7 @@ class NamedBarrier:
                 "count-mismatch",
                 f"threads meet at {self.name} {said[0]} and {said[1]}",
                 "give all who meet there the same count and operation, or use another barrier",
-                Party(first.op, f"arrive {said[0]}", first.threads),
+                Party(first.op, f"arriving {said[0]}", first.threads),
             )
         return ((self.count or width) - self.arrived) // WARP
 
@@ -54,7 +54,7 @@ class NamedBarrier:
         for strand in strands:
             waits = "arrive" not in strand.op.instruction.qualifiers
             self.cta.machine.observer.barrier_arrive(strand, self, waits)
-            self.arrivals.append(strand.party("arrive"))
+            self.arrivals.append(strand.party("arriving"))
             if waits:
                 self.waiting.append(strand)
                 strand.wait(self)
@@ -77,7 +77,7 @@ class NamedBarrier:
         cta = self.cta
         expected = self.count or whole(cta.alive).bit_count()
         parties = [
-            s.party(f"wait at {self.name}, which has {self.arrived} of {expected} threads")
+            s.party(f"waiting at {self.name}, which has {self.arrived} of {expected} threads")
             for s in waiting
         ]
         came = sum(party.threads[cta.index] for party in self.arrivals)
@@ -132,9 +132,9 @@ class ClusterBarrier:
         parties = []
         for strand in waiting:
             arrived = self.arrived.get(strand.cta, 0)
-            parties.append(strand.party("wait at the cluster barrier", arrived))
+            parties.append(strand.party("waiting at the cluster barrier", arrived))
             parties.append(
-                strand.party("wait at the cluster barrier without having arrived", ~arrived)
+                strand.party("waiting at the cluster barrier without having arrived", ~arrived)
             )
         parties = [party for party in parties if any(party.threads.values())]
         message = "some threads of the cluster never arrive at the cluster barrier"
@@ -173,7 +173,7 @@ def barrier(d: Decoder) -> Run:
 
 def exits(cta: Cta, among: int = -1) -> list[Party]:
     return [
-        Party(op, "have exited", {cta.index: bits & among})
+        Party(op, "already exited", {cta.index: bits & among})
         for bits, op, _ in cta.exits
         if bits & among
     ]

@@ -88,8 +88,11 @@ def _exit(strand: Strand) -> Op:
     cta.alive &= ~bits
     cta.exits.append((bits, strand.op, strand.wrote))
     cta.machine.observer.exited(strand)
-    for waited_on in (*cta.meetings.values(), *cta.barriers.values(), cta.cluster.barrier):
-        waited_on.settle(cta)
+    for meeting in cta.meetings.values():
+        meeting.settle(cta)
+    for barrier in cta.barriers.values():
+        barrier.settle(cta)
+    cta.cluster.barrier.settle(cta)
     if not cta.alive:
         cta.machine.retire(cta)
     return STOP

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -103,9 +102,8 @@ def _copy_each(d: Decoder) -> Run:
                 pieces.append((lanes, values[:, 0], None if reasons is None else reasons[:, 0]))
         values, reasons = access.combined(pieces)
         for buffer, lanes, offsets in locate(cta, strand.lanes, "shared", targets(strand), size):
-            observer.issue(
-                strand, Footprint(buffer, lanes, lanes.index, offsets, size), _WRITE, "cp.async"
-            )
+            at = Footprint(buffer, lanes, lanes.index, offsets, size)
+            observer.issue(strand, at, _WRITE, "cp.async", [lanes.take(values)])
             buffer.write(
                 np.add.outer(offsets, np.arange(size)),
                 *_as_bytes(lanes, len(offsets), values, reasons),
@@ -212,7 +210,7 @@ class _Bulk(_OneByOne):
         numbers = [_value(read, strand, thread) for read in self._numbers]
         if self._is_tensor:
             return self._tensor(strand, thread, barriers, target, source, numbers)
-        (size,), cta = numbers, strand.cta
+        size, cta = numbers[0], strand.cta
         if size < 0 or size % _CHUNK:
             raise Fault(
                 "bad-operand",
@@ -285,7 +283,7 @@ class _Bulk(_OneByOne):
         _announce(strand, thread, source, _ASYNC_READ, barriers)
         update = Update(d, element or d.type) if d.has("reduce") else None
         if update:
-            mode = replace(mode, scope=Scope.GPU, commutes=update.commutes)
+            mode = update.mode(mode, Scope.GPU)
         for at, target in enumerate(targets):
             access.require_writable(target.buffer)
             _announce(strand, thread, target, mode, barriers[at : at + 1])
@@ -306,11 +304,7 @@ class _RemoteStore(_OneByOne):
         self._target, self._reasons = d.address(target, self._space), d.reasons(value)
         self._values = [d.source(x, d.dtype) for x in flatten([value])]
         self._update = Update(d, d.type) if d.opcode == "red" else None
-        self._mode = (
-            replace(_WRITE, scope=Scope.CLUSTER, commutes=self._update.commutes)
-            if self._update
-            else _WRITE
-        )
+        self._mode = self._update.mode(_WRITE, Scope.CLUSTER) if self._update else _WRITE
 
     def issue(self, strand: Strand, thread: Lanes, barriers: Sequence[MBarrier]) -> int:
         data = np.concatenate([thread.take(read(strand)) for read in self._values]).view(np.uint8)

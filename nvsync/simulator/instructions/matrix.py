@@ -77,7 +77,7 @@ def move_rows(d: Decoder) -> Run:
                 unknown[at.lanes.select] = reasons
         for index, write in enumerate(writers):
             why = None if unknown is None else arranged(unknown)[:, index].reshape(-1, 2).max(1)
-            write(strand, joined(arranged(rows)[:, index].reshape(-1, 2).T, U32), why)
+            write(strand, joined([*arranged(rows)[:, index].reshape(-1, 2).T], U32), why)
 
     def store(strand: Strand) -> None:
         width = strand.lanes.width
@@ -215,7 +215,7 @@ def _shape(d: Decoder) -> list[int]:
 def _aligned(run: Callable[[Strand], object], span: int = WARP) -> Run:
     def act(strands: list[Strand], groups: Sequence[int]) -> None:
         (strand,) = strands
-        strand.cta.machine.observer.converge(strand.cta, groups, False)
+        strand.cta.machine.observer.converge(strand, groups, False)
         run(strand)
         strand.resume()
 

@@ -53,14 +53,17 @@ class MBarrier:
         if not 0 < each <= self.pending:
             raise Fault(
                 "count-mismatch",
-                f"{count(each, 'arrival')} at {self.name}, which has {self.pending} of {self.expected} pending",
+                f"{self.name} gets {count(each, 'arrival')} "
+                f"when {self.pending} of its {self.expected} are pending",
                 "make the count of its init equal to the arrivals of one phase",
                 *self._history(),
                 bits=lanes.bits,
             )
         if lanes.count * each > self.pending:
             lanes = lanes.only((1 << int(lanes.index[self.pending // each])) - 1)
-        self._note(strand, lanes, f"arrive and expect {count(size, 'byte')}" if size else "arrive")
+        self._note(
+            strand, lanes, f"arriving and expecting {count(size, 'byte')}" if size else "arriving"
+        )
         self.cta.machine.observer.mbarrier_arrive(strand, lanes, self, mode, size * lanes.count)
         self.pending -= each * lanes.count
         self.expected -= each * lanes.count * drops
@@ -70,29 +73,30 @@ class MBarrier:
     def transact(self, strand: Strand, lanes: Lanes, size: int) -> None:
         """Bytes are expected, or if `size` is negative they land."""
         self._note(
-            strand, lanes, f"{'deliver' if size < 0 else 'expect'} {count(abs(size), 'byte')}"
+            strand, lanes, f"{'delivering' if size < 0 else 'expecting'} {count(abs(size), 'byte')}"
         )
         self.cta.machine.observer.mbarrier_bytes(strand, lanes, self, size)
         self._count_bytes(size)
 
     def explain(self, waiting: list[Strand]) -> Problem:
         if not self.init:
-            parties = [strand.party("use it") for strand in waiting]
+            parties = [strand.party("using it") for strand in waiting]
             message = f"{self.name} is used, but nothing initialises it"
             return Problem(
                 "mbarrier-uninitialized", message, "init it, then synchronize", merged(parties)
             )
-        role = f"wait for phase {self.phase} of mbarrier {self.buffer.place(self.offset, False)}"
+        role = f"waiting for phase {self.phase} of mbarrier {self.buffer.place(self.offset, False)}"
         parties = [strand.party(role) for strand in waiting] + self._history()
         if self.pending:
-            lacks = f"{self.pending} of its {count(self.expected, 'arrival')} never come{'s' * (self.pending == 1)}"
-            cure = "make its count equal to the arrivals of one phase, and check the parity of the wait"
+            came = self.expected - self.pending
+            lacks = f"it counts {count(self.expected, 'arrival')}, and gets {came}"
+            cure = "make its count equal to the arrivals of one phase, and check the wait's parity"
             parties += exits(self.cta) if self.pending < self.expected or not self.arrivals else []
             if self.bytes_expected and self.pending == self.expected:
                 cure = "expect_tx does not arrive: use arrive.expect_tx, or arrive after it"
         else:
             lacks = (
-                f"it expects {count(self.bytes_expected, 'byte')}, and {self.bytes_landed:,} land"
+                f"it expects {count(self.bytes_expected, 'byte')}, and gets {self.bytes_landed:,}"
             )
             cure = "expect exactly the bytes that the copies deliver, not their elements"
         is_untouched = not self.arrivals and self.phase > 0
@@ -238,7 +242,7 @@ def _init(d: Decoder) -> Run:
                 )
             barrier.expected = barrier.pending = expected
             barrier.init = strand.party(
-                f"initialise it for {count(expected, 'arrival')}", lanes.bits
+                f"initialising it for {count(expected, 'arrival')}", lanes.bits
             )
             barrier.cta.machine.observer.mbarrier_init(strand, lanes, barrier)
             barrier.buffer.write(slice(barrier.offset, barrier.offset + BYTES), 0, MBARRIER_STATE)
@@ -257,7 +261,7 @@ def _inval(d: Decoder) -> Run:
             return STOP
         for lanes, barrier, _ in found:
             _require_own(strand, lanes, barrier, "invalidated")
-            barrier.inval = strand.party("invalidate it", lanes.bits)
+            barrier.inval = strand.party("invalidating it", lanes.bits)
             barrier.cta.machine.observer.mbarrier_inval(strand, lanes, barrier)
         return None
 

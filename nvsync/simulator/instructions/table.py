@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nvsync.errors import InputError, Location
 from nvsync.simulator import idioms
 from nvsync.simulator.flow import LATCH, Op, Run
 from nvsync.simulator.instructions import (
@@ -81,12 +80,6 @@ def first_run(strand: Strand) -> Op | None:
         run = _nothing(d) if d.opcode in _HINTS else _PREPARE.get(d.opcode, arithmetic.compute)(d)
     except Fault as fault:
         run = _failing(fault.problem)  # only for the threads that a guard lets through
-    except (ValueError, LookupError):
-        raise InputError(
-            f"{op.instruction.mnemonic} cannot have these types and operands",
-            location=Location(op.routine.file, op.instruction.line),
-            cure="nvsync.compile shows what the assembler says",
-        ) from None
     op.run = _guarded(d, run) if op.instruction.guard and d.opcode != "bra" else run
     return op.run(strand)
 

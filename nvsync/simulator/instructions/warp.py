@@ -61,7 +61,7 @@ def sync(d: Decoder) -> Run:
     masks, kind = d.known(mask, U32, "a warp's mask"), d.op.instruction.mnemonic
 
     def act(strands: list[Strand], groups: Sequence[int]) -> None:
-        strands[0].cta.machine.observer.converge(strands[0].cta, groups, True)
+        strands[0].cta.machine.observer.converge(strands[0], groups, True)
         for strand in strands:
             strand.resume()
 
@@ -81,12 +81,13 @@ def activemask(d: Decoder) -> Run:
 
 
 def vote(d: Decoder) -> Run:
-    outcome = {
+    outcomes: dict[str, Callable[[Array, Array], Array]] = {
         "ballot": lambda votes, members: votes,
         "all": lambda votes, members: votes == members,
         "any": lambda votes, members: votes != 0,
         "uni": lambda votes, members: (votes == 0) | (votes == members),
-    }[[word for word in d.words if word != "sync"][0]]  # noqa: RUF015
+    }
+    (outcome,) = (outcomes[word] for word in d.words if word in outcomes)
 
     def compute(x: Exchange) -> tuple[Sequence[Array], Array | None]:
         votes = _ballot(x.sources[0] & x.lanes.mask) & x.members
@@ -106,7 +107,7 @@ def match(d: Decoder) -> Run:
 
 
 def redux(d: Decoder) -> Run:
-    name = [word for word in d.words if word in _REDUCERS][0]  # noqa: RUF015
+    (name,) = (word for word in d.words if word in _REDUCERS)
     combine, dtype = _REDUCERS[name], d.dtype
     if d.type == "f32":
         meaning = value_op(f"{name}{'.NaN' * d.has('NaN')}.f32", 2, 1)
@@ -176,7 +177,7 @@ def _exchange(d: Decoder, dtypes: Sequence[Dtype], compute: Compute) -> Run:
 
     def act(strands: list[Strand], groups: Sequence[int]) -> None:
         cta = strands[0].cta
-        cta.machine.observer.converge(cta, groups, False)
+        cta.machine.observer.converge(strands[0], groups, False)
         lanes, members = lanes_of(sum(groups), cta.width), _members(tuple(groups), cta.width)
         results, reasons = compute(Exchange(lanes, members, *_brought(strands)))
         for strand in strands:
