@@ -54,10 +54,14 @@ def one_round(build):
 
 def main():
     gc.disable()
-    print("| Builder | Ours, µs | `IRBuilder.call`, µs | Ratio |\n|---|---|---|---|")
+    print("| Builder | Instructions | Ours, µs | `IRBuilder.call`, µs | Ratio |")
+    print("|---|---|---|---|---|")
     for name, build in BUILDERS.items():
         ours, bare = map(min, zip(*(one_round(build) for _ in range(ROUNDS)), strict=True))
-        print(f"| `{name}` | {ours:.1f} | {bare:.1f} | {ours / bare:.1f} |")
+        b, values = start()
+        build(b, values)
+        emitted = len(b.block.instructions)
+        print(f"| `{name}` | {emitted} | {ours:.1f} | {bare:.1f} | {ours / bare:.1f} |")
         gc.collect()
 
 

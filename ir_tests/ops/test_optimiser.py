@@ -33,7 +33,7 @@ def optimised(case, fill):
     inner.ret_void()
     fill(b, lambda: b.call(helper, b.function.args))
     b.ret_void()
-    return nvsync.compile(module, case.arch, assemble=False).ptx
+    return nvsync.compile(module, case.arch, opt_level=3, assemble=False).ptx
 
 
 def repeat(b, times, body, hint):
