@@ -68,6 +68,8 @@ class TestInputs:
         ("source", "options", "words"),
         [
             ([], {}, "nothing to compile"),
+            (" \n", {}, "is empty"),
+            (PTX_HEADER + ".entry k() { .reg .b32 r<99999999999>; }", {}, ":4: .* ten million"),
             (3, {}, "cannot read"),
             ("missing.ll", {}, "missing.ll: cannot read the file"),
             (b"BC\xc0\xde1234", {}, "cannot read the bitcode"),

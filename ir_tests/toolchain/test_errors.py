@@ -3,6 +3,7 @@
 import pytest
 
 import nvsync
+from bench.compile_roads import TRIPLE, bare_ptx
 from ir_tests.assembler import machine_code
 from ir_tests.kernels import finish, start_kernel
 from ir_tests.toolchain.modules import PTX_HEADER, asm, calling, isa, kernel, storing
@@ -155,3 +156,26 @@ def test_the_assembler_blames_the_python_line():
         finish(b)
     place = caught.value.location
     assert (place.file.rpartition("/")[2], place.line, place.function) == ("my kernels.py", 1, "k")
+
+
+class TestWhatLlvmWouldMiscompile:
+    def test_an_ordered_atomic(self):
+        atomic = 'atomicrmw add ptr addrspace(1) %p, i32 %n syncscope("device") acq_rel'
+        assert "atom.acq_rel.gpu" in nvsync.compile(kernel(f"%x = {atomic}"), "sm_80").ptx
+
+    def test_a_barrier_in_bare_asm(self):
+        branch = "br i1 %c, label %{0}, label %{1}\n{0}:\n{2}\nbr label %{1}\n{1}:\n"
+        store = "store volatile i32 1, ptr addrspace(1) %p"
+        body = (
+            f"%c = icmp eq i32 %n, 0\n{branch.format('a', 'b', store)}"
+            f'call void asm sideeffect "bar.sync 0;", ""()\n{branch.format("d", "e", store)}'
+        )
+        assert bare_ptx(f'target triple = "{TRIPLE}"\n{kernel(body)}').count("bar.sync") == 2
+        with pytest.warns(nvsync.NvsyncWarning, match="convergent"):
+            assert nvsync.compile(kernel(body), "sm_90a", opt_level=3).ptx.count("bar.sync") == 1
+
+    def test_a_tensor_map_on_the_stack(self):
+        prefetch = 'call void asm sideeffect "prefetch.tensormap [$0];", "l,~{memory}"(ptr %map)'
+        text = kernel(prefetch).replace("i32 %n", "ptr byval([128 x i8]) align 64 %map")
+        with pytest.raises(CompileError, match="grid_constant"):
+            nvsync.compile(text, "sm_90")

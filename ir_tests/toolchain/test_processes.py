@@ -152,6 +152,32 @@ def test_the_caller_loads_no_native_tool():
     assert output == "False False\n"
 
 
+def test_the_worker_frees_its_pipelines():
+    """Left to llvmlite, these would take 20 MB."""
+    output = run_script("""
+        from bench.compile_scaling import resident_megabytes
+        for count in (10, 300):
+            for _ in range(count):
+                nvsync.compile(storing(1), "sm_90", opt_level=3, assemble=False, cache=False)
+            print(resident_megabytes())
+    """)
+    before, after = map(float, output.split())
+    assert after - before < 8
+
+
+def test_a_worker_that_cannot_start_is_named(tmp_path):
+    (tmp_path / "socket.py").write_text("raise ImportError('no sockets here')")
+    script = """
+        compile = nvsync.compile
+        sys.path.insert(0, sys.argv[1])
+        try:
+            compile(storing(1), "sm_90")
+        except nvsync.ToolchainError as error:
+            print(error)
+    """
+    assert "process failed: ImportError: no sockets here" in run_script(script, tmp_path)
+
+
 def test_an_old_llvmlite_is_named(tmp_path):
     (tmp_path / "llvmlite").mkdir()
     (tmp_path / "llvmlite/__init__.py").write_text("__version__ = '0.47.0'")

@@ -114,6 +114,7 @@ def _key(job: Job) -> str:
 
 def _encode(binary: Binary, key: str) -> bytes:
     entry = {
+        "format": _FORMAT,
         "key": key,
         "texts": [binary.arch, binary.ir, binary.ptx, binary.log, *binary.extra_ptx],
         "cubin": binary._cubin and base64.b64encode(binary._cubin).decode(),
@@ -127,7 +128,7 @@ def _encode(binary: Binary, key: str) -> bytes:
 
 def _decode(data: bytes, key: str) -> Binary:
     entry = json.loads(zlib.decompress(data))
-    if entry["key"] != key:
+    if (entry["format"], entry["key"]) != (_FORMAT, key):
         raise ValueError("the file holds another entry")
     arch, ir, ptx, log, *extra_ptx = entry["texts"]
     cubin = entry["cubin"] and base64.b64decode(entry["cubin"])

@@ -40,4 +40,7 @@ def text_of(source: Source) -> str:
             location=Location(source.name, None if is_elf else line),
             cure="pass LLVM bitcode, or LLVM IR or PTX saved as UTF-8",
         )
-    return source.text
+    text = source.text
+    if not text or text.isspace():
+        raise InputError("the input is empty", location=Location(source.name))
+    return text

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from time import perf_counter
 
-from nvsync.errors import Location, NvsyncWarning
+from nvsync.errors import InputError, Location, NvsyncWarning
 from nvsync.passes.prepare import stored_target
 from nvsync.source import Source
 from nvsync.target import OLDEST_CUBIN_SM, TARGETS, Target
@@ -19,6 +19,7 @@ from nvsync.toolchain.llvm_errors import lacking
 from nvsync.toolchain.unit import Unit, read_module
 
 _STATED_TARGET = re.compile(r"^[ \t]*+\.target\s++(sm_\w+)", re.MULTILINE)
+_TOO_MANY_REGISTERS = re.compile(r"<[1-9]\d{7,}+>\s*+[;,]")
 
 
 def own_target(sources: Sequence[Source]) -> Target | None:
@@ -30,11 +31,16 @@ def own_target(sources: Sequence[Source]) -> Target | None:
 
 def _read_ptx(source: Source, target: Target) -> str:
     text = text_of(source)
+
+    def place(match: re.Match[str]) -> Location:
+        return Location(source.name, text.count("\n", 0, match.end()) + 1)
+
     match = _STATED_TARGET.search(text)
     if match and (stated := TARGETS.get(match[1])) and not stated.runs_on(target):
-        location = Location(source.name, text.count("\n", 0, match.end()) + 1)
         working = {each for each in TARGETS.values() if stated.runs_on(each)}
-        raise lacking("this PTX", location, target, working)
+        raise lacking("this PTX", place(match), target, working)
+    if match := _TOO_MANY_REGISTERS.search(text):  # The assembler would allocate every one.
+        raise InputError("a .reg declares ten million registers or more", location=place(match))
     return text
 
 

@@ -33,7 +33,7 @@ class Crash(Exception):
 
     def __init__(self, status: int, output: str) -> None:
         super().__init__(signal.strsignal(-status) if status < 0 else f"exit status {status}")
-        self.output = output
+        self.status, self.output = status, output
 
 
 class Batch:
@@ -55,7 +55,6 @@ class Batch:
 class _Worker:
     def __init__(self, tool: str) -> None:
         self.batch: Batch | None = None
-        self.has_served = False
         try:
             self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
@@ -83,7 +82,6 @@ class _Worker:
             succeeded, result = receive(self._channel)
         except ConnectionError:
             raise Crash(self._process.wait(), self._take_output()) from None
-        self.has_served = True
         return succeeded, result, self._take_output()
 
     def _take_output(self) -> str:
@@ -122,7 +120,7 @@ def call(function: str, *arguments: object) -> tuple[Any, str]:
     with _turns:
         succeeded, result, output = _request(function, arguments, wants_reply=True)
     if isinstance(result, ImportError | OSError):
-        raise ToolchainError(f"the compiler's process failed: {result}", cure="run `nvsync info`")
+        raise _failure(result)
     if not succeeded:
         raise result
     return result, output
@@ -143,8 +141,9 @@ def warm(tool: str) -> None:
 def _request(function: str, arguments: object, *, wants_reply: bool) -> tuple[bool, Any, str]:
     tool, _, name = function.partition(".")
     batch: Batch | None = getattr(_thread, "batch", None)
+    idle = _take_idle(tool)
     while True:
-        worker = _take_idle(tool) or _Worker(tool)
+        worker = idle or _Worker(tool)
         try:
             worker.batch = batch
             if batch and batch.cancelled:
@@ -152,9 +151,13 @@ def _request(function: str, arguments: object, *, wants_reply: bool) -> tuple[bo
             reply = worker.ask(name, arguments, wants_reply)
         except Crash as crash:
             worker.end()
-            # A silent end may be a retirement, or a kill while idle: only a new worker can tell.
-            if crash.output or not worker.has_served:
+            has_retired = crash.status == 0
+            if "Traceback (most recent call last)" in crash.output:
+                raise _failure(crash.output.strip().rpartition("\n")[2]) from None
+            if not idle or (crash.output and not has_retired):
                 raise
+            # A silent death may have been a kill while it was idle: only a new worker can tell.
+            idle = _take_idle(tool) if has_retired else None
         except BaseException:
             worker.end()
             end_idle_workers()
@@ -163,6 +166,11 @@ def _request(function: str, arguments: object, *, wants_reply: bool) -> tuple[bo
             worker.batch = None
             _idle[tool].append(worker)
             return reply
+
+
+def _failure(reason: object) -> ToolchainError:
+    cure = f"reinstall nvsync and its dependencies for {sys.executable}"
+    return ToolchainError(f"the compiler's process failed: {reason}", cure=cure)
 
 
 def _take_idle(tool: str) -> _Worker | None:

@@ -14,6 +14,7 @@ import signal
 import socket
 import threading
 import time
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -46,6 +47,9 @@ def _read(channel: socket.socket, size: int) -> bytearray:
 def serve(tool: str) -> None:
     """Runs functions of the module `nvsync.toolchain.<tool>` until it is time to retire."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # When an input uses up the machine's memory, the kernel is to end us, not the caller.
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:  # noqa: PTH123
+        score.write("1000")
     threading.Thread(target=_die_with_caller, daemon=True).start()
     channel = socket.socket(fileno=0)
     for _ in range(_MOST_REQUESTS):
