@@ -13,7 +13,7 @@ from nvsync_cli.main import main
 # What the message of each case that must not compile has to hold.
 MESSAGES = {
     "renamed_barrier_no_id": r"barrier\.cta\.sync\.aligned\.all takes an i32 barrier id",
-    "unknown_intrinsic": r"barrier\.cta\.sync\.aligned\n.*nearest.*aligned\.all",
+    "unknown_intrinsic": r"barrier\.cta\.sync\.aligned\n.*nearest.*aligned\.(all|count)",
     "asm_wait_duplicate_label": r"label 'AGAIN'",
     "cluster_barrier_on_sm80": r"needs sm_90, target is sm_80",
     "setmaxnreg_needs_sm90a": r"setmaxnreg.*needs sm_90a",

@@ -64,7 +64,8 @@ NOT_PLAIN = {
 @pytest.mark.parametrize("name", [*PLAIN, *NOT_PLAIN])
 def test_verdict(name):
     source = {**PLAIN, **NOT_PLAIN}[name]
-    assert is_short(source) == is_short(source, lines=True) == (name in PLAIN)
+    named = nvsync.Source("noalias.ll", str(source).encode())
+    assert is_short(source) == is_short(named, lines=True) == (name in PLAIN)
     chosen, full = (nvsync.compile(source, "sm_90a", opt_level=level) for level in (None, 3))
     assert instruction_count(chosen.cubin) <= instruction_count(full.cubin)
     assert name in PLAIN or chosen.ptx == full.ptx

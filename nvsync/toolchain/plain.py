@@ -37,7 +37,8 @@ _COLLECTIVE = re.compile(r"@llvm\.nvvm\.(?:bar|shfl|vote|match|redux|elect)")
 
 def may_be_plain(source: str) -> bool:
     """A first look, at text that LLVM has not seen."""
-    return not any(words in source for words in _WORK_IN_SOURCE)
+    code = source.partition("\n!")[0]  # Line tables must not sway the verdict.
+    return not any(words in code for words in _WORK_IN_SOURCE)
 
 
 def is_plain(ir: str, sm: int) -> bool:
@@ -48,7 +49,7 @@ def is_plain(ir: str, sm: int) -> bool:
 
 
 def _is_plain_kernel(header: str, body: str) -> bool:
-    if "ptx_kernel " not in header or body.count("\n") > _LONGEST_BODY:
+    if "ptx_kernel " not in header or body.count("\n") - body.count("#dbg_") > _LONGEST_BODY:
         return False
     entry, *parts = _LABEL.split(f"\n{body}")
     blocks = dict(zip(parts[::2], parts[1::2], strict=True))
@@ -81,8 +82,8 @@ def _loops(entry: str, successors: dict[str, list[str]]) -> list[set[str]]:
     """The blocks of the loop that each back edge closes."""
     predecessors: dict[str, list[str]] = {label: [] for label in successors}
     for label, targets in successors.items():
-        for target in targets:
-            predecessors[target].append(label)
+        for successor in targets:
+            predecessors[successor].append(label)
     loops, seen = [], {entry}
     path = {entry: iter(successors[entry])}
     while path:
