@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -24,18 +28,44 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"{__package__}.{cmd_name}").command
         return command
 
+    def make_context(self, *args: Any, **options: Any) -> click.Context:
+        # Python gives None for a closed stream. These fail on use, as the closed one would.
+        sys.stdin = sys.stdin or os.fdopen(os.open(os.devnull, os.O_WRONLY))
+        sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+        with _reported():  # --help and --version print from here
+            return super().make_context(*args, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _reported():
             return super().invoke(ctx)
-        except nvsync.NvsyncError as error:
-            click.echo(error.render("error"), err=True)
-        except BrokenPipeError:
-            raise  # click ends quietly when the reader, such as `head`, has left
-        except OSError as error:
-            click.echo(f"{error.filename or 'nvsync'}: error: {error.strerror}", err=True)
-        except KeyboardInterrupt:
-            ctx.exit(130)  # click's own 1 would read as "findings"
-        ctx.exit(2)
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    """Left to click or Python, each of these would exit with 1, which reads as "findings"."""
+    try:
+        yield
+    except nvsync.NvsyncError as error:
+        _exit(2, error.render("error"))
+    except BrokenPipeError:  # the reader, such as `head`, has left
+        _exit(141)
+    except OSError as error:
+        _exit(2, f"{error.filename or 'nvsync'}: error: {error.strerror or error}")
+    except MemoryError:
+        _exit(2, "nvsync: error: out of memory")
+    except KeyboardInterrupt:
+        _exit(130)
+
+
+def _exit(code: int, message: str = "") -> NoReturn:
+    with suppress(OSError):
+        click.echo(message, err=True, nl=bool(message))
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it ends, print the error and change the code.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(code)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

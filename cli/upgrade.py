@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -14,8 +15,8 @@ from click.core import ParameterSource
 
 from nvsync.api.files import ir_files
 from nvsync.api.upgrading import Upgraded, bitcode_error, count_changes, upgrade
-from nvsync.errors import Location, NvsyncError, NvsyncWarning
-from nvsync.source import Source, read_file
+from nvsync.errors import InputError, Location, NvsyncError, NvsyncWarning
+from nvsync.source import read_argument
 from nvsync.target import DIALECTS, Dialect
 
 _JSON_VERSION = 1
@@ -70,7 +71,10 @@ def command(
     reports, changed, failed = [], 0, 0
     for path in _with_progress(files):
         try:
-            source = Source("<stdin>", sys.stdin.buffer.read()) if path == "-" else read_file(path)
+            source = read_argument(path)
+            if in_place and not os.path.isfile(path):  # noqa: PTH113 - pathlib loads slowly
+                message, cure = "-i cannot replace a pipe or a device", "use -o, or print it"
+                raise InputError(message, location=Location(path), cure=cure)
             if source.is_bitcode and text_only:
                 raise bitcode_error(source, f"use {text_only[0]} on")
             result = upgrade(source, to=to, asm=asm)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from nvsync.errors import InputError, Location
 
@@ -18,6 +21,7 @@ SourceLike: TypeAlias = "Source | ir.Module | str | bytes | os.PathLike[str]"
 
 MAX_SOURCE_BYTES = 2 << 30
 _BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_CHUNK = 1 << 20
 _SUFFIXES = (".ll", ".bc", ".ptx")
 
 
@@ -35,7 +39,12 @@ class Source:
     @property
     def text(self) -> str:
         """The text without its BOM. Bytes that are not UTF-8 become surrogate escapes."""
-        return self.data.decode("utf-8-sig", "surrogateescape")
+        return with_line_feeds(self.data).decode("utf-8-sig", "surrogateescape")
+
+
+def with_line_feeds(data: bytes) -> bytes:
+    """Lines are counted by `\\n`, so it takes the place of `\\r` in a file that has only that."""
+    return data if b"\n" in data else data.replace(b"\r", b"\n")
 
 
 def read_source(source: SourceLike) -> Source:
@@ -49,29 +58,62 @@ def read_source(source: SourceLike) -> Source:
     if isinstance(source, bytes):
         return Source("<bytes>", source)
     if isinstance(source, str):
-        return Source("<text>", source.encode("utf-8", "surrogateescape"))
+        return _from_text("<text>", source)
     # Whoever holds a module has imported llvmlite; nobody else should pay for that import.
     llvmlite_ir = sys.modules.get("llvmlite.ir")
     if llvmlite_ir and isinstance(source, llvmlite_ir.Module):
         name = f"<module {source.name}>" if source.name else "<module>"
-        return Source(name, str(source).encode("utf-8", "surrogateescape"))
+        return _from_text(name, str(source))
     raise InputError(
         f"cannot read a {type(source).__name__}",
         cure="pass an llvmlite ir.Module, text, bytes or a path",
     )
 
 
-def read_file(path: str) -> Source:
+def _from_text(name: str, text: str) -> Source:
     try:
-        with open(path, "rb") as file:  # noqa: PTH123 - importing pathlib slows the CLI's start
-            if os.fstat(file.fileno()).st_size > MAX_SOURCE_BYTES:
-                raise InputError(
-                    f"the file is larger than {MAX_SOURCE_BYTES >> 30} GiB",
-                    location=Location(path),
-                    cure="split the module",
-                )
-            return Source(path, file.read())
-    except OSError as error:
-        raise InputError(
-            f"cannot read the file: {error.strerror}", location=Location(path)
-        ) from None
+        return Source(name, text.encode("utf-8", "surrogateescape"))
+    except UnicodeEncodeError as error:
+        location = Location(name, text.count("\n", 0, error.start) + 1)
+        message = f"the text holds the lone surrogate {text[error.start]!a}"
+        raise InputError(message, location=location, cure="remove it, or pass bytes") from None
+
+
+def read_argument(path: str) -> Source:
+    """The file that a command line names, where `-` is stdin."""
+    return (
+        _read("<stdin>", lambda: nullcontext(sys.stdin.buffer)) if path == "-" else read_file(path)
+    )
+
+
+def read_file(path: str) -> Source:
+    # Importing pathlib would slow the CLI's start.
+    return _read(path or "''", lambda: open(path, "rb"))  # noqa: PTH123
+
+
+def _read(name: str, opened: Callable[[], AbstractContextManager[BinaryIO]]) -> Source:
+    try:
+        with opened() as file:
+            data = _read_within_limit(file)
+    except (OSError, ValueError) as error:  # the latter for a NUL in the path
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"cannot read the file: {reason}", location=Location(name)) from None
+    if data is None:
+        message = f"the file is larger than {MAX_SOURCE_BYTES >> 30} GiB"
+        raise InputError(message, location=Location(name), cure="split the module")
+    return Source(name, data)
+
+
+def _read_within_limit(file: BinaryIO) -> bytes | None:
+    """A regular file is measured first. A pipe or a device may never end."""
+    size = 0
+    with suppress(OSError):
+        size = os.fstat(file.fileno()).st_size
+    if size:
+        return file.read() if size <= MAX_SOURCE_BYTES else None
+    data = io.BytesIO()
+    while chunk := file.read(_CHUNK):
+        if data.tell() + len(chunk) > MAX_SOURCE_BYTES:
+            return None
+        data.write(chunk)
+    return data.getvalue()

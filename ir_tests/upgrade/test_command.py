@@ -184,6 +184,49 @@ def test_a_full_disk_behind_stdout_is_an_error():
     assert "No space left on device" in done.stderr and "Traceback" not in done.stderr
 
 
+def in_shell(line):
+    nvsync = f"{shlex.quote(sys.executable)} -m nvsync_cli"
+    script = f'set -o pipefail; nvsync() {{ {nvsync} "$@"; }}; {line}'
+    return subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("nvsync upgrade - <&-", "<stdin>: error: cannot read the file: Bad file descriptor"),
+        ("nvsync upgrade old.ll >&-", "nvsync: error: Bad file descriptor"),
+        ("nvsync --help >/dev/full", "nvsync: error: No space left on device"),
+        ("nvsync upgrade old.ll 2>/dev/full >/dev/null", ""),
+        ("ulimit -v 400000; nvsync upgrade /dev/zero", "nvsync: error: out of memory"),
+        ("nvsync upgrade -i <(cat old.ll)", "-i cannot replace a pipe"),
+        ("nvsync upgrade old.ll -o missing/", "missing/: error: cannot write the file"),
+        ("nvsync upgrade ''", "'': error: cannot read the file"),
+    ],
+)
+def test_a_broken_surrounding_is_an_error_and_never_a_finding(line, message):
+    done = in_shell(line)
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr and "Exception" not in done.stderr
+    assert sorted(Path().iterdir()) == [new, old]
+
+
+def test_a_reader_that_leaves_ends_the_command_quietly():
+    old.write_bytes(OLD + b"\n;" * 500_000)
+    done = in_shell("nvsync upgrade old.ll | true")
+    assert (done.returncode, done.stderr) == (141, "")
+
+
+def test_a_file_behind_stdout_is_appended_to_and_not_replaced():
+    in_shell("echo first > log; nvsync upgrade old.ll -o /dev/stdout >> log")
+    assert Path("log").read_bytes() == b"first\n" + NEW
+
+
+def test_an_endless_input_is_refused_at_the_limit(monkeypatch):
+    monkeypatch.setattr(nvsync.source, "MAX_SOURCE_BYTES", 3 << 20)
+    assert "/dev/zero: error: the file is larger than" in upgrade("/dev/zero").stderr
+
+
 def test_progress_on_long_runs(monkeypatch):
     assert "files done" not in upgrade("--check", ".").stderr
     monkeypatch.setattr(command, "_PROGRESS_SECONDS", 0)

@@ -1,16 +1,20 @@
 """Finding the IR files of a source tree, and replacing a file without ever leaving half of it."""
 
 # Importing pathlib would slow the start of `nvsync upgrade`.
-# ruff: noqa: PTH101, PTH105, PTH108, PTH110, PTH112, PTH113, PTH116, PTH118, PTH120, PTH123
+# ruff: noqa: PTH101, PTH105, PTH108, PTH110, PTH112, PTH113, PTH116, PTH118, PTH119, PTH120, PTH123
 
 from __future__ import annotations
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from nvsync.errors import InputError, Location
+
+# Whatever file lies behind one of these is the shell's, which may be appending to it.
+_DESCRIPTOR = r"/dev/std(?:out|err)|/(?:dev|proc/self)/fd/\d+"
 
 
 def ir_files(paths: Iterable[str]) -> list[str]:
@@ -45,14 +49,16 @@ def _walk(top: str) -> Iterator[str]:
 
 def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
     """Writes a whole file or nothing. Its mode and owner stay, and so does a symlink to it."""
+    path = os.fspath(path)
+    is_special = os.path.exists(path) and not os.path.isfile(path)
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            with open(path, "wb") as device:  # such as /dev/stdout, which cannot be replaced
+        if is_special or not os.path.basename(path) or re.fullmatch(_DESCRIPTOR, path):
+            with open(path, "ab") as device:  # it cannot be replaced, and a folder is refused
                 device.write(data)
         else:
             _replace(os.path.realpath(path), data)
     except OSError as error:
-        location = Location(os.fspath(path))
+        location = Location(path or "''")
         raise InputError(f"cannot write the file: {error.strerror}", location=location) from None
 
 

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 from nvsync.errors import InputError, Location, NvsyncWarning
 from nvsync.passes.lexer import Lexer
-from nvsync.passes.upgrade import Planned, plan
+from nvsync.passes.upgrade import Planned, plan_file
 from nvsync.passes.upgrade_checks import require_ir, stale_checks
-from nvsync.source import Source, read_source
+from nvsync.source import Source, read_source, with_line_feeds
 from nvsync.target import DIALECTS, Dialect
 
 if TYPE_CHECKING:
@@ -93,8 +93,11 @@ def upgrade(source: SourceLike, *, to: Dialect = "llvm22", asm: bool = False) ->
     source = read_source(source)
     if source.is_bitcode:
         return _upgrade_bitcode(source, to, asm)
-    edits, warnings = _plan(source, to, asm)
-    return Upgraded(source, _apply(source.data, edits), bool(edits), warnings, source.data, edits)
+    data = with_line_feeds(source.data)
+    edits, warnings = _plan(Source(source.name, data), to, asm)
+    if data != source.data:
+        edits = [edit._replace(text=edit.text.replace("\n", "\r")) for edit in edits]
+    return Upgraded(source, _apply(source.data, edits), bool(edits), warnings, data, edits)
 
 
 def count_changes(result: Upgraded) -> Counter[str]:
@@ -127,7 +130,7 @@ def _plan(
     # Latin-1 keeps every byte, in one byte of memory, and offsets are the same in both.
     lexer = Lexer(source.data.decode("latin-1"), source.name)
     require_ir(lexer)
-    return plan(lexer, to, asm=asm), tuple(stale_checks(lexer, to))
+    return plan_file(lexer, to, asm), tuple(stale_checks(lexer, to))
 
 
 def _apply(data: bytes, edits: list[Planned]) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from nvsync.errors import TargetError
@@ -15,7 +16,7 @@ _SETTING = word("target", r'\s++(triple|datalayout)\s*+=\s*+("[^"]*+")')
 _ACCEPTED_ARCHITECTURES = ("nvptx64", "", "unknown")  # llvmlite's default triple is all unknown
 
 
-def set_triple_and_layout(module: Outline) -> None:
+def set_triple_and_layout(program: Program, module: Outline) -> None:
     """The layout is always ours: code generation assumes it, whatever the optimiser was told."""
     missing = {"triple": TRIPLE, "datalayout": DATA_LAYOUT}
     wanted, place = dict(missing), 0
@@ -27,12 +28,26 @@ def set_triple_and_layout(module: Outline) -> None:
             cure = f"generate the IR for {TRIPLE}, or leave its triple empty"
             raise error(module, match.start(), message, cure, TargetError)
         if value != wanted[key]:
+            _warn_of_short_pointers(program, module, value)
             module.replace(*match.span(2), f'"{wanted[key]}"')
         missing.pop(key, None)
         place = match.end()
     # LLVM reads these only at the top, and a line of their own would renumber all others.
     for key, value in missing.items():
         module.insert(place, f' target {key} = "{value}" ')
+
+
+def _warn_of_short_pointers(program: Program, module: Outline, layout: str) -> None:
+    """Triton's layout has them too, but keeps them in registers, where the width does no harm."""
+    for space in re.findall(r"-p([3457]):32\b", layout):
+        pointer = rf"(?:ptr|[^,*]*?) addrspace\({space}\)\*?+"
+        for keyword, rest in (("load", ","), ("store", r" [^,*]++,")):
+            access = word(keyword, rf" (?:volatile )?(?=[^,]{{,200}}?,){pointer}{rest}")
+            if match := access.search(module.code):
+                message = f"addrspace({space}) pointers take 8 bytes, not the 4 of the data layout"
+                cure = "generate the IR without short pointers, or store offsets as i32"
+                program.warn(module, match.start(), message, cure)
+                return
 
 
 def check_stored_target(program: Program) -> None:

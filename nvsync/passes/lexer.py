@@ -62,11 +62,11 @@ class Span(NamedTuple):
 class Lexer:
     """One IR text. An offset given to a method must not lie inside a token or comment."""
 
-    def __init__(self, text: str, file: str = "<text>") -> None:
+    def __init__(self, text: str, file: str = "<text>", first_line: int = 1) -> None:
         self.text = text
         self.file = file
         self.origin = 3 if text.startswith("\xef\xbb\xbf") else 0  # after a BOM read as Latin-1
-        self._counted = (0, 1)  # the offset last located, and its line
+        self._counted = (0, first_line)  # the offset last located, and its line
         self._line: tuple[int, int, list[Span]] = (0, -1, [])  # the line last read backwards
 
     def find(

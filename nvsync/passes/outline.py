@@ -197,7 +197,7 @@ class Outline:
         self.code = _mask(text)
         self.lexer = Lexer(text, name)
         self.functions = [Function(self, header) for header in _HEADER.finditer(self.code)]
-        self.names = {function.name for function in self.functions}
+        self.by_name = {function.name: function for function in self.functions}
         self.edits: list[Edit] = []
         self.additions: list[str] = []  # lines for the end of the module
         for function, following in pairwise(self.functions):

@@ -6,17 +6,20 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from nvsync.errors import TargetError
 from nvsync.ops.records import INTRINSIC_PREFIX, needs_of_intrinsic
 from nvsync.passes.constants import Bound, bounds_of_intrinsic
 from nvsync.passes.inline_asm import Statement, read_statement
+from nvsync.passes.linking import check_callee
 from nvsync.passes.outline import Call, Outline, Range
 from nvsync.passes.program import Program, error
-from nvsync.passes.symbols import check_callee
 from nvsync.target import Needs
 
 _BARRIER = re.compile(
     r"llvm\.nvvm\.barrier\.cta\.(sync|arrive|red\.(?:and|or|popc))(?:\.aligned)?\.(all|count)"
 )
+_UNSYNCHRONIZED = re.compile(r"llvm\.nvvm\.(?:shfl\.(?!sync)|vote\.(?:all|any|uni|ballot)\Z)")
+_OTHER_MACHINES = ("llvm.amdgcn.", "llvm.spv.", "llvm.x86.", "llvm.aarch64.")
 _INTEGER = re.compile(r"i\d++\s(?:[^%]*\s)?(-?[0-9]{1,40})")
 _TYPE = re.compile(
     r"(?:i(?P<bits>[0-9]{1,8})|(?P<double>double))\s(?!.*\*)"
@@ -41,7 +44,7 @@ class _Intrinsic(NamedTuple):
 
 
 def check_calls(program: Program, module: Outline) -> None:
-    reflects = not module.names.isdisjoint(_REFLECTION)
+    reflects = any(name in module.by_name for name in _REFLECTION)
     for function in module.definitions:
         for call in function.calls:
             if call.asm:
@@ -50,6 +53,9 @@ def check_calls(program: Program, module: Outline) -> None:
                 _check_intrinsic(program, call, call.callee, reflects)
             elif call.callee and not call.callee.startswith("llvm."):
                 check_callee(program, call, call.callee)
+            elif call.callee and call.callee.startswith(_OTHER_MACHINES):
+                message = f"{call.callee} is an intrinsic of another machine, not of NVIDIA GPUs"
+                raise error(module, call.at, message, "use its llvm.nvvm counterpart, or a builder")
 
 
 @lru_cache(maxsize=4096)
@@ -67,9 +73,17 @@ def _check_intrinsic(program: Program, call: Call, name: str, reflects: bool) ->
     module = call.function.module
     if needs and (not reflects or needs.allows(program.target)):
         program.require(needs, name, module, call.at)
+    if program.target.sm >= 70 and not reflects and _UNSYNCHRONIZED.match(name):
+        message = f"{name} needs a target below sm_70, target is {program.target}"
+        cure = "use its .sync form, which takes the mask of the threads first, or nvsync.warp"
+        raise error(module, call.at, message, cure, TargetError)
     if not bounds:
         return
     arguments = _arguments(call)
+    if not signature and _BARRIER.fullmatch(f"{name}.all"):
+        is_counted = len(arguments) > 1 + (".red." in name) or ".arrive" in name
+        cure = f"the nearest that it has is {name}.{'count' if is_counted else 'all'}"
+        raise error(module, call.at, f"LLVM has no intrinsic {name}", cure)
     types = [argument.split(None, 1)[0] for argument in arguments if argument]
     if signature and types != [kind for kind, _ in signature]:
         wanted = " and ".join(f"an {kind} {role}" for kind, role in signature)

@@ -9,13 +9,16 @@ from typing import NamedTuple
 from nvsync.errors import Location, NvsyncWarning
 from nvsync.passes.aliasing import drop_noalias
 from nvsync.passes.atomics import find_atomics, keep_atomics
+from nvsync.passes.float_literals import respell_floats
 from nvsync.passes.flow import Flow
 from nvsync.passes.header import check_stored_target, set_triple_and_layout, stored_targets
 from nvsync.passes.inline_asm import read_statement
+from nvsync.passes.libnvvm_intrinsics import replace_libnvvm_intrinsics
 from nvsync.passes.line_tables import add_line_tables, needs_line_tables
+from nvsync.passes.linking import check_address_spaces
 from nvsync.passes.locations import locate
+from nvsync.passes.old_syntax import add_pointee_types, drop_inrange
 from nvsync.passes.outline import Call, Outline
-from nvsync.passes.pointee_types import add_pointee_types
 from nvsync.passes.preflight import check_calls
 from nvsync.passes.program import Program
 from nvsync.passes.repair import Synchronization, repair
@@ -89,9 +92,13 @@ def prepare(
     """
     program = Program([Outline(name, upgrade_text(text, name)) for name, text in modules], target)
     for module in program.modules:
-        set_triple_and_layout(module)
+        set_triple_and_layout(program, module)
         add_pointee_types(module)
+        drop_inrange(module)
+        respell_floats(module)
     check_stored_target(program)
+    check_address_spaces(program)
+    replace_libnvvm_intrinsics(program)
     for module in program.modules:
         check_symbols(program, module)
         check_calls(program, module)

@@ -109,7 +109,7 @@ def _repair_call(call: Call, effects: int, claims_purity: bool) -> list[str]:
     module = call.function.module
     statement = read_statement(call.asm) if call.asm else None
     # A call is as convergent as its callee, unless that is asm, a pointer or an alias.
-    is_direct = call.callee and (call.callee in module.names or call.callee.startswith("llvm."))
+    is_direct = call.callee and (call.callee in module.by_name or call.callee.startswith("llvm."))
     must_say = not is_direct and effects & (COLLECTIVE | UNSEEN)
     attributes = ""
     if must_say or claims_purity:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from nvsync.passes.outline import NAME, Call, Function, Outline, word
+from nvsync.passes.outline import NAME, Function, Outline, word
 from nvsync.passes.program import Program, error
 from nvsync.target import needs
 
@@ -12,7 +12,7 @@ _PTX_NAME = re.compile(
     r"(?!(?:WARP_SZ|function_name|inlined_at)$)(?:[A-Za-z][\w$]*|[_$][\w$]+)", re.ASCII
 )
 _KIND = r"(?:global|constant|alias)\b"
-_VARIABLE = re.compile(rf"@({NAME})\s*+=((?:\s*+(?!{_KIND})\w++(?:\s*+\(\w++\))?)*+)\s*+{_KIND}")
+VARIABLE = re.compile(rf"@({NAME})\s*+=((?:\s*+(?!{_KIND})\w++(?:\s*+\(\w++\))?)*+)\s*+{_KIND}")
 _NEXT_ENTITY = re.compile(r"[@!]|\b(?:define|declare|attributes)\b|\Z")
 # As the whole value, and not as one element.
 _UNSET = re.compile(r"\b(?:undef|poison)\b(?!\s*+[]}>]|\s*+,\s*+(?!align|section|comdat|\Z))")
@@ -20,8 +20,6 @@ _ZERO = re.compile(r"\s(?:zeroinitializer|null|false|0x?0*(?:\.0*(?:e\+0+)?)?)\s
 _DISCARDABLE = re.compile(r"\b(?:linkonce|linkonce_odr|available_externally)\b")
 _LOCAL = re.compile(r"\b(?:internal|private)\b")
 _RETURNS_NOTHING = re.compile(r"\bvoid\s*\Z")
-_CONVENTION = re.compile(r'(?<![\w%@."])(?:(?:fast|cold|tail)cc|ptx_kernel|ptx_device|cc ?\d+)\b')
-_NUMBERED_CONVENTIONS = {"cc0": "ccc", "cc8": "fastcc", "cc71": "ptx_kernel", "cc72": "ptx_device"}
 
 # LLVM drops each of these without a word where the target or the PTX ISA is too old.
 _CLUSTER = needs(90, 78)
@@ -38,13 +36,16 @@ _CLUSTER_POINTER = word("addrspace", r"\(7\)")
 
 def check_symbols(program: Program, module: Outline) -> None:
     for function in module.definitions:
-        _check_name(module, function.start, function.name, function.prefix)
+        check_name(module, function.start, function.name, function.prefix)
         if function.is_kernel:
             _check_kernel(program, function)
-    for match in _VARIABLE.finditer(module.code):
+    for match in VARIABLE.finditer(module.code):
         name = module.name_at(*match.span(1))
         if not name.startswith("llvm."):
-            _check_name(module, match.start(), name, match[2])
+            check_name(module, match.start(), name, match[2])
+        if "thread_local" in match[2]:
+            message = f"'{name}' is thread_local, which NVPTX ignores: all threads would share it"
+            raise error(module, match.start(), message, "use an alloca, or one element per thread")
         if "addrspace(3)" in match[2] and "extern" not in match[2]:
             _check_shared_value(program, module, name, match)
     if "addrspace(7)" in module.code:
@@ -52,29 +53,7 @@ def check_symbols(program: Program, module: Outline) -> None:
             program.require(_CLUSTER, "shared::cluster memory", module, match.start())
 
 
-def check_callee(program: Program, call: Call, name: str) -> None:
-    module = call.function.module
-    callee = program.definition(module, name)
-    if not callee:
-        if name in module.names:  # A declaration reaches the PTX only if it is called.
-            _check_name(module, call.at, name, "")
-        return
-    # LLVM takes a call by another convention for unreachable, and deletes the code around it.
-    used = _convention(module.code[call.at : call.arguments])
-    wanted = "ptx_kernel" if callee.is_kernel else _convention(callee.prefix)
-    if used != wanted:
-        message = f"{name} has the calling convention {wanted}, but is called with {used}"
-        cure = "give both the same; to share a kernel's code, move it into a plain function"
-        raise error(module, call.at, message, cure)
-
-
-def _convention(prefix: str) -> str:
-    match = _CONVENTION.search(prefix)
-    spelling = match[0].replace(" ", "") if match else "ccc"
-    return _NUMBERED_CONVENTIONS.get(spelling, spelling)
-
-
-def _check_name(module: Outline, offset: int, name: str, prefix: str) -> None:
+def check_name(module: Outline, offset: int, name: str, prefix: str) -> None:
     # What is discardable is mostly inlined. Otherwise the assembler names it, if it is ASCII.
     if _PTX_NAME.fullmatch(name) or (_DISCARDABLE.search(prefix) and name.isascii()):
         return

@@ -22,6 +22,7 @@ _SYMBOL = re.compile(
 )
 _BARRIER_ASM = r'asm(?<![-\w$.%@!]asm)(?=[a-z\s]{0,80}+"[^"]{0,200}?bar)'
 _NEAR = 400
+_RUN_LINES = 1 << 16  # they stand at the top of a test
 _OPERAND = re.compile(r'([%!#])((?<=%)(?:[-\w$.]++|"[^"]*+")|\d++)', re.ASCII)
 # A line, and how the next one that is not a comment begins.
 _PLAIN_LINE = re.compile(rf"(.{{,{2 * _NEAR}}}+)\n(?:\s++|;[^\r\n]*+)*+(%|\w*+)", re.ASCII)
@@ -54,6 +55,19 @@ def upgrade_text(text: str, file: str = "<text>") -> str:
             for start, end, new, *_ in edits
         ],
     )
+
+
+def plan_file(lexer: Lexer, dialect: Dialect, asm: bool) -> list[Planned]:
+    """In a test for `split-file`, each part is a module with declarations of its own."""
+    if "split-file" not in lexer.text[:_RUN_LINES]:
+        return plan(lexer, dialect, asm=asm)
+    starts = [match.start() for match in lexer.find(re.compile(r"(?m)^;--- "))]
+    edits = []
+    for start, end in pairwise([0, *starts, len(lexer.text)]):
+        part = Lexer(lexer.text[start:end], lexer.file, lexer.line(start))
+        planned = plan(part, dialect, asm=asm)
+        edits += [edit._replace(start=start + edit.start, end=start + edit.end) for edit in planned]
+    return edits
 
 
 def plan(
