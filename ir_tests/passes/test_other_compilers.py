@@ -164,3 +164,40 @@ def test_short_pointers_in_memory_get_a_warning(body, warns):
     assert (
         found == [(2, "addrspace(3) pointers take 8 bytes, not the 4 of the data layout")] * warns
     )
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_global_constructors_get_a_warning(size):
+    entry = "{ i32, ptr, ptr } { i32 1, ptr @setup, ptr null }" * size
+    table = f"@llvm.global_ctors = appending global [{size} x {{ i32, ptr, ptr }}] [{entry}]\n"
+    found = generate(f"{table}define void @setup() {{ret void}}\n{kernel('')}").warnings
+    assert [(w.location.line, "constructors" in w.message) for w in found] == [(1, True)] * size
+
+
+def test_an_annotation_of_zero_makes_no_kernel():
+    annotations = '!nvvm.annotations = !{!0}\n!0 = !{ptr @f, !"kernel", i32 0}'
+    text = f"define i32 @f() {{ret i32 1}}\n{kernel('call i32 @f()')}{annotations}"
+    assert list(build(text).kernels) == ["k"]
+
+
+@pytest.mark.parametrize(
+    ("cast", "is_refused"),
+    [
+        ("ptr addrspace(1) %out to ptr addrspace(3)", True),
+        ("i8 addrspace(1)* %out to i8 addrspace(4)*", True),
+        ("i8 addrspace(1)* %out to i8 addrspace(3)**", False),
+        ("ptr addrspace(3) @s to ptr addrspace(7)", False),
+    ],
+)
+def test_a_cast_between_specific_spaces(cast, is_refused):
+    text = kernel(f"%p = addrspacecast {cast}") + "@s = addrspace(3) global i32 undef"
+    if is_refused:
+        assert str(refusal(text)).startswith("<text>:2:6: in k: an address in addrspace(1) cannot")
+    else:
+        assert ".entry k" in generate(text).ptx
+
+
+@pytest.mark.parametrize("text", ["bar.sync 0", "membar.gl; bar.sync 0 // ;", "{ bar.sync 0 }"])
+def test_asm_without_its_final_semicolon(text):
+    error = refusal(kernel(f'call void asm sideeffect "{text}", ""()'))
+    assert (error.location.line, error.message) == (2, "the asm 'bar.sync' lacks its final ';'")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from nvsync.passes.effects import CLOBBER
+from nvsync.passes.effects import CLOBBER, LOSSY_IF_REMOTE
 from nvsync.passes.flow import Flow
 from nvsync.passes.outline import Function, Outline, Range, word
 from nvsync.passes.program import Program, error
@@ -225,13 +225,19 @@ def _rewrite_as_asm(program: Program, atomic: Atomic) -> bool:
     atom, oldest = _ATOMS.get((operation[2], kind), ("", 0))
     ordering, scope = atomic.orderings[0], _SCOPES[atomic.scope]
     is_bare = sm < 60 or (scope == "gpu" and (sm < 70 or ordering == "monotonic"))
-    if not atom or sm < oldest or space is None or is_bare or ordering == "unordered":
+    may_be_remote = space == ".shared::cluster" or (space == "" and program.maps_addresses)
+    is_lossy = may_be_remote and bool(LOSSY_IF_REMOTE.search(f".{atom}"))
+    if not atom or sm < oldest or space is None or ordering == "unordered":
+        return False
+    if is_bare and not is_lossy:
         return False
     constraint = _TYPES[kind][1]
     if kind == "half":
         program.require(needs(70, 63), "atomicrmw fadd half", module, match.start())
     semantics = f".{_SEMANTICS.get(ordering, ordering)}" if sm >= 70 else ""
     text = _atom_text(f"atom{semantics}.{scope}{space}.{atom}", operation[2], kind)
+    if is_lossy:
+        text = _swap_loop(atom, semantics, scope, space)
     if ordering == "seq_cst" and sm >= 70:
         text = f"fence.sc.{scope}; {text}"
     constraints = f"={constraint},l,{constraint},~{{memory}}"
@@ -241,6 +247,18 @@ def _rewrite_as_asm(program: Program, atomic: Atomic) -> bool:
     # On a call it would speak of all that the call orders, and not only of the address.
     atomic.function.drop_alias_metadata(match.start())
     return True
+
+
+def _swap_loop(operation: str, semantics: str, scope: str, space: str) -> str:
+    """A 64-bit compare-and-swap loop. A generic address that turns out global skips it."""
+    atom = f"atom{semantics}.{scope}{space}"
+    shortcut = f"isspacep.global %go, $1; @%go {atom}.{operation} %old, [$1], $2; @%go bra done; "
+    return (
+        f"{{ .reg .pred %go; .reg .b64 %old, %new, %seen; {'' if space else shortcut}"
+        f"ld.relaxed.{scope}{space}.b64 %seen, [$1]; again: mov.b64 %old, %seen;"
+        f" {operation} %new, %old, $2; {atom}.cas.b64 %seen, [$1], %old, %new;"
+        " setp.ne.b64 %go, %seen, %old; @%go bra again; done: mov.b64 $0, %old; }"
+    )
 
 
 def _atom_text(atom: str, operation: str, kind: str) -> str:

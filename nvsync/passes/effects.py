@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -17,6 +18,9 @@ HIDDEN = 32  # LLVM does not know its effect on memory, and may have called its 
 
 # An instruction that adds nothing to the PTX, and that LLVM moves no memory access across.
 CLOBBER = ' call void asm sideeffect "", "~{memory}"() '
+
+# The atomics that ptxas compiles to a load and a store if the address is in another CTA.
+LOSSY_IF_REMOTE = re.compile(r"\.(?:and|or|xor|min|max)\..*64\b|\.add\..*f16x2\b")
 
 _BARRIERS = frozenset(["bar", "barrier", "barrier0"])
 _WARP = frozenset(["shfl", "vote", "match", "redux", "elect", "activemask", "setmaxnreg"])

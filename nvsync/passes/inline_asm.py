@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from nvsync.ops.records import needs_of_instruction
 from nvsync.passes.constants import Bound, bounds_of_instruction
-from nvsync.passes.effects import VOLATILE, effects_of
+from nvsync.passes.effects import LOSSY_IF_REMOTE, VOLATILE, effects_of
 from nvsync.passes.lexer import unquote
 from nvsync.ptx.asm import AsmInstruction, integer, placeholder, read_asm
+from nvsync.ptx.syntax import blank_comments
 from nvsync.target import Needs
 
 _PARTS = re.compile(r'([^"]*)("[^"]*")[^"]*("[^"]*")')
@@ -40,6 +41,7 @@ class Statement(NamedTuple):
     tensor_maps: frozenset[int]  # the arguments that are one's address
     only_read: frozenset[int]  # the arguments that nothing is written or polled through
     mnemonics: tuple[str, ...]
+    lossy: tuple[str, ...]  # the atomics on shared::cluster memory that ptxas miscompiles
     mistake: Mistake | None
 
 
@@ -73,13 +75,24 @@ def read_statement(spelling: str) -> Statement:
         tensor_maps=frozenset(n - results for i in instructions for n in _tensor_map_operands(i)),
         only_read=frozenset(n - results for n in _only_read(instructions, operands)),
         mnemonics=tuple(mnemonic for _, mnemonic in each),
-        mistake=_bad_operand(template, operands) or _bad_label(template) or _bad_number(template),
+        lossy=tuple(i.mnemonic for i in instructions if _is_lossy(i)),
+        mistake=_bad_operand(template, operands)
+        or _bad_label(template)
+        or _bad_number(template)
+        or _bad_end(template),
     )
 
 
 def _effects(instruction: AsmInstruction) -> int:
     reads_clock = any(map(_CLOCK.match, instruction.operands))
     return effects_of(instruction.opcode, instruction.qualifiers) | (VOLATILE * reads_clock)
+
+
+def _is_lossy(instruction: AsmInstruction) -> bool:
+    opcode, qualifiers = instruction[:2]
+    is_remote = "shared::cluster" in qualifiers and "async" not in qualifiers
+    is_atomic = opcode in ("atom", "red")
+    return is_atomic and is_remote and bool(LOSSY_IF_REMOTE.search(instruction.mnemonic))
 
 
 def _needs(instructions: tuple[AsmInstruction, ...]) -> tuple[tuple[str, Needs], ...]:
@@ -149,6 +162,16 @@ def _bad_label(template: str) -> Mistake | None:
                 " the statement defines it twice",
                 f"put the whole asm text in {{ }}, or name the label {label.name}${{:uid}}",
                 label.name + ":",
+            )
+    return None
+
+
+def _bad_end(template: str) -> Mistake | None:
+    """The assembler would blame whatever LLVM prints next."""
+    for last in read_asm(template).instructions[-1:]:
+        if ";" not in blank_comments(template)[last.offset :]:
+            return Mistake(
+                f"the asm '{last.mnemonic}' lacks its final ';'", "add it", last.mnemonic
             )
     return None
 

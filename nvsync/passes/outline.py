@@ -112,7 +112,8 @@ class Function:
 
     @cached_property
     def is_kernel(self) -> bool:
-        return bool(_KERNEL.search(self.prefix)) or "kernel" in self.annotations
+        is_annotated = self.annotations.get("kernel", "i32 0").split() != ["i32", "0"]
+        return is_annotated or bool(_KERNEL.search(self.prefix))
 
     @property
     def annotations(self) -> dict[str, str]:

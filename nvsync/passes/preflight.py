@@ -101,6 +101,9 @@ def _check_asm(program: Program, call: Call, statement: Statement, reflects: boo
     for name, needs in statement.needs:
         if not reflects or needs.allows(program.target):
             program.require(needs, name, module, call.at)
+    for name in statement.lossy:
+        message = f"ptxas compiles {name} to code that loses updates in another CTA's shared memory"
+        program.warn(module, call.at, message, "use nvsync.atomic or atomicrmw, which avoid it")
     if statement.bounds:
         _check_bounds(call, statement.name, _arguments(call), statement.bounds)
     if not _are_plain(module, call, statement.inputs):

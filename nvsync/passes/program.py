@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 from nvsync.errors import CompileError, NvsyncError, NvsyncWarning, TargetError
@@ -11,6 +13,7 @@ from nvsync.passes.outline import Call, Function, Outline
 from nvsync.target import Needs, Target
 
 _Diagnostic = TypeVar("_Diagnostic", NvsyncError, NvsyncWarning)
+_MAPPING = re.compile(r"mapa\.|nvvm\.mapa\b|addrspace\(7\)")
 
 
 class Program:
@@ -28,6 +31,12 @@ class Program:
     def calls(self) -> Iterator[Call]:
         for function in self.definitions:
             yield from function.calls
+
+    @cached_property
+    def maps_addresses(self) -> bool:
+        """Whether a generic address may lie in another CTA's shared memory."""
+        texts = (module.text for module in self.modules)
+        return self.target.sm >= 90 and any(map(_MAPPING.search, texts))
 
     def definition(self, module: Outline, name: str | None) -> Function | None:
         """The function that `name` means in `module` once all are linked."""

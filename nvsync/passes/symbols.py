@@ -31,6 +31,9 @@ _KERNEL_ATTRIBUTES = {
     "grid_constant": needs(70, 77),
 }
 _ATTRIBUTE = re.compile(rf"""(?:"nvvm\.|\s)({"|".join(_KERNEL_ATTRIBUTES)})""")
+_HAS_ELEMENTS = re.compile(r"\s*+\[\s*+[1-9]")
+_IN_SPACE = r"\w++ addrspace\(([13457])\)\*?+(?!\*| addrspace)"
+_CAST = word("addrspacecast", rf" \(?{_IN_SPACE} [%@]{NAME} to {_IN_SPACE}")
 _CLUSTER_POINTER = word("addrspace", r"\(7\)")
 
 
@@ -43,14 +46,26 @@ def check_symbols(program: Program, module: Outline) -> None:
         name = module.name_at(*match.span(1))
         if not name.startswith("llvm."):
             check_name(module, match.start(), name, match[2])
+        elif name == "llvm.global_ctors" and _HAS_ELEMENTS.match(module.code, match.end()):
+            message = "no launch runs the global constructors, so what they set stays unset"
+            program.warn(module, match.start(), message, "use constant initialisers, or a kernel")
         if "thread_local" in match[2]:
             message = f"'{name}' is thread_local, which NVPTX ignores: all threads would share it"
             raise error(module, match.start(), message, "use an alloca, or one element per thread")
         if "addrspace(3)" in match[2] and "extern" not in match[2]:
             _check_shared_value(program, module, name, match)
+    _check_casts(module)
     if "addrspace(7)" in module.code:
         for _, match in module.find(_CLUSTER_POINTER):
             program.require(_CLUSTER, "shared::cluster memory", module, match.start())
+
+
+def _check_casts(module: Outline) -> None:
+    for match in _CAST.finditer(module.code):
+        if {match[1], match[2]} != {"3", "7"} and match[1] != match[2]:
+            message = f"an address in addrspace({match[1]}) cannot be one in addrspace({match[2]})"
+            cure = "cast to a generic pointer, which reaches both"
+            raise error(module, match.start(), message, cure)
 
 
 def check_name(module: Outline, offset: int, name: str, prefix: str) -> None:
