@@ -32,7 +32,7 @@ class Cache:
         self,
         directory: str | os.PathLike[str] | None = None,
         *,
-        memory_bytes: int = 12 << 20,
+        memory_bytes: int = 8 << 20,
         disk_bytes: int = 1 << 30,
     ) -> None:
         for name, size in (("memory_bytes", memory_bytes), ("disk_bytes", disk_bytes)):

@@ -19,7 +19,7 @@ from importlib import import_module
 from typing import Any
 
 # A worker retires, and its memory returns to the system, when it passes any of these.
-_MOST_REQUESTS = 4000
+_MOST_REPLIES = 1000  # llvmlite and nvJitLink each leak a few kB a compile
 _LONGEST_REQUEST_SECONDS = 5
 _LONGEST_IDLE_SECONDS = 300
 
@@ -52,9 +52,8 @@ def serve(tool: str) -> None:
         score.write("1000")
     threading.Thread(target=_die_with_caller, daemon=True).start()
     channel = socket.socket(fileno=0)
-    for _ in range(_MOST_REQUESTS):
-        if not select.select([channel], [], [], _LONGEST_IDLE_SECONDS)[0]:
-            break
+    replies = 0
+    while replies < _MOST_REPLIES and select.select([channel], [], [], _LONGEST_IDLE_SECONDS)[0]:
         function, arguments, wants_reply = receive(channel)
         start = time.process_time()
         try:
@@ -63,6 +62,7 @@ def serve(tool: str) -> None:
             reply = False, error
         if wants_reply:
             send(channel, reply)
+            replies += 1
         if time.process_time() - start > _LONGEST_REQUEST_SECONDS:
             break
     os._exit(0)
