@@ -116,6 +116,12 @@ def survivors(text, seed, rounds):
     return passed
 
 
+def test_two_statements_run_into_one():
+    body = f"%x = load (\n{BARRIER}\n{BARRIER}, !tbaa !0)"
+    with pytest.raises(nvsync.InputError, match=r"^<text>:4:.* malformed"):
+        generate(f"define void @f() {{\n{body}\nret void\n}}")
+
+
 def test_fuzz():
     assert survivors(SAMPLE, seed=1, rounds=1000) > 100
 

@@ -23,10 +23,10 @@ def check_callee(program: Program, call: Call, name: str) -> None:
     module = call.function.module
     if callee := program.definition(module, name):
         _check_convention(call, "ptx_kernel" if callee.is_kernel else _convention(callee.prefix))
-        _check_types(call, callee)
+        _check_types(program, call, callee)
     elif declaration := module.by_name.get(name):
         check_name(module, call.at, name, "")  # It reaches the PTX only if it is called.
-        _check_types(call, declaration)
+        _check_types(program, call, declaration)
         if name.startswith("__nv_"):
             _check_convention(call, "ccc")
 
@@ -67,14 +67,18 @@ def _convention(prefix: str) -> str:
     return _NUMBERED_CONVENTIONS.get(spelling, spelling)
 
 
-def _check_types(call: Call, callee: Function) -> None:
+def _check_types(program: Program, call: Call, callee: Function) -> None:
     module = call.function.module
     result = module.code[call.at + len("call") : call.arguments]
     used = _signature(module, result, module.items(call.arguments)[0])
-    wanted = _signature(callee.module, callee.prefix, callee.parameters)
+    if callee not in program.signatures:
+        types = _signature(callee.module, callee.prefix, callee.parameters)
+        program.signatures[callee] = types if all(types) else []
+    if not (wanted := program.signatures[callee]):
+        return
     if wanted[-1] == "...":
         used[len(wanted) - 1 :] = ["..."]
-    if used != wanted and all(used) and all(wanted):
+    if used != wanted and all(used):
         found, expected = (f"{types[0]} ({', '.join(types[1:])})" for types in (used, wanted))
         place = callee.module.lexer.locate(callee.start)
         verb = "defined" if callee.is_definition else "declared"

@@ -14,6 +14,7 @@ from functools import cached_property
 from itertools import count, pairwise
 from typing import NamedTuple, TypeAlias
 
+from nvsync.errors import InputError
 from nvsync.passes.lexer import Edit, Lexer, apply_edits, unquote
 
 Range: TypeAlias = tuple[int, int]
@@ -345,6 +346,10 @@ class Outline:
         self.edits.append((offset, offset, text))
 
     def edited(self) -> str:
+        for edit, following in pairwise(sorted(edit[:2] for edit in self.edits)):
+            if edit[1] > following[0]:  # only where two statements have run into one
+                location = self.lexer.locate(edit[0])
+                raise InputError("invalid IR: this statement is malformed", location=location)
         text = apply_edits(self.text, self.edits) if self.edits else self.text
         return "\n".join((text, *self.additions, "")) if self.additions else text
 

@@ -22,6 +22,7 @@ class Program:
         self.target = target
         self.ptx = target.oldest_ptx
         self.warnings: list[NvsyncWarning] = []
+        self.signatures: dict[Function, list[str]] = {}  # of callees; empty if unreadable
         self.definitions = [function for module in modules for function in module.definitions]
         self._exported = {f.name: f for f in reversed(self.definitions) if not f.is_local}
         self._defined = {
