@@ -26,7 +26,10 @@ class Collector:
         return any(CLASSES[code][1] in severities for code in self._codes if code != ignoring)
 
     def add(self, problem: Problem) -> None:
-        key = problem.code, frozenset(party.op.location for party in problem.parties)
+        code, parties = problem.code, problem.parties
+        if code == "weak-ordering":  # the same two lines may race with or without a weak link
+            code, parties = "data-race", parties[:2]
+        key = code, frozenset(party.op.location for party in parties)
         if known := self._problems.get(key):
             known.parties = merged([*known.parties, *problem.parties])
         elif len(self._problems) < MAX_FINDINGS or problem.code not in self._codes:

@@ -17,6 +17,7 @@ from nvsync.simulator.schedule import Schedule
 
 # Relaxed writes by more threads than this are data, not signals: nothing is kept of their order.
 _MOST_SIGNALS = 4
+_MOST_WITNESSES = 16  # after which nobody reads the older value
 
 
 @dataclass
@@ -111,6 +112,8 @@ class Flags:
             cta == order.index and not bits & ~seen for cta, seen, _ in version.witnesses
         ):
             version.witnesses.append((order.index, bits, now))
+            if len(version.witnesses) > _MOST_WITNESSES:
+                version.before = None
 
     def _publish(
         self,

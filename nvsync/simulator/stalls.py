@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from nvsync.simulator import idioms
 from nvsync.simulator.flow import STOP, Op
+from nvsync.simulator.lanes import whole
 from nvsync.simulator.problems import Fault, Party, Problem, count, merged
 from nvsync.simulator.strand import Obstacle, Strand
 
@@ -19,13 +20,15 @@ if TYPE_CHECKING:
     from nvsync.simulator.machine import Machine
 
 _FIRST_TICK_NS, _LAST_TICK_NS = 1 << 10, 1 << 48
-_STATES_KEPT = 4096
+_STATES_KEPT, _ROUNDS_HELD = 4096, 256
 
 
 class Stalls:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._sleepers: list[Strand] = []
+        self._held: list[Strand] = []  # the rest of their warps, so that they can meet again
+        self._rounds = 0
         self._changes = -1
         self._states: set[int] = set()
         self._time, self._tick = 1 << 20, _FIRST_TICK_NS
@@ -38,6 +41,9 @@ class Stalls:
             self._machine.observer.spins(strand)
         strand.laps = 0
         self._sleepers.append(strand)
+        team, warps = strand.team, whole(strand.lanes.bits)
+        self._held += (other for other in team.ready if other.lanes.bits & warps)
+        team.ready = [other for other in team.ready if not other.lanes.bits & warps]
         return STOP
 
     def read_clock(self, strand: Strand) -> int:
@@ -51,6 +57,9 @@ class Stalls:
         """Gives the sleepers another turn, unless that is sure to change nothing."""
         if not self._sleepers:
             return False
+        self._rounds += 1
+        if self._held and self._rounds % _ROUNDS_HELD == 0:
+            return self._release_held()
         if self._changes != self._machine.changes:
             self._changes, self._tick = self._machine.changes, _FIRST_TICK_NS
             self._states.clear()
@@ -59,13 +68,15 @@ class Stalls:
             if len(self._states) == _STATES_KEPT:
                 self._states.clear()
             self._states.add(state)
+        elif self._held:
+            return self._release_held()
         elif not self._let_time_pass():
             return False
         self._clock_was_read = False
         sleepers, self._sleepers = self._sleepers, []
         for strand in sleepers:
             strand.go(strand.op.next)
-        return True
+        return self._release_held()
 
     def note_fault(self, fault: Fault) -> None:
         """A trap that only the passing of time brought on is a watchdog's."""
@@ -86,6 +97,12 @@ class Stalls:
             merged(strand.party("still running") for strand in strands),
         )
 
+    def _release_held(self) -> bool:
+        held, self._held = self._held, []
+        for strand in held:
+            strand.go(strand.op)
+        return True
+
     def _let_time_pass(self) -> bool:
         if self._machine.problems or not self._clock_was_read or self._tick > _LAST_TICK_NS:
             return False
@@ -99,7 +116,11 @@ class Stalls:
         return [cta for cluster in self._machine.running.values() for cta in cluster.ctas]
 
     def _state(self) -> int:
-        strands = [*self._sleepers, *(strand for cta in self._ctas() for strand in cta.waiting)]
+        strands = [
+            *self._sleepers,
+            *self._held,
+            *(strand for cta in self._ctas() for strand in cta.waiting),
+        ]
         return hash(frozenset(map(_state_of, strands)))
 
     def _deadlocks(self) -> list[Problem]:

@@ -110,7 +110,7 @@ def call(d: Decoder) -> Run:
     def run(strand: Strand) -> Op | None:
         (lanes, (address,)), *others = strand.lanes.by_value(read(strand))
         if others:
-            return diverge(strand, lanes.bits, d.op, d.op)
+            strand.split(~lanes.bits).go(d.op)
         number = address - memory.region_base(memory.CODE_REGION)
         if not 0 <= number < len(d.program.functions):
             raise Fault("out-of-bounds", f"there is no function at the address {address:#x}")

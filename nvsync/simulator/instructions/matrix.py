@@ -167,7 +167,7 @@ def wgmma(d: Decoder) -> Run:
             leader = strand.lanes.only(group)
             leader = leader.only(1 << leader.first)
             for read, *layout in matrices:
-                pieces = _pieces(int(leader.take(read(strand))[0]), *layout)
+                pieces = descriptor_pieces(int(leader.take(read(strand))[0]), *layout)
                 first, size = int(pieces[0]), int(pieces[-1] - pieces[0]) + _ROW_BYTES
                 buffer, offset = locate_one(
                     cta, "shared", first | cta.rank << RANK_SHIFT, size, _ROW_BYTES
@@ -186,7 +186,7 @@ def wgmma(d: Decoder) -> Run:
 
 
 @lru_cache(maxsize=256)
-def _pieces(descriptor: int, rows: int, depth: int, transposed: bool) -> Array:
+def descriptor_pieces(descriptor: int, rows: int, depth: int, transposed: bool) -> Array:
     """The shared addresses of the 16-byte pieces of a matrix of `rows` by `depth` bytes, sorted."""
     start, leading, stride = ((descriptor >> at & 0x3FFF) << 4 for at in (0, 16, 32))
     swizzle = _SWIZZLES[descriptor >> 62]

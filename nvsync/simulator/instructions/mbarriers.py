@@ -110,15 +110,14 @@ class MBarrier:
         self.arrivals.append(strand.party(role, lanes.bits))
 
     def _count_bytes(self, size: int) -> None:
+        self.cta.machine.changes += 1
         self.bytes_expected += max(size, 0)
         self.bytes_landed -= min(size, 0)
         if abs(self.bytes_expected - self.bytes_landed) > _MOST:
             raise Fault("bad-operand", f"{self.name} cannot count more than {_MOST:,} bytes")
         if self.pending or self.bytes_expected != self.bytes_landed:
             return
-        machine = self.cta.machine
-        machine.observer.mbarrier_complete(self)
-        machine.changes += 1
+        self.cta.machine.observer.mbarrier_complete(self)
         self.phase, self.pending, self.arrivals = self.phase + 1, self.expected, []
         self.bytes_expected = self.bytes_landed = 0
         self.release()

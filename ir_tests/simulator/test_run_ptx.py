@@ -1,0 +1,214 @@
+"""Instructions that the builders do not emit, held to one result on the GPU and in the simulator."""
+
+import numpy as np
+import pytest
+
+import nvsync
+from ir_tests.checker.snippets import assembled, kernel
+from nvsync.simulator.instructions.matrix import descriptor_pieces
+
+T = np.arange(64)
+LANE = T % 32
+STORE = "st.u32 [own], v;"
+DYNAMIC = ".extern .shared .align 1024 .b8 dynamic[];"
+
+
+def result(run, body, given=None, *, size=64, block=64, outside="", **launch):
+    out = np.zeros(size, np.uint32)
+    run(assembled(body, outside=outside), out, given, None, block=block, **launch)
+    return out
+
+
+FIBONACCI = """.func (.param .b32 out) fib(.param .b32 n) {
+    .reg .pred p; .reg .b32 n0, a, b;
+    ld.param.b32 n0, [n]; mov.u32 a, n0; setp.lt.u32 p, n0, 2; @p bra DONE;
+    { .param .b32 x; .param .b32 y; sub.u32 a, n0, 1; st.param.b32 [x], a;
+      call (y), fib, (x); ld.param.b32 a, [y]; }
+    { .param .b32 x; .param .b32 y; sub.u32 b, n0, 2; st.param.b32 [x], b;
+      call (y), fib, (x); ld.param.b32 b, [y]; }
+    add.u32 a, a, b;
+    DONE: st.param.b32 [out], a; ret; }"""
+POINTERS = """.func (.reg .b32 out) twice(.reg .b32 n) { add.u32 out, n, n; ret; }
+    .func (.reg .b32 out) square(.reg .b32 n) { mul.lo.u32 out, n, n; ret; }
+    .global .u64 table[2] = {twice, square};"""
+PROGRAMS = {
+    "recursion": (
+        FIBONACCI,
+        """{ .param .b32 a; .param .b32 b; and.b32 r, t, 7; st.param.b32 [a], r;
+        call (b), fib, (a); ld.param.b32 v, [b]; }""",
+        np.array([0, 1, 1, 2, 3, 5, 8, 13])[T % 8],
+    ),
+    "function pointers": (
+        POINTERS,
+        """and.b32 r, t, 1; mov.u64 d, table; mad.wide.u32 d, r, 8, d; ld.global.u64 d, [d];
+        P: .callprototype (.reg .b32 _) _ (.reg .b32 _); call (v), d, (t), P;""",
+        np.where(T % 2, T * T, 2 * T),
+    ),
+    "indexed branch": (
+        "",
+        """rem.u32 r, t, 3; TS: .branchtargets A, B, C; brx.idx r, TS;
+        A: add.u32 v, t, 100; bra D; B: add.u32 v, t, 200; bra D; C: mov.u32 v, 7; D:""",
+        np.choose(T % 3, [T + 100, T + 200, 7]),
+    ),
+    "loop with two entries": (
+        "",
+        """mov.u32 v, 0; mov.u32 i, t; and.b32 r, t, 1; setp.eq.u32 p, r, 1; @p bra B;
+        A: add.u32 v, v, 10; B: add.u32 v, v, 1; shr.u32 i, i, 1; setp.ne.u32 p, i, 0; @p bra A;""",
+        [11 * max(int(t).bit_length(), 1) - 10 * (t % 2) for t in T],
+    ),
+    "generic pointers to three spaces": (
+        ".const .u32 numbers[2] = {5, 6};",
+        """.local .u32 mine[2]; st.local.u32 [mine+4], t; st.shared.u32 [slot], 9;
+        cvta.local.u64 d, mine; add.u64 d, d, 4; rem.u32 r, t, 3;
+        cvt.u64.u32 e, slot; cvta.shared.u64 e, e; setp.eq.u32 p, r, 1; selp.b64 d, e, d, p;
+        cvta.const.u64 e, numbers; setp.eq.u32 p, r, 2; selp.b64 d, e, d, p;
+        ld.u32 v, [d]; isspacep.shared p, d; @p add.u32 v, v, 100;""",
+        np.choose(T % 3, [T, 109, 5]),
+    ),
+    "signs and packing": (
+        "",
+        """.reg .b16 lo, hi; neg.s32 r, t; st.shared.u32 [slot], r; ld.shared.s8 r, [slot];
+        mov.b32 {lo, hi}, r; mov.b32 v, {hi, lo};""",
+        (-T >> 16 & 0xFFFF) | (-T & 0xFFFF) << 16,
+    ),
+    "a shuffle in both arms": (
+        "",
+        """setp.lt.u32 p, lane, 16; @p bra LOW; add.u32 r, t, 100;
+        shfl.sync.bfly.b32 v, r, 16, 31, -1; add.u32 v, v, 1000; bra BOTH;
+        LOW: shfl.sync.bfly.b32 v, t, 16, 31, -1; BOTH:""",
+        np.where(LANE < 16, T + 116, T - 16 + 1000),
+    ),
+    "lanes take a lock in turn": (
+        "",
+        """@first st.shared.v2.u32 [tile], {0, 0}; bar.sync 0;
+        LOCK: atom.acquire.cta.shared.cas.b32 r, [tile], 0, 1; setp.ne.u32 p, r, 0; @p bra LOCK;
+        ld.shared.u32 v, [tile+4]; add.u32 v, v, t; st.shared.u32 [tile+4], v;
+        st.release.cta.shared.u32 [tile], 0; barrier.sync 0; ld.shared.u32 v, [tile+4];""",
+        np.full(64, T.sum()),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*Stack size")
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_program(name, run):
+    outside, body, expected = PROGRAMS[name]
+    np.testing.assert_array_equal(result(run, body + STORE, outside=outside), expected)
+
+
+@pytest.mark.parametrize("trans", ["", ".trans"])
+def test_ldmatrix_and_stmatrix(trans, run):
+    body = f"""mad.wide.u32 d, t, 16, y; ld.v4.u32 {{i, r, v, w}}, [d];
+        mov.u32 s, tile; mad.lo.u32 s, t, 16, s; st.shared.v4.u32 [s], {{i, r, v, w}}; bar.sync 0;
+        ldmatrix.sync.aligned.m8n8.x4{trans}.shared.b16 {{i, r, v, w}}, [s];
+        mad.wide.u32 d, t, 16, x; st.v4.u32 [d], {{i, r, v, w}}; bar.sync 0;
+        stmatrix.sync.aligned.m8n8.x2.shared.b16 [s], {{w, v}}; bar.sync 0;
+        ld.shared.v4.u32 {{i, r, v, w}}, [s]; st.v4.u32 [d+1024], {{i, r, v, w}};"""
+    given = np.arange(512, dtype=np.uint16).reshape(2, 4, 8, 8)
+    held, stored = result(run, body, given, size=512).view(np.uint16).reshape(2, 512)
+    matrices = given.swapaxes(2, 3) if trans else given
+    np.testing.assert_array_equal(
+        held.reshape(2, 32, 4, 2).swapaxes(1, 2).ravel(), matrices.ravel()
+    )
+    expected = np.concatenate([matrices[:, [3, 2]], given[:, 2:]], 1)
+    np.testing.assert_array_equal(stored, expected.ravel())
+
+
+@pytest.mark.parametrize(
+    ("swizzle", "row"), [("none", 32), ("32B", 32), ("64B", 64), ("128B", 128), ("128B", 32)]
+)
+def test_a_tile_lies_swizzled_in_shared_memory(swizzle, row, run):
+    body = f"""mov.u32 s, dynamic; mad.lo.u32 r, t, 16, s; st.shared.v4.u32 [r], {{0, 0, 0, 0}};
+        @first mbarrier.init.shared.b64 [full], 1; fence.proxy.async; bar.sync 0;
+        @first mbarrier.arrive.expect_tx.shared.b64 _, [full], {16 * row};
+        @first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
+            [s], [e, {{4, -1}}], [full];
+        WAIT full, 0; ld.shared.v4.u32 {{i, s, v, w}}, [r];
+        mad.wide.u32 d, t, 16, x; st.v4.u32 [d], {{i, s, v, w}};"""
+    body = "cvta.param.u64 e, map;" + body
+    binary = assembled(body, outside=DYNAMIC, parameters=", .param .align 64 .b8 map[128]")
+    tensor, out = np.arange(1, 1025, dtype=np.uint32).reshape(32, 32), np.zeros(512, np.uint32)
+    description = nvsync.TensorMap(tensor, box=(16, row // 4), swizzle=swizzle)
+    run(binary, out, None, None, description, block=128, shared=2048)
+    width = row if swizzle == "none" else int(swizzle[:-1])
+    rows = np.zeros((2048 // width, width // 4), np.uint32)
+    rows[:16, : row // 4] = np.pad(tensor, ((1, 0), (0, 4)))[:16, 4 : 4 + row // 4]
+    piece = np.arange(128)
+    order = piece if swizzle == "none" else piece ^ (piece // 8 % (width // 16))
+    np.testing.assert_array_equal(out.reshape(128, 4), rows.reshape(128, 4)[order])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("transposed", [False, True])
+def test_wgmma_reads_exactly_the_pieces_that_the_checker_says(transposed):
+    # Those pieces hold ones and all else NaN, so each sum of 16 products is 16.
+    body = f"""mov.u32 s, dynamic; mov.u32 i, t;
+        FILL: mad.wide.u32 d, i, 4, y; ld.u32 v, [d]; mad.lo.u32 r, i, 4, s; st.shared.u32 [r], v;
+        add.u32 i, i, 128; setp.lt.u32 p, i, 8192; @p bra FILL; fence.proxy.async; bar.sync 0;
+        bfe.u32 r, s, 4, 14; cvt.u64.u32 d, r; ld.v2.u64 {{e, own}}, [flag];
+        add.u64 e, e, d; add.u64 d, own, d; wgmma.fence.sync.aligned;
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{i, s, v, w}}, e, d, 0, 1, 1,
+            {transposed:d}, 0;
+        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
+        mad.wide.u32 d, t, 16, x; st.v4.u32 [d], {{i, s, v, w}};"""
+    binary, plain = assembled(body, outside=DYNAMIC), 2032 | 8 << 16
+    for swizzle in range(4):
+        descriptor = swizzle << 62 | 192 << 32 | 64 << 16 | 2 * (not transposed)
+        pieces = descriptor_pieces(descriptor, 64, 32, transposed)
+        assert len(pieces) == 128
+        memory, out = np.full((2048, 8), np.nan, np.float16), np.zeros(512, np.float32)
+        memory[pieces // 16] = memory[2032:] = 1
+        descriptors = np.array([descriptor, plain], np.uint64)
+        nvsync.launch(binary, out, memory, descriptors, block=128, shared=32768)
+        np.testing.assert_array_equal(out, 16)
+
+
+def test_arrays_may_overlap_and_be_strided(run):
+    data = np.arange(256, dtype=np.uint32)
+    body = "mad.wide.u32 d, t, 8, y; ld.u32 v, [d]; bar.sync 0; st.u32 [own], v;"
+    run(assembled(body), data[1:65], data[::2], None, block=64)
+    np.testing.assert_array_equal(data[:66], [0, *(2 * T), 65])
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("st.u32 [own], t; @leader bar.sync 1, 64;", "barrier 1 waits for 64 threads"),
+        ("st.u32 [own], t; @first trap;", "traps"),
+        ("st.u32 [own+4], t;", "outside argument 0, which has 256 bytes"),
+        ("ld.u32 v, [y];", "the address 0x0 is in no buffer"),
+        ("ld.shared.u32 v, [slot];" + STORE, "shared memory that nothing has written"),
+        ("mov.u32 v, %pm0;" + STORE, "depends on %pm0"),
+    ],
+)
+def test_a_failed_simulation_names_its_cause_and_changes_nothing(body, message):
+    out = np.zeros(64, np.uint32)
+    with pytest.raises(nvsync.LaunchError, match=message):
+        nvsync.simulate(assembled(body), out, None, None, block=64)
+    assert not out.any()
+
+
+def test_launch_control_hands_out_every_cta_once():
+    body = """@first mbarrier.init.shared.b64 [full], 1; mov.u32 i, 0; .reg .b128 answer;
+        WORK: mad.wide.u32 d, cta, 4, x; red.add.u32 [d], 1;
+        mbarrier.arrive.expect_tx.shared.b64 _, [full], 16;
+        clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128
+            [tile], [full];
+        WAIT full, i; xor.b32 i, i, 1; ld.shared.b128 answer, [tile];
+        clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 p, answer; @!p ret;
+        clusterlaunchcontrol.query_cancel.get_first_ctaid.v4.b32.b128 {cta, r, s, _}, answer;
+        bra WORK;"""
+    out = np.zeros(9, np.uint32)
+    nvsync.simulate(assembled(body, arch="sm_100a"), out, None, None, grid=9, block=1)
+    np.testing.assert_array_equal(out, 1)
+
+
+def test_modules_of_ptx_are_linked():
+    header = ".version 8.0\n.target sm_90a\n.address_size 64\n"
+    signature = ".func (.param .b32 out) seven()"
+    library = f"{header}.visible {signature} {{ st.param.b32 [out], 7; ret; }}"
+    body = "{ .param .b32 a; call (a), seven, (); ld.param.b32 v, [a]; }" + STORE
+    binary = nvsync.compile([kernel(body, outside=f".extern {signature};"), library], "sm_90a")
+    out = np.zeros(64, np.uint32)
+    nvsync.simulate(binary, out, None, None, block=64)
+    np.testing.assert_array_equal(out, 7)
