@@ -1,5 +1,6 @@
 """What all builders share: errors at the call, declarations, targets, kernels, asm and lines."""
 
+import copy
 import pickle
 import re
 import subprocess
@@ -11,6 +12,7 @@ from llvmlite import ir
 
 import nvsync
 from ir_tests.kernels import finish, start_kernel
+from ir_tests.readers import compile_with
 from nvsync import barrier, shared, sreg
 from nvsync.ops.operands import F32, F64, I1, I8, I32, I64, I128, VOID, pointer
 from nvsync.target import TARGETS, needs
@@ -46,6 +48,12 @@ MISUSES = {
     r"uses \$2, but there are 2": lambda b, n: nvsync.asm(b, "x $2;", I8(1), n),
     "width of the operand 1.5": lambda b, n: nvsync.asm(b, "x $0;", 1.5),
     "no PTX register holds": lambda b, n: nvsync.asm(b, "x $0;", result=ir.IntType(24)),
+    "inout must be a list": lambda b, n: nvsync.asm(b, "x $0;", inout=n),
+    "name must be a string": lambda b, n: sreg.tid(b, name=None),
+    "aligned cannot be a run-time i64": lambda b, n: barrier.sync(b, aligned=n),
+    "1024, not 0$": lambda b, n: barrier.sync(b, count=I32(None)),
+    r"or a function op\(b, x, y\), not builtin": lambda b, n: nvsync.warp.reduce(b, max, n),
+    r"or a function op\(b, x, y\), not method": lambda b, n: nvsync.warp.reduce(b, b.add, n),
     "ASCII": lambda b, n: nvsync.asm(b, "bar.sync\u00a00;"),
     "elect.sync needs sm_90": lambda b, n: nvsync.asm(b, "elect.sync _|$0, -1;", result=I1),
 }
@@ -54,6 +62,7 @@ MISUSES = {
 @pytest.mark.parametrize("message", MISUSES)
 def test_misuse_raises_at_the_call_and_leaves_the_module_untouched(message):
     b, n = start_kernel(I64, arch="sm_80", block=100)
+    nvsync.record_lines(b)
     before = str(b.module)
     misuse = MISUSES[message]
     with pytest.raises(nvsync.BuilderError, match=message) as caught:
@@ -64,6 +73,63 @@ def test_misuse_raises_at_the_call_and_leaves_the_module_untouched(message):
     assert str(b.module) == before
     barrier.sync(b, np.int64(1), count=128)  # a partial warp counts as a whole one
     assert re.search(r"bar.sync\s+1, 128", finish(b).ptx)
+
+
+def test_an_option_that_equals_a_listed_one_is_spelled_as_that():
+    script = """if True:
+        import nvsync
+        from llvmlite import ir
+        b = ir.IRBuilder(nvsync.kernel(ir.Module(), "k").append_basic_block())
+        print(*(nvsync.barrier.sync(b, aligned=a).callee.name for a in (1, True, 0, False)))"""
+    names = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    aligned, unaligned = (f"llvm.nvvm.barrier.cta.sync{part}.all" for part in (".aligned", ""))
+    assert names == [aligned, aligned, unaligned, unaligned]
+
+
+def test_nothing_can_follow_the_end_of_a_block():
+    (b,) = start_kernel()
+    end = b.ret_void()
+    with pytest.raises(nvsync.BuilderError, match="already ended, with ret void"):
+        barrier.sync(b)
+    b.position_before(end)
+    barrier.sync(b)
+    assert nvsync.compile(b.module, "sm_90").ptx.count("bar.sync") == 1
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_goes_its_own_way(clone):
+    b = ir.IRBuilder(
+        ir.Function(
+            ir.Module(), ir.FunctionType(VOID, [nvsync.copy.TENSOR_MAP]), "k"
+        ).append_basic_block()
+    )
+    nvsync.record_lines(b)
+    nvsync.named.sync(b, "first")
+    before, twin = str(b.module), clone(b)
+    nvsync.kernel(twin.function)
+    line = here()
+    barrier.sync(twin, 1)
+    nvsync.copy.prefetch_tensor_map(twin, twin.function.args[0])
+    ptx = finish(twin, "sm_90").ptx
+    assert re.findall(r"bar.sync\s+(\d+)", ptx) == ["2", "1"]
+    assert located(ptx, "prefetch") == (__file__, line + 2)
+    assert "k_param_0[128]" in ptx
+    assert str(b.module) == before
+
+
+@pytest.mark.parametrize(
+    "text", ['a"b\\22', "a\nb", "$0 größe", "\0", "\udc80", "é" * 3000], ids=len
+)
+def test_any_text_serves_as_a_name_a_label_and_a_file(text):
+    module = ir.Module()
+    nvsync.watchdog.enable(module)
+    kernel = nvsync.kernel(module, "k", {text: INTS}, block=1)
+    b, (out,) = ir.IRBuilder(kernel.append_basic_block()), kernel.args
+    nvsync.record_lines(b)
+    with nvsync.source_line(text, 3):
+        nvsync.flags.wait_eq(b, out, 0, sreg.tid(b, name=text), label=text)
+        b.store(sreg.tid(b, name=text), b.gep(out, [I32(1)]))
+    assert nvsync.check(finish(b, "sm_90")).verdict == "verified"
 
 
 def test_errors_keep_their_place_and_cure_through_pickle():
@@ -179,6 +245,10 @@ class TestKernel:
         [
             ("k.1", {}, "cannot spell"),
             ("kernel_é", {}, "cannot spell"),
+            ("A7", {}, "reserves the name"),
+            ("k", {"parameters": I32}, "must be a list of types"),
+            ("k", {"parameters": {1: I32}}, "name must be a string"),
+            ("k", {"parameters": [ir.LabelType()]}, "that a value can have"),
             ("taken", {}, "already has"),
             ("k", {"block": (32, 33)}, "larger than 1024"),
             ("k", {"block": 0}, "block.x must be from 1"),
@@ -194,6 +264,16 @@ class TestKernel:
             nvsync.kernel(b.module, name, **options)
         assert str(b.module) == before
 
+    def test_parameters_may_come_from_a_generator(self):
+        assert len(nvsync.kernel(ir.Module(), "k", (I32 for _ in "ab")).args) == 2
+
+    def test_a_block_that_earlier_barriers_exceed_is_refused(self):
+        function = ir.Function(ir.Module(), ir.FunctionType(VOID, []), "k")
+        barrier.sync(ir.IRBuilder(function.append_basic_block()), 1, count=128)
+        with pytest.raises(nvsync.BuilderError, match="count 128 exceeds the block of 64"):
+            nvsync.kernel(function, block=64)
+        assert nvsync.kernel(function, block=128) is function
+
     def test_a_function_with_a_result_cannot_be_one(self):
         with pytest.raises(nvsync.BuilderError, match="must return void"):
             nvsync.kernel(ir.Function(ir.Module(), ir.FunctionType(I32, []), "f"))
@@ -201,9 +281,12 @@ class TestKernel:
 
 def test_any_name_of_a_shared_array_assembles():
     b, out = start_kernel(I32.as_pointer(3).as_pointer(1))
-    for index, name in enumerate(['a"\n; b', "größe", "1", "", "k", "k", "%r1", "WARP_SZ"]):
+    nvsync.watchdog.enable(b.module)
+    names = ['a"\n; b', "größe", "1", "", "k", "k", "%r1", "WARP_SZ", "function_name", "k_param_0"]
+    for index, name in enumerate([*names, "nvsync_watchdog"]):
         b.store(shared.array(b, I32, 4, name=name), b.gep(out, [I32(index)]))
-    assert finish(b).kernels["k"].shared_bytes >= 8 * 16
+    nvsync.flags.wait_eq(b, out, 0)
+    assert finish(b).kernels["k"].shared_bytes >= 11 * 16
 
 
 class TestAsm:
@@ -213,6 +296,28 @@ class TestAsm:
         for _ in range(2):
             nvsync.asm(b, text + " @p bra $L_spin; // end", out, result=I32)
         assert finish(b).ptx.count("@p bra $L_spin;") == 2
+
+    def test_a_shared_variable_survives_copies(self):
+        (b,) = start_kernel()
+        for _ in range(2):
+            nvsync.asm(b, ".shared .b32 x; st.volatile.shared.b32 [x], 1;")
+        assert finish(b).kernels["k"].shared_bytes == 8
+
+    @pytest.mark.parametrize("dialect", ["llvm22", "llvm21", "llvm20", "libnvvm"])
+    def test_a_result_may_be_written_before_an_operand_is_read(self, dialect):
+        b, out, turns = start_kernel(INTS, I32, dialect=dialect, block=1)
+        total = b.alloca(I32)
+        b.store(b.load(out), total)
+        with nvsync.tiles.each(b, turns):
+            text = "mov.u32 $0, 1; add.u32 $0, $0, $1;"
+            b.store(nvsync.asm(b, text, b.load(total), result=I32), total)
+        x = b.load(total)
+        b.store(*nvsync.asm(b, "add.u32 $0, $0, 1; add.u32 $0, $0, $1;", x, inout=[x]), out)
+        b.ret_void()
+        ptx = compile_with(dialect, str(b.module), "sm_90")
+        result = np.int32([10])
+        nvsync.simulate(ptx, result, 5)
+        assert result == 15 + 1 + 15
 
     def test_a_barrier_is_not_copied_into_branches(self):
         b, out = start_kernel(INTS)

@@ -110,8 +110,6 @@ TOO_OLD = [
     ("sm_75", "sm_80", lambda b, v: copy.mbarrier_arrive(b, v.bar)),
     ("sm_80", "sm_90", lambda b, v: mbarrier.arrive(b, v.bar, expect_tx=16)),
     ("sm_80", "sm_90", lambda b, v: mbarrier.arrive(b, v.generic, rank=1)),
-    ("sm_80", "sm_90", lambda b, v: mbarrier.arrive(b, v.bar, count=2, scope="cluster")),
-    ("sm_80", "sm_90", lambda b, v: mbarrier.wait(b, v.bar, parity=0, scope="cluster")),
     ("sm_89", "sm_90", lambda b, v: cluster.sync(b)),
     ("sm_89", "sm_90", lambda b, v: load(b, v)),
     ("sm_90", "sm_90a, sm_100f, sm_110f or sm_120f", lambda b, v: control.setmaxnreg(b, "dec", 24)),
@@ -132,6 +130,15 @@ def assert_refused(error, message, misuse, b, v):
 @pytest.mark.parametrize(("message", "misuse"), MISUSES, ids=[message for message, _ in MISUSES])
 def test_misuse_raises_at_the_call_and_leaves_the_module_untouched(message, misuse):
     assert_refused(nvsync.BuilderError, message, misuse, *start())
+
+
+def test_before_sm_90_an_mbarriers_cluster_scope_is_the_ctas():
+    def built(scope):
+        b, v = start("sm_80")
+        mbarrier.wait(b, v.bar, token=mbarrier.arrive(b, v.bar, count=2, scope=scope), scope=scope)
+        return str(b.module)
+
+    assert built("cluster") == built("cta")
 
 
 @pytest.mark.parametrize(("arch", "needed", "call"), TOO_OLD)

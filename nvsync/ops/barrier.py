@@ -89,12 +89,20 @@ def thread_count(b: ir.IRBuilder, count: Int) -> ir.Value:
     value = integer(
         b, count, "the thread count", within=(WARP_SIZE, MAX_THREADS), multiple_of=WARP_SIZE
     )
-    threads = settings_of(b.module).max_threads.get(b.function.name, MAX_THREADS)
-    # A partial warp arrives as a whole one.
-    if (known_integer(value) or 0) >= threads + WARP_SIZE:
+    function, known = b._block.parent, known_integer(value) or 0
+    settings = settings_of(function.parent)
+    if threads := settings.max_threads.get(function.name):
+        check_reachable(known, threads)
+    elif known > settings.barrier_counts.get(function.name, 0):
+        settings.barrier_counts[function.name] = known
+    return value
+
+
+def check_reachable(count: int, threads: int) -> None:
+    """A partial warp arrives as a whole one."""
+    if count >= threads + WARP_SIZE:
         raise BuilderError(
-            f"the thread count {value.constant} exceeds the block of {threads} threads,"
+            f"the thread count {count} exceeds the block of {threads} threads,"
             " so the barrier would never complete",
             cure="lower the count or enlarge the block",
         )
-    return value

@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from types import UnionType
 from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -14,6 +14,7 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops import lines
+from nvsync.ops.operands import printable
 from nvsync.ops.records import Op
 from nvsync.ops.settings import settings_of
 from nvsync.target import Needs
@@ -21,6 +22,7 @@ from nvsync.target import Needs
 P = ParamSpec("P")
 R = TypeVar("R")
 Option = tuple[int, str, tuple[Any, ...]]
+Check = Callable[[Any], Any]  # gives an argument as the builder expects it, or raises
 
 EMITTED: dict[Callable[..., Any], tuple[tuple[Op, ...], Needs | None]] = {}
 
@@ -35,8 +37,8 @@ def builder(function: Callable[P, R]) -> Callable[P, R]:
     label = f"{family}.{function.__qualname__}".removeprefix("inline_asm.").removeprefix("bulk_")
     position = function.__code__.co_varnames.index("b")
     # Read on the first call, since resolving annotations would slow every import.
-    positional: list[Option] = []
-    keywords: dict[str, tuple[Any, ...]] | None = None
+    positional: list[tuple[int, Check]] = []
+    keywords: dict[str, Check] | None = None
 
     @wraps(function)
     def build(*args: P.args, **options: P.kwargs) -> R:
@@ -60,15 +62,22 @@ def builder(function: Callable[P, R]) -> Callable[P, R]:
             block.terminator,
             "convergent" in owner.attributes,
         )
-        sizes = len(block.instructions), len(owner.blocks), len(module.globals)
+        length = len(block.instructions)
+        sizes = length, len(owner.blocks), len(module.globals), len(module.metadata)
         try:
-            for index, name, valid in positional:
-                if index < len(args) and args[index] not in valid:
-                    raise wrong_option(name, args[index], valid)
+            for index, check in positional:
+                if index < len(args) and (listed := check(args[index])) is not args[index]:
+                    args = (*args[:index], listed, *args[index + 1 :])  # type: ignore[assignment]
             for name in options:
-                if name in keywords and options[name] not in keywords[name]:
-                    raise wrong_option(name, options[name], keywords[name])
-            return function(*args, **options)
+                if name in keywords:
+                    options[name] = keywords[name](options[name])
+            result = function(*args, **options)
+            if terminator and anchor == length < len(block.instructions):
+                raise BuilderError(
+                    f"the block has already ended, with {terminator.opname}",
+                    cure="move the IRBuilder to an unfinished block, or before that instruction",
+                )
+            return result
         except BaseException as error:
             _take_back(b, block, anchor, terminator, was_convergent, *sizes)
             if isinstance(error, BuilderError) and error.location is None:
@@ -96,16 +105,27 @@ def emits(
     return register
 
 
-def wrong_option(name: str, value: object, valid: tuple[object, ...]) -> BuilderError:
-    return BuilderError(
-        f"{name} cannot be {value!r}", cure=f"use one of {', '.join(map(repr, valid))}"
-    )
+def option_check(name: str, valid: tuple[object, ...]) -> Check:
+    """It gives the listed value that equals the argument, since 1 is not spelled as True is."""
+    return partial(_listed, name, {value: value for value in valid})
 
 
-def _option_tables(function: Callable[..., Any]) -> tuple[list[Option], dict[str, tuple[Any, ...]]]:
+def _listed(name: str, valid: dict[object, object], value: object) -> object:
+    try:
+        return valid[value]
+    except (KeyError, TypeError):
+        given = f"a run-time {value.type}" if isinstance(value, ir.NamedValue) else f"{value!r:.60}"
+        cure = f"use one of {', '.join(map(repr, valid))}"
+        raise BuilderError(f"{name} cannot be {given}", cure=cure) from None
+
+
+def _option_tables(
+    function: Callable[..., Any],
+) -> tuple[list[tuple[int, Check]], dict[str, Check]]:
     options = literal_options(function)
-    positional = [option for option in options if option[0] != sys.maxsize]
-    return positional, {name: valid for _, name, valid in options}
+    checks = {name: option_check(name, valid) for _, name, valid in options}
+    positional = [(index, checks[name]) for index, name, _ in options if index != sys.maxsize]
+    return positional, {"name": printable, **checks}
 
 
 def literal_options(function: Callable[..., Any]) -> list[Option]:
@@ -140,6 +160,7 @@ def _take_back(
     instructions: int,
     blocks: int,
     globals_: int,
+    metadata: int,
 ) -> None:
     del block.instructions[anchor : anchor + len(block.instructions) - instructions]
     block.terminator = terminator
@@ -151,3 +172,6 @@ def _take_back(
     while len(module.globals) > globals_:
         name, _ = module.globals.popitem()
         module.scope._useset.discard(name)  # or a later call could not declare it again
+    while len(module.metadata) > metadata:
+        module.scope._useset.discard(module.metadata.pop().name)
+        module._metadatacache.popitem()

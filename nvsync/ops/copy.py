@@ -99,24 +99,23 @@ def cp_async(
     for 16 bytes and otherwise "ca", unless given. `prefetch` bytes may be brought into L2.
     Before sm_80 it is a load and a store, and the groups' builders emit nothing.
     """
-    width = immediate(size, "size", 4, 16)
-    if cache == "cg" and width != 16:
-        raise BuilderError(f"cache 'cg' copies only 16 bytes, not {width}", cure="use 'ca'")
-    addresses = (own_address(b, dst, "dst", width).value, pointer(b, src, "src", "global"))
-    valid = None if src_size is None else integer(b, src_size, "src_size", within=(0, width))
+    if cache == "cg" and size != 16:
+        raise BuilderError(f"cache 'cg' copies only 16 bytes, not {size}", cure="use 'ca'")
+    addresses = (own_address(b, dst, "dst", size).value, pointer(b, src, "src", "global"))
+    valid = None if src_size is None else integer(b, src_size, "src_size", within=(0, size))
     policy = cache_policy(cache_hint)
     if not available(b, ASYNC_COPIES):
-        return _copy_now(b, addresses, width, valid, pred)
+        return _copy_now(b, addresses, size, valid, pred)
     operands, optional = optional_operands(addresses, valid, policy)
     return emit(
         b,
         _CP_ASYNC,
         *operands,
         pred=pred,
-        cache=cache or ("cg" if width == 16 else "ca"),
+        cache=cache or ("cg" if size == 16 else "ca"),
         hint=policy and "L2::cache_hint",
-        prefetch=prefetch and f"L2::{prefetch:.0f}B",
-        size=width,
+        prefetch=prefetch and f"L2::{prefetch}B",
+        size=size,
         optional=optional,
     )
 

@@ -12,7 +12,20 @@ from llvmlite import ir
 from nvsync.errors import BuilderError
 from nvsync.ops.builder import builder
 from nvsync.ops.calls import insert_call
-from nvsync.ops.operands import F32, F64, I1, I8, I16, I32, I64, VOID, bit_width, describe, exact
+from nvsync.ops.operands import (
+    F32,
+    F64,
+    I1,
+    I8,
+    I16,
+    I32,
+    I64,
+    VOID,
+    bit_width,
+    describe,
+    exact,
+    wrong_type,
+)
 from nvsync.ops.records import needs_of_instruction
 from nvsync.ops.settings import settings_of
 from nvsync.ptx.asm import read_asm
@@ -25,7 +38,7 @@ Operand: TypeAlias = ir.Value | int
 
 _DOLLAR = re.compile(r"\$(?:(\d+)|\{(\d+)\}|(\$|\{:uid\}))?")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_DECLARES_A_NAME = re.compile(r"(?<!:):(?!:)|\.(?:reg|local|param)\b")
+_DECLARES_A_NAME = re.compile(r"(?<!:):(?!:)|\.(?:reg|local|param)\b|(?<![\w:])\.shared\b")
 _WIDENED_PREDICATE = "P"  # not LLVM's: an i1 that crosses into the asm as an i32
 _INTEGER_CONSTRAINTS = {16: "h", 32: "r", 64: "l", 128: "q"}
 _SHORT_ADDRESS_SPACES = (3, 7)  # a shared address is a 32-bit offset
@@ -52,7 +65,7 @@ def asm(
     `$0`, `$1`... (or `${0}`) number the results, then the `inout` values, then the operands; any
     other `$` is text. A Python int is an immediate, an i1 a predicate, a shared pointer a 32-bit
     address, and an i8 sits in a 16-bit register. Labels and registers that the text declares are
-    private to each copy of it.
+    private to each copy of it. A result may be written before an operand is read.
 
     One `result` type gives one value. A sequence of them, or any `inout`, gives a tuple: the
     results, then the new `inout` values. Switch `side_effects`, `memory` (the clobber) or
@@ -60,11 +73,15 @@ def asm(
     """
     if not isinstance(text, str):
         raise _not_ptx(text)
-    target = settings_of(b.module).target
-    for mnemonic, needs in _needs_of_text(text):
-        if target and not needs.allows(target):
+    if type(inout) is not tuple or inout:
+        require_values(inout, "inout")
+    target = settings_of(b._block.parent.parent).target
+    instructions = _needs_of_text(text)
+    for mnemonic, needs in instructions:
+        if target and needs and not needs.allows(target):
             raise lacking(mnemonic, needs, target)
-    return call_asm(b, text, operands, result, inout, side_effects, memory, convergent, name)
+    effects = (side_effects, memory, convergent)
+    return call_asm(b, text, operands, result, inout, *effects, name, len(instructions) > 1)
 
 
 def call_asm(
@@ -77,8 +94,13 @@ def call_asm(
     memory: bool = True,
     convergent: bool = True,
     name: str = "",
+    writes_early: bool = False,
 ) -> ir.Value | tuple[ir.Value, ...]:
-    """`asm` for other builders, which have checked their own arguments."""
+    """`asm` for other builders, which have checked their own arguments.
+
+    Unless it `writes_early`, the text reads all operands before it writes a result, since LLVM may
+    give both one register.
+    """
     function = b._block.parent
     settings = settings_of(function.parent)
     settings.dialect_in_use = True
@@ -103,7 +125,7 @@ def call_asm(
     outputs = len(registers)
     returned = ir.LiteralStructType(registers) if outputs > 1 else (*registers, VOID)[0]
     signature = ir.FunctionType(returned, [value.type for value in arguments])
-    template, constraints = _spelling(text, letters, results, outputs, memory)
+    template, constraints = _spelling(text, letters, results, outputs, memory, writes_early)
     callee = ir.InlineAsm(signature, template, constraints, side_effects)
     call = insert_call(b, callee, returned, arguments, name, convergent)
     if convergent:
@@ -119,6 +141,11 @@ def call_asm(
     return tuple(_from_register(b, *pair) for pair in zip(raw, output_types, strict=True))
 
 
+def require_values(values: Sequence[ir.Value], what: str) -> None:
+    if not isinstance(values, list | tuple) or not all(isinstance(v, ir.Value) for v in values):
+        raise wrong_type(what, "a list of values, one for each register", values)
+
+
 def mark_convergent(function: ir.Function) -> None:
     if "convergent" not in function.attributes:
         function.attributes.add("convergent")
@@ -131,15 +158,14 @@ def list_results(result: Result) -> list[ir.Type]:
 
 
 @lru_cache(maxsize=4096)
-def _needs_of_text(text: str) -> tuple[tuple[str, Needs], ...]:
-    """Each instruction that has a record, with what it needs."""
+def _needs_of_text(text: str) -> tuple[tuple[str, Needs | None], ...]:
+    """Each instruction, with what it needs if it has a record."""
     if not _COMMENT.sub("", text).isascii() or "\0" in text:
         raise _not_ptx(text)
-    found = (
+    return tuple(
         (each.mnemonic, needs_of_instruction(f"{each.mnemonic} {', '.join(each.operands)}"))
         for each in read_asm(text).instructions
     )
-    return tuple((mnemonic, needs) for mnemonic, needs in found if needs)
 
 
 def _not_ptx(text: object) -> BuilderError:
@@ -147,10 +173,13 @@ def _not_ptx(text: object) -> BuilderError:
 
 
 @lru_cache(maxsize=4096)
-def _spelling(text: str, letters: str, results: int, outputs: int, memory: bool) -> tuple[str, str]:
+def _spelling(
+    text: str, letters: str, results: int, outputs: int, memory: bool, writes_early: bool
+) -> tuple[str, str]:
     """The asm's template and its constraints."""
     kinds = letters.replace(_WIDENED_PREDICATE, "r")
-    constraints = [f"={letter}" for letter in kinds[:outputs]] + [*kinds[outputs:]]
+    written = "=&" if writes_early else "="
+    constraints = [written + letter for letter in kinds[:outputs]] + [*kinds[outputs:]]
     constraints += map(str, range(results, outputs))
     if memory:
         constraints.append("~{memory}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import TypeAlias
 
@@ -11,9 +11,9 @@ from llvmlite import ir
 from llvmlite.ir.values import ArgumentAttributes
 
 from nvsync.errors import BuilderError
-from nvsync.ops.barrier import MAX_THREADS
+from nvsync.ops.barrier import MAX_THREADS, check_reachable
 from nvsync.ops.lines import user_location
-from nvsync.ops.operands import I8, I32, VOID, describe, immediate
+from nvsync.ops.operands import I8, I32, VOID, immediate, printable, wrong_type
 from nvsync.ops.settings import settings_of
 from nvsync.target import lacking, needs
 
@@ -22,11 +22,16 @@ __all__ = ["kernel"]
 Shape: TypeAlias = int | Sequence[int]
 Parameters: TypeAlias = Sequence[ir.Type] | Mapping[str, ir.Type]
 
-# A parameter of this very type is a tensor map, passed by value and read in place.
+# A parameter of this type is a tensor map, passed by value and read in place. The mark sets it
+# apart from other pointers to 128 bytes, in a copy of a module too.
 TENSOR_MAP = ir.ArrayType(I8, 128).as_pointer()
+TENSOR_MAP._nvsync_tensor_map = True
 CLUSTERS = needs(90, 78)
 MAX_CLUSTER_CTAS = 16
-_PTX_NAME = re.compile(r"(?!WARP_SZ$)[A-Za-z][\w$]*|[_$][\w$]+", re.ASCII)
+# The assembler takes these for its own words, or crashes on them.
+RESERVED_NAMES = ("WARP_SZ", "function_name", "inlined_at", "A7")
+_PTX_NAME = re.compile(r"[A-Za-z][\w$]*|[_$][\w$]+", re.ASCII)
+_NO_VALUE = (ir.VoidType, ir.LabelType, ir.FunctionType, ir.MetaDataType)
 
 
 def kernel(
@@ -48,7 +53,8 @@ def kernel(
     module = where.module if isinstance(where, ir.Function) else where
     try:
         settings = settings_of(module)
-        _check_function(where, name, parameters)
+        names, types = _parameters(parameters)
+        _check_function(where, name, types)
         if block is not None and max_threads is not None:
             raise BuilderError("block fixes the number of threads", cure="leave out max_threads")
         if cluster is not None and settings.target and not CLUSTERS.allows(settings.target):
@@ -63,16 +69,18 @@ def kernel(
         ):
             if value is not None:
                 annotations[key] = immediate(value, what, 1, highest)
+        threads = prod(block_shape) if block_shape else annotations.get("maxntidx", MAX_THREADS)
+        if isinstance(where, ir.Function):
+            check_reachable(settings.barrier_counts.get(where.name, 0), threads)
     except BuilderError as error:
         error.message, error.location = f"kernel: {error.message}", user_location()
         raise
 
-    function = where if isinstance(where, ir.Function) else _declare(module, name, parameters)
+    function = where if isinstance(where, ir.Function) else _declare(module, name, names, types)
     settings.dialect_in_use = True
-    settings.max_threads[function.name] = annotations.get("maxntidx", MAX_THREADS)
+    settings.max_threads[function.name] = threads
     if block_shape:
         settings.blocks[function.name] = block_shape
-        settings.max_threads[function.name] = prod(block_shape)
         annotations |= zip(("reqntidx", "reqntidy", "reqntidz"), block_shape, strict=True)
     if cluster_shape:
         settings.clusters[function.name] = cluster_shape
@@ -86,9 +94,26 @@ def kernel(
     return function
 
 
-def _check_function(where: ir.Module | ir.Function, name: object, parameters: Parameters) -> None:
+def _parameters(parameters: Parameters) -> tuple[list[str], list[ir.Type]]:
+    """The names, if any, and the types."""
+    if not isinstance(parameters, Iterable):
+        raise wrong_type(
+            "parameters", "a list of types, or a mapping from names to types", parameters
+        )
+    if isinstance(parameters, Mapping):
+        names = [printable(name, "a parameter's name") for name in parameters]
+        types = [*parameters.values()]
+    else:
+        names, types = [], [*parameters]
+    for typ in types:
+        if not isinstance(typ, ir.Type) or isinstance(typ, _NO_VALUE):
+            raise wrong_type("a parameter's type", "an ir.Type that a value can have", typ)
+    return names, types
+
+
+def _check_function(where: ir.Module | ir.Function, name: object, types: list[ir.Type]) -> None:
     if isinstance(where, ir.Function):
-        if name is not None or parameters:
+        if name is not None or types:
             raise BuilderError("an existing function keeps its own name and parameters")
         if where.ftype.return_type != VOID or where.ftype.var_arg:
             raise BuilderError(f"{where.name} must return void and have fixed parameters")
@@ -102,9 +127,8 @@ def _check_function(where: ir.Module | ir.Function, name: object, parameters: Pa
             f"PTX cannot spell the kernel name {name!r}",
             cure="use ASCII letters, digits, _ and $, and do not start with a digit",
         )
-    for typ in parameters.values() if isinstance(parameters, Mapping) else parameters:
-        if not isinstance(typ, ir.Type) or typ == VOID:
-            raise BuilderError(f"a parameter's type must be an ir.Type, not {describe(typ)}")
+    if name in RESERVED_NAMES:
+        raise BuilderError(f"the assembler reserves the name {name!r}", cure="choose another")
 
 
 def _shape(
@@ -124,11 +148,11 @@ def _shape(
     return x, y, z
 
 
-def _declare(module: ir.Module, name: str | None, parameters: Parameters) -> ir.Function:
-    if not isinstance(parameters, Mapping):
-        return ir.Function(module, ir.FunctionType(VOID, parameters), name)
-    function = ir.Function(module, ir.FunctionType(VOID, parameters.values()), name)
-    for argument, argument_name in zip(function.args, parameters, strict=True):
+def _declare(
+    module: ir.Module, name: str | None, names: list[str], types: list[ir.Type]
+) -> ir.Function:
+    function = ir.Function(module, ir.FunctionType(VOID, types), name)
+    for argument, argument_name in zip(function.args, names, strict=False):
         argument.name = argument_name
     return function
 
@@ -144,7 +168,7 @@ def _pass_tensor_maps_in_place(function: ir.Function, llvm7: bool) -> None:
     """Without `grid_constant` the kernel gets a copy on its stack, which no copy can read."""
     positions = []
     for position, argument in enumerate(function.args, start=1):
-        if argument.type is TENSOR_MAP:
+        if hasattr(argument.type, "_nvsync_tensor_map"):
             argument.attributes = (_UntypedByval if llvm7 else ArgumentAttributes)(["byval"])
             argument.attributes.align = 64
             positions.append(I32(position))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError, Location
+from nvsync.ops.operands import known_integer, printable
 from nvsync.ops.settings import settings_of
 
 __all__ = ["record_lines", "source_line"]
@@ -29,23 +32,30 @@ def record_lines(where: ir.Module | ir.IRBuilder) -> None:
     In a function that has the host's debug info, plain instructions keep the host's locations.
     """
     if isinstance(where, ir.IRBuilder):
+        if where.block is None:
+            raise BuilderError(
+                "record_lines: the IRBuilder stands in no block, so it has no module",
+                location=user_location(),
+                cure="position it first, or pass the module",
+            )
         follow(where)
         where = where.module
     settings_of(where).record_lines = True
 
 
 @contextmanager
-def source_line(file: str, line: int) -> Iterator[None]:
+def source_line(file: str | os.PathLike[str], line: int) -> Iterator[None]:
     """Within this `with`, builders blame this line instead of the Python line that calls them.
 
     A compiler wraps each statement that it lowers, so that its own users see their own source.
     """
-    if not isinstance(file, str) or not isinstance(line, int) or not 0 < line < 2**31:
+    number = known_integer(line) or 0
+    if not isinstance(file, str | os.PathLike) or not 0 < number < 2**31:
         raise BuilderError(
             f"source_line takes a file name and a line from 1 on, not {file!r} and {line!r}",
             location=user_location(),
         )
-    token = _stated.set(Location(file, line))
+    token = _stated.set(Location(os.fspath(file), number))
     try:
         yield
     finally:
@@ -60,15 +70,13 @@ def user_location() -> Location:
 
 def follow(b: ir.IRBuilder) -> None:
     """Gives every instruction that `b` inserts from now on its Python line."""
-    if "_insert" in vars(b):
-        return
-    insert = b._insert
+    if "_insert" not in vars(b):
+        b._insert = partial(_insert_with_line, b)  # unlike a closure, it follows `b` into a copy
 
-    def insert_with_line(instruction: ir.Instruction) -> None:
-        insert(instruction)
-        _locate(instruction)
 
-    b._insert = insert_with_line
+def _insert_with_line(b: ir.IRBuilder, instruction: ir.Instruction) -> None:
+    type(b)._insert(b, instruction)
+    _locate(instruction)
 
 
 def _user_line() -> tuple[str, int | None, bool]:
@@ -88,7 +96,7 @@ def _user_line() -> tuple[str, int | None, bool]:
 
 def _locate(instruction: ir.Instruction) -> None:
     file, line, through_nvsync = _user_line()
-    file = file.encode("utf-8", "replace").decode()
+    file = printable(file)
     module = instruction.module
     host = instruction.metadata.get("dbg") or instruction.function.metadata.get("dbg")
     if host is None:

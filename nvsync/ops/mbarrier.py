@@ -182,7 +182,7 @@ def arrive(
 
     `scope` is "cluster" for a remote mbarrier and otherwise "cta", unless given. A remote arrival
     has no token: pass `token=False` for a generic pointer that may be remote without showing it.
-    Before sm_90 a count takes two instructions, and "relaxed" releases.
+    Before sm_90 a count takes two instructions, "relaxed" releases, and a cluster is one CTA.
     """
     address = cluster_address(b, barrier, "the mbarrier", ALIGN, rank, generic=True)
     if expect_tx is not None and (count is not None or no_complete):
@@ -326,6 +326,8 @@ def _ordering(
 ) -> Fields:
     """PTX spells semantics and scope together. Leaving out both defaults suits an older ISA."""
     scope = _scope(address, scope)
+    if scope == "cluster" and not available(b, CLUSTERS):
+        scope = "cta"  # there a cluster is one CTA
     if sem != default and not available(b, _RELAXED):
         sem = default
     if (sem, scope) == (default, "cta"):

@@ -173,8 +173,9 @@ def createpolicy(
     The others get `secondary`. Before sm_80 it is 0, and accesses leave the hint out.
     """
     share = exact(fraction, "fraction", F32)
-    if isinstance(fraction, int | float) and not 0 < fraction <= 1:
-        raise BuilderError(f"fraction must be above 0 and at most 1, not {fraction}")
+    known = getattr(share, "constant", None)
+    if isinstance(known, int | float) and not 0 < known <= 1:
+        raise BuilderError(f"fraction must be above 0 and at most 1, not {known}")
     if not available(b, CACHE_HINTS):
         return I64(0)
     first, second = f"L2::{primary}", f"L2::{secondary}"
@@ -234,12 +235,12 @@ def _plan(op: Op, typ: ir.Type, access: Access, options: _Options) -> Plan:
     fields: dict[str, FieldValue] = {
         **asm.fields,
         "value": "".join(asm.values),
-        "mmio": bool(options.mmio),
-        "nc": bool(options.nc),
+        "mmio": options.mmio,
+        "nc": options.nc,
         "cache": options.cache,
         "evict": _hint(access, "L1::{}", options.evict),
         "outer_evict": _hint(access, "L2::{}", options.l2_evict) if piece == 256 else None,
-        "prefetch": _hint(access, "L2::{:g}B", options.prefetch),
+        "prefetch": _hint(access, "L2::{}B", options.prefetch),
         "type": f"b{word}",
     }
     return asm.plan(bits, lambda address: [access.spell(op, asm.guard, address=address, **fields)])

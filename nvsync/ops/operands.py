@@ -43,6 +43,15 @@ def wrong_type(what: str, expected: str, value: object, cure: str | None = None)
     return BuilderError(f"{what} must be {expected}, not {describe(value)}", cure=cure)
 
 
+def printable(text: object, what: str = "name") -> str:
+    """A name as LLVM can read it: UTF-8 with no NUL, and short enough that it is not cut."""
+    if not isinstance(text, str):
+        raise wrong_type(what, "a string", text)
+    return text and text.encode(errors="replace").replace(b"\0", b"?")[-1000:].decode(
+        errors="ignore"
+    )
+
+
 def bit_width(typ: ir.Type) -> int | None:
     """The size of an integer, a float or a vector of them; None for any other type."""
     if isinstance(typ, ir.IntType):
@@ -60,7 +69,7 @@ def known_integer(value: object) -> int | None:
     if isinstance(value, ir.Value):
         if not (isinstance(value, ir.Constant) and isinstance(value.type, ir.IntType)):
             return None
-        value = value.constant
+        value = 0 if value.constant is None else value.constant
     return int(value) if isinstance(value, (int, Integral)) else None
 
 

@@ -29,6 +29,8 @@ class Settings:
     blocks: dict[str, tuple[int, int, int]] = field(default_factory=dict)
     clusters: dict[str, tuple[int, int, int]] = field(default_factory=dict)
     max_threads: dict[str, int] = field(default_factory=dict)
+    # By function, until it becomes a kernel: the largest constant count of a CTA barrier.
+    barrier_counts: dict[str, int] = field(default_factory=dict)
     # State that one family or protocol keeps for the module, under a key of its own.
     state: dict[str, Any] = field(default_factory=dict)
 

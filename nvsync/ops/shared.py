@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops.builder import emits
+from nvsync.ops.kernel import RESERVED_NAMES
 from nvsync.ops.operands import (
     ADDRESS_SPACES,
     I8,
@@ -26,6 +27,8 @@ _MAX_BYTES = 1 << 20  # above every GPU's; the assembler and the launch apply th
 _MAX_ALIGN = 1024
 # One variable for all views: LLVM assumes that two globals never overlap.
 _DYNAMIC = "nvsync_dynamic_shared"
+# Names that PTX cannot start with, or that we, the assembler or LLVM's parameters may take later.
+_TAKEN = re.compile(rf"(?:[\d_].*|nvsync_.*|{'|'.join(RESERVED_NAMES)})?|.*_param_\d+")
 
 
 @emits()
@@ -95,7 +98,7 @@ def _natural_alignment(typ: ir.Type) -> int:
 def _symbol(module: ir.Module, name: str) -> str:
     """A free name close to `name` that PTX can spell."""
     stem = re.sub(r"[^A-Za-z0-9_]", "_", name)
-    symbol = stem = stem if stem[:1].isalpha() and stem != "WARP_SZ" else f"smem_{stem}"
+    symbol = stem = f"smem_{stem}_" if _TAKEN.fullmatch(stem) else stem
     suffix = len(module.globals)
     while module.scope.is_used(symbol):
         symbol, suffix = f"{stem}_{suffix}", suffix + 1

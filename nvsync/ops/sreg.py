@@ -49,6 +49,7 @@ Register = Literal[
     "reserved_smem_offset_begin", "reserved_smem_offset_end", "reserved_smem_offset_cap",
     "reserved_smem_offset_0", "reserved_smem_offset_1", "current_graph_exec",
     "pm0", "pm1", "pm2", "pm3", "pm4", "pm5", "pm6", "pm7",
+    "pm0_64", "pm1_64", "pm2_64", "pm3_64", "pm4_64", "pm5_64", "pm6_64", "pm7_64",
 ]  # fmt: skip
 _CLUSTERS = needs(90, 78)
 
@@ -87,6 +88,7 @@ _CLUSTER_NCTARANK = _register("cluster_nctarank", _CLUSTERS, since="llvm20")
 _CLOCK64 = _register("clock64", type="u64", changes=True)
 _GLOBALTIMER = _register("globaltimer", type="u64", changes=True)
 _ENVREG = _register("envreg<index>", type="b32")
+_WIDE_COUNTERS = [f"pm{n}_64" for n in range(8)]
 _RARE = {
     "warpid": _register("warpid", changes=True),
     "nwarpid": _register("nwarpid"),
@@ -98,6 +100,7 @@ _RARE = {
     "total_smem_size": _register("total_smem_size"),
     "aggr_smem_size": _register("aggr_smem_size", needs(90, 81)),
     "current_graph_exec": _register("current_graph_exec", needs(50, 80), type="u64"),
+    **{name: _register(name, type="u64", changes=True) for name in _WIDE_COUNTERS},
     **{
         name: _register(name, needs(80, 76), type="b32")
         for name in (f"reserved_smem_offset_{part}" for part in ("begin", "end", "cap", 0, 1))
@@ -113,7 +116,8 @@ _RARE = {
         )
     },
 }
-_RESULTS = {"gridid": I64, "current_graph_exec": I64, "is_explicit_cluster": I1}
+_RESULTS = dict.fromkeys(("gridid", "current_graph_exec", *_WIDE_COUNTERS), I64)
+_RESULTS["is_explicit_cluster"] = I1
 
 
 @emits(_TID)
@@ -212,7 +216,7 @@ def envreg(b: ir.IRBuilder, index: int, *, name: str = "") -> ir.Value:
 def read(b: ir.IRBuilder, register: Register, *, name: str = "") -> ir.Value:
     """Any other special register.
 
-    `gridid` and `current_graph_exec` are i64, and `is_explicit_cluster` is i1.
+    `gridid`, `current_graph_exec` and `pm0_64`... are i64, and `is_explicit_cluster` is i1.
     `warpid` and `smid` can change while a thread runs: `warp_index` is the stable number.
     """
     return emit(b, _RARE[register], result=_RESULTS.get(register, I32), name=name)

@@ -186,8 +186,9 @@ def shfl(
     """Another lane's `value`, which may be any number, pointer, vector, struct or array.
 
     The source is `lane` itself (idx), `lane` below or above this one (up, down), or this one xor
-    `lane` (bfly), within segments of `width` lanes. A source that is out of range gives the lane's
-    own value, and one that does not take part gives an undefined value.
+    `lane` (bfly), within segments of `width` lanes. Out of the segment, idx wraps around and bfly
+    can reach an earlier segment; otherwise the lane gets its own value. A source that does not
+    take part gives an undefined value.
     """
     source = _source(b, mode, lane, width)
     return named(_shuffle(b, mode, typed(value, "value"), *source, _mask(b, mask)), name)

@@ -15,8 +15,8 @@ from llvmlite import ir
 from nvsync.errors import BuilderError
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit
-from nvsync.ops.inline_asm import call_asm
-from nvsync.ops.operands import immediate, wrong_type
+from nvsync.ops.inline_asm import call_asm, require_values
+from nvsync.ops.operands import immediate
 from nvsync.ops.records import Op
 from nvsync.ops.settings import settings_of
 from nvsync.target import needs
@@ -82,6 +82,5 @@ def tie(b: ir.IRBuilder, values: Sequence[ir.Value], what: str) -> tuple[ir.Valu
     The asm is empty and apart from the wait: LLVM may copy a tied register just ahead of its asm,
     and a copy ahead of the wait would read an unfinished result.
     """
-    if not isinstance(values, list | tuple) or not all(isinstance(v, ir.Value) for v in values):
-        raise wrong_type(what, "a list of values, one for each register", values)
+    require_values(values, what)
     return tuple(call_asm(b, "", (), inout=values, convergent=False)) if values else ()

@@ -39,6 +39,11 @@ def changing(b, arg):
     return sreg.clock64(b), sreg.globaltimer(b), counters
 
 
+@case()
+def wide_counters(b, arg):
+    return [sreg.read(b, f"pm{n}_64") for n in range(8)]
+
+
 @case(pure=True)
 def launch(b, arg):
     names = ("nwarpid", "nsmid", "gridid", "dynamic_smem_size", "total_smem_size")
