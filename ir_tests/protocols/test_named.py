@@ -138,3 +138,17 @@ def test_warpgroups_meet_apart(run, block):
     run(binary, out, block=(32, 4, 3))
     np.testing.assert_array_equal(out[128:], np.arange(128, 384) ^ 127)
     assert assert_verified(binary, block=(32, 4, 3), strict=True).every_schedule
+
+
+def test_a_kernel_and_its_device_function_share_the_warpgroups_barriers():
+    (b,) = start_kernel(block=256)
+    helper = ir.Function(b.module, ir.FunctionType(VOID, []), "helper")
+    inner = ir.IRBuilder(helper.append_basic_block())
+    named.warpgroup_sync(inner)
+    inner.ret_void()
+    b.call(helper, [])
+    named.warpgroup_sync(b)
+    named.sync(b, "after")
+    binary = finish(b)
+    assert ids_in(binary.ptx) == [9]
+    assert assert_verified(binary, strict=True).every_schedule

@@ -30,8 +30,9 @@ class NamedId(LateConstant):
 
     type = I32
 
-    def __init__(self, label: str, size: int, location: Location) -> None:
+    def __init__(self, label: str, size: int, location: Location, *, may_grow: bool) -> None:
         self.label, self.size, self.location = label, size, location
+        self.may_grow = may_grow  # `size` is only the least that this use needs
         self.count: int | None = None  # of threads, once a call has given a constant one
         self.number = 0
 
@@ -65,15 +66,16 @@ def reserve(module: ir.Module, function: str | None, ids: Iterable[int]) -> None
     _book(module).reserved.setdefault(function, set()).update(ids)
 
 
-def named_id(function: ir.Function, label: str, size: int) -> NamedId:
+def named_id(function: ir.Function, label: str, size: int, *, may_grow: bool) -> NamedId:
     """The function's id of this name. Ids that have run out already are refused now."""
     book = _book(function.module)
     own = book.named.setdefault(function.name, {})
     if label not in own:
-        new = NamedId(label, size, replace(user_location(), function=function.name))
+        location = replace(user_location(), function=function.name)
+        new = NamedId(label, size, location, may_grow=may_grow)
         _number([*own.values(), new], _scan(function).constants, book.reserved_in(function))
         own[label] = new
-    if own[label].size != size:
+    if own[label].size != size and not (may_grow and own[label].may_grow):
         raise _two_sizes(own[label], size, None)
     return own[label]
 
@@ -143,7 +145,9 @@ def _number(named: list[NamedId], constants: set[int], reserved: set[int]) -> No
     firsts: dict[str, NamedId] = {}
     for each in named:
         if (first := firsts.setdefault(each.label, each)).size != each.size:
-            raise _two_sizes(first, each.size, each.location)
+            if not (first.may_grow and each.may_grow):
+                raise _two_sizes(first, each.size, each.location)
+            firsts[each.label] = each if each.size > first.size else first
     free = set(range(1, IDS[1] + 1)) - constants - reserved
     numbers = {}
     for each in sorted(firsts.values(), key=lambda each: -each.size):

@@ -14,7 +14,7 @@ from llvmlite import ir
 from nvsync.ops import atomic, barrier, memory, sreg
 from nvsync.ops.builder import builder
 from nvsync.ops.inline_asm import call_asm
-from nvsync.ops.operands import I8, I32, wrong_type
+from nvsync.ops.operands import I8, I32, printable, wrong_type
 from nvsync.protocols.common import await_word, global_word, least
 from nvsync.protocols.named import leads
 from nvsync.protocols.scopes import variable
@@ -44,7 +44,7 @@ class Barrier:
 @builder
 def create(b: ir.IRBuilder, state: ir.Value, *, label: str = "the grid barrier") -> Barrier:
     """Reads where the last launch left off. All threads call it, before their first arrival."""
-    state = global_word(b, state, "state")
+    label, state = printable(label, "label"), global_word(b, state, "state")
     call_asm(b, CO_RESIDENT, [], memory=False, convergent=False)
     count = memory.ld(b, _polled(b, state), I32, sem="relaxed", pred=leads(b, None))
     return Barrier(label, state, variable(b, b.and_(count, I32(-_ROUND)), "goal"))

@@ -88,7 +88,9 @@ def warpgroup_sync(b: ir.IRBuilder) -> ir.Value:
     """Waits for the 128 threads of the caller's warpgroup. Each warpgroup has its own barrier."""
     size = max(1, most_threads(b) // _WARPGROUP)
     index = b.udiv(sreg.thread_index(b), I32(_WARPGROUP)) if size > 1 else 0
-    return sync(b, "warpgroup", count=_WARPGROUP, size=size, index=index)
+    # A function that is no kernel allows for more warpgroups than its caller may.
+    own = _id(b, "warpgroup", _WARPGROUP, size, index, may_grow=True)
+    return barrier.sync(b, own, count=_WARPGROUP)
 
 
 @builder
@@ -134,13 +136,15 @@ def most_threads(b: ir.IRBuilder) -> int:
     return settings_of(b.module).max_threads.get(b.function.name, MAX_THREADS)
 
 
-def _id(b: ir.IRBuilder, label: str, count: Int | None, size: int, index: Int) -> ir.Value:
+def _id(
+    b: ir.IRBuilder, label: str, count: Int | None, size: int, index: Int, may_grow: bool = False
+) -> ir.Value:
     if not isinstance(label, str):
         raise wrong_type("the barrier's label", "a string", label)
     size = immediate(size, "size", 1, IDS[1])
     offset = integer(b, index, "index", within=(0, size - 1))
     threads = None if count is None else known_integer(barrier.thread_count(b, count))
-    first = barrier_ids.named_id(b.function, label, size)
+    first = barrier_ids.named_id(b.function, label, size, may_grow=may_grow)
     if threads and first.count not in (None, threads):
         raise BuilderError(
             f"the barrier {label!r} counts {threads} threads here, but {first.count} before",

@@ -19,7 +19,7 @@ from nvsync.ops.addresses import most_cluster_ctas
 from nvsync.ops.barrier import WARP_SIZE
 from nvsync.ops.builder import builder
 from nvsync.ops.emit import require
-from nvsync.ops.operands import I32, I64, Bool, Int, immediate, wrong_type
+from nvsync.ops.operands import I32, I64, Bool, Int, immediate, printable, wrong_type
 from nvsync.protocols.named import leads, most_threads
 from nvsync.protocols.scopes import scope, variable
 
@@ -78,7 +78,7 @@ def create(
     committed it, and free once every consumer CTA has released it.
     """
     stages = immediate(stages, "stages", 1, _MAX_STAGES)
-    most = most_threads(b)
+    label, most = printable(label, "label"), most_threads(b)
     producers = immediate(producers, "producers", 1, most)
     consumers = immediate(consumers, "consumers", 1, most)
     sources = _ranks(b, producer_ranks, "producer_ranks")
@@ -93,7 +93,7 @@ def create(
         require(b, mbarrier.TRANSACTIONS, "a pipeline across a cluster")
     require(b, mbarrier.MBARRIERS, "an mbarrier")
 
-    barriers = shared.array(b, I64, 2 * stages, name=str(label))
+    barriers = shared.array(b, I64, 2 * stages, name=label)
     slots = variable(b, ir.ArrayType(I32, 2 * len(_CURSORS))(None), "cursors")
     cursors = b.bitcast(slots, I32.as_pointer())
     pipe = Pipeline(stages, producers, consumers, feed, sources, sinks, label, barriers, cursors)

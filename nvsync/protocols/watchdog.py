@@ -11,7 +11,7 @@ from llvmlite import ir
 from nvsync.ops import deadline as _deadline
 from nvsync.ops.builder import builder
 from nvsync.ops.inline_asm import Operand, call_asm
-from nvsync.ops.operands import I64, Int, exact, integer
+from nvsync.ops.operands import I64, Int, exact, integer, printable
 from nvsync.runtime.watchdog import Record, attach
 from nvsync.watchdog_record import Expiry, WatchdogError, decode
 
@@ -50,6 +50,7 @@ def check(
     The report reads "waited on {label} for {awaited} {expected}, and last saw {seen}".
     """
     operands: list[Operand] = [exact(deadline, "deadline", I64)]
+    label, awaited = printable(label, "label"), printable(awaited, "awaited")
     if _deadline.timeout_of(b.module) is None:
         return
     values = {
@@ -58,12 +59,6 @@ def check(
         if value is not None
     }
     text = _deadline.check(
-        b,
-        operands,
-        deadline="$0",
-        in_time="go",
-        name=str(label),
-        awaited=str(awaited),
-        values=values,
+        b, operands, deadline="$0", in_time="go", name=label, awaited=awaited, values=values
     )
     call_asm(b, f"{text}\n\tgo:", operands, convergent=False)
