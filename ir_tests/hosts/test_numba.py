@@ -184,7 +184,24 @@ def test_a_mistake_is_named_at_the_kernels_line(arch, barrier_id, culprit, messa
     with pytest.raises(nvsync.BuilderError, match=message) as raised:
         host.check(kernel, block=64, arch=arch)
     location = raised.value.location
-    assert (location.file, location.line) == (__file__, line_of(kernel, culprit))
+    assert location == nvsync.Location(__file__, line_of(kernel, culprit))
+
+
+def test_an_array_in_the_wrong_memory_is_named_and_does_not_crash_libnvvm():
+    def kernel():
+        flags.arrive_inc(cuda.shared.array(1, np.int32), 0)
+
+    (finding,) = host.check(kernel, block=64).errors
+    assert (finding.code, finding.location.line) == ("wrong-space", line_of(kernel, "arrive_inc"))
+
+
+def test_complex_numbers_and_tuples_are_passed_as_numba_does():
+    def kernel(out, wide, narrow, pair):
+        out[0] = wide.imag + narrow.real + pair[1]
+
+    out = np.zeros(1)
+    host.simulate(kernel, out, 1 + 2j, np.complex64(10 + 20j), (100, 200), block=1)
+    assert out[0] == 212
 
 
 def test_a_wrong_option_lists_the_right_ones():

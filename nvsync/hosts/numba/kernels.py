@@ -47,6 +47,8 @@ def _parameters(args: Sequence[Any]) -> list[Any]:
     for value in args:
         if isinstance(value, np.ndarray):
             parameters += [0, 0, value.size, value.itemsize, value, *value.shape, *value.strides]
+        elif isinstance(value, complex | np.complexfloating):
+            parameters += [value.real, value.imag]
         else:
             parameters += _parameters(value) if isinstance(value, tuple) else [value]
     return parameters

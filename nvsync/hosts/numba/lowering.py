@@ -57,8 +57,12 @@ def _stub(build: Builder) -> Builder:
         capability = ConfigStack().top().compute_capability
         arch = capability and f"sm_{''.join(map(str, capability))}"
         set_target(b.module, arch, dialect="libnvvm")
-        with source_line(loc.filename, loc.line):
-            result = _call(build, context, b, call.pysig, call.args, values)
+        try:
+            with source_line(loc.filename, loc.line):
+                result = _call(build, context, b, call.pysig, call.args, values)
+        except BuilderError as error:
+            error.location = Location(loc.filename, loc.line)  # without numba's mangled name
+            raise
         if build is grid.create:
             context.active_code_library.use_cooperative = True
         _keep_names_in_the_kernel(b.module, context.active_code_library)

@@ -11,6 +11,7 @@ from numba.cuda.core.imputils import lower_constant
 from numba.cuda.extending import models, register_model, typeof_impl
 
 from nvsync.errors import BuilderError
+from nvsync.ops.inline_asm import call_asm
 from nvsync.protocols.named import Group
 
 _INTEGERS = {1: types.boolean, 32: types.int32, 64: types.int64}
@@ -48,7 +49,7 @@ def to_operand(context: Any, b: ir.IRBuilder, typ: Any, value: ir.Value) -> Any:
     if isinstance(typ, types.NoneType):
         return None
     if isinstance(typ, types.Array):
-        return context.make_array(typ)(context, b, value).data
+        return _of_unknown_origin(b, context.make_array(typ)(context, b, value).data)
     if isinstance(typ, Handle):
         members = {name: b.extract_value(value, index) for index, name in enumerate(typ.members)}
         return typ.cls(**typ.constants, **members)
@@ -61,6 +62,15 @@ def to_operand(context: Any, b: ir.IRBuilder, typ: Any, value: ir.Value) -> Any:
     raise BuilderError(
         f"no builder takes a {typ}", cure="pass a number, an array, or a constant for an option"
     )
+
+
+def _of_unknown_origin(b: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    """Numba's types do not tell a shared array from a global one, so a builder may cast wrongly.
+
+    libNVVM crashes the process where it can see that. The assembler drops this move.
+    """
+    pure = {"side_effects": False, "memory": False, "convergent": False}
+    return call_asm(b, "mov.b64 $0, $1;", [address], address.type, **pure)  # type: ignore[arg-type]
 
 
 def type_of_result(result: Any) -> Any:
