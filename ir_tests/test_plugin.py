@@ -84,6 +84,30 @@ def test_the_fixture_writes_compares_and_shows_a_diff(tmp_path):
     assert "+    bar.sync 2;" in changed.stdout
 
 
+SEVERAL = """
+import nvsync, pytest
+
+@pytest.mark.parametrize("id", [1, 2, 3], ids=["a+b", "a*b", "x" * 300])
+def test_barrier(golden_ptx, id):
+    for each in (id, id + 8):
+        asm = f'call void asm sideeffect "mov.u32 _, {each};", ""()'
+        golden_ptx(f"define ptx_kernel void @k() {{ {asm} ret void }}", "sm_90", assemble=False)
+"""
+
+
+def test_no_two_calls_share_a_file(tmp_path):
+    (tmp_path / "test_mine.py").write_text(SEVERAL)
+    command = [sys.executable, "-B", "-m", "pytest", "-q"]
+    for options in (["--update-golden-ptx"], []):
+        subprocess.run([*command, *options], cwd=tmp_path, check=True)
+    assert len([*(tmp_path / "golden").iterdir()]) == 6
+
+
+def test_a_binary_cannot_be_given_another_target(golden_ptx):
+    with pytest.raises(nvsync.InputError, match="compiled already, for sm_90"):
+        golden_ptx(finish(*start_kernel()), "sm_80")
+
+
 def exchange(with_barrier):
     b, out = start_kernel(I32.as_pointer(1), block=64)
     nvsync.record_lines(b)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+import zlib
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ _REGISTER_BANK = re.compile(r"\.reg\s+(?:\.\w+\s*)+(%[A-Za-z_]+)<\d+>\s*;")
 _LABEL = re.compile(r"(?<![\w$.:%])([A-Za-z_$][\w$]*)\s*:(?!:)")
 _NAME = re.compile(r"(?<![\w$.%])[%A-Za-z_$][\w$]*")
 _FUNCTION_START = re.compile(r"^(?=[^\n]*\.(?:entry|func)\b)", re.MULTILINE)
+_LONGEST_NAME = 200
 
 
 def normalize_ptx(ptx: str) -> str:
@@ -75,6 +77,7 @@ class GoldenPTX:
 
     def __init__(self, directory: Path, name: str, *, update: bool = False) -> None:
         self._directory, self._name, self._update = directory, name, update
+        self._unnamed_calls = 0
 
     def __call__(
         self,
@@ -88,8 +91,13 @@ class GoldenPTX:
         __tracebackhide__ = True
         if not isinstance(source, nvsync.Binary):
             source = nvsync.compile(source, arch, **compile_options)
+        elif compile_options or arch not in (None, source.arch):
+            raise nvsync.InputError(
+                f"the Binary is compiled already, for {source.arch}",
+                cure="pass its source, or leave out the target and the options",
+            )
         actual = normalize_ptx(source.ptx)
-        path = self._directory / f"{name or self._name}.ptx"
+        path = self._directory / f"{name or self._next_name()}.ptx"
         if self._update:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(actual, encoding="utf-8")
@@ -105,6 +113,10 @@ class GoldenPTX:
             )
             advice = "If the change is intended, run pytest --update-golden-ptx."
             pytest.fail("\n".join([*diff, advice]))
+
+    def _next_name(self) -> str:
+        self._unnamed_calls += 1
+        return self._name if self._unnamed_calls == 1 else f"{self._name}+{self._unnamed_calls}"
 
 
 def assert_verified(
@@ -136,6 +148,12 @@ def golden_ptx(request: pytest.FixtureRequest) -> GoldenPTX:
     directory = (
         request.config.rootpath / configured if configured else request.path.parent / "golden"
     )
-    test = "-".join([request.path.stem, *request.node.nodeid.split("::", 1)[1:]])
-    name = re.sub(r"[^\w.-]+", "-", test).strip("-")
+    name = _file_name(request.path.stem + "::" + request.node.nodeid.partition("::")[2])
     return GoldenPTX(directory, name, update=request.config.getoption("--update-golden-ptx"))
+
+
+def _file_name(test: str) -> str:
+    """A checksum keeps apart the tests whose names a file's cannot hold in full."""
+    whole = re.sub(r"::|\[", "-", test.removesuffix("]"))
+    name = re.sub(r"[^\w.-]+", "-", whole, flags=re.ASCII)[:_LONGEST_NAME]
+    return name if name == whole else f"{name}-{zlib.crc32(ascii(test).encode()):08x}"
