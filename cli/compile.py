@@ -13,7 +13,7 @@ import click
 
 import nvsync
 from nvsync.api.files import replace_file
-from nvsync.source import read_file
+from nvsync.source import read_argument
 
 _KINDS = ("ll", "ptx", "cubin")
 
@@ -65,7 +65,7 @@ def command(
     options["cache"] = False if cache is None else nvsync.Cache(cache)
     with _printed_warnings():
         if out_dir is None:
-            binary = nvsync.compile([_read(file) for file in files], **options)
+            binary = nvsync.compile([read_argument(file) for file in files], **options)
             _write(binary, kind, paths[0], verbose)
         else:
             Path(out_dir).mkdir(parents=True, exist_ok=True)
@@ -114,10 +114,6 @@ def _printed_warnings() -> Iterator[None]:
     with warnings.catch_warnings(action="always", category=nvsync.NvsyncWarning):
         warnings.showwarning = show  # type: ignore[assignment]
         yield
-
-
-def _read(file: str) -> nvsync.Source:
-    return nvsync.Source("<stdin>", sys.stdin.buffer.read()) if file == "-" else read_file(file)
 
 
 def _try_write(

@@ -74,7 +74,7 @@ class TestInputs:
             ("missing.ll", {}, "missing.ll: cannot read the file"),
             (b"BC\xc0\xde1234", {}, "cannot read the bitcode"),
             (b"\x7fELF\0\0", {}, "a cubin or an object file"),
-            (storing(1).encode("utf-16"), {}, "UTF-8"),
+            (storing(1).encode("utf-16"), {}, "UTF-16 text"),
             ("#include <x>\n__global__ void k() {}", {}, "CUDA or C"),
             (storing(1), {"opt_level": 4}, "0, 1, 2 or 3"),
             (storing(1), {"cache": "folder"}, r"nvsync.Cache\(folder\)"),

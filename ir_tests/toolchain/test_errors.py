@@ -68,6 +68,13 @@ FAULTS = {
         CompileError, 2, "g is used but not defined",
     ),
     "not in libdevice": (calling("__nv_exxpf"), CompileError, 3, "check the spelling"),
+    "not libdevice's type": (calling("__nv_expf", "double"), CompileError, 3, "float (float)"),
+    "launch bound": (kernel(attributes='"nvvm.reqntid"="abc"'), CompileError, 1, "abc"),
+    "block": (kernel(attributes='"nvvm.reqntid"="64,32"'), CompileError, 1, "2048 threads"),
+    "prototype": (
+        [calling("f"), f"{PTX_HEADER}.visible .func f(.param .b64 x) {{ ret; }}"],
+        CompileError, 4, "match for 'f'\n",
+    ),
     "too much shared memory": (
         kernel(
             "store volatile i32 1, ptr addrspace(3) @s",

@@ -55,7 +55,9 @@ NOT_PLAIN = {
     "signed division": computing("sdiv", "i32"),
     "64-bit division": computing("udiv", "i64"),
     "half precision": computing("fmul fast", "half"),
-    "private table": kernel("", "@table = internal addrspace(1) global i32 3"),
+    "private table": kernel(
+        "store ptr @table, ptr addrspace(1) %p", "@table = internal global i32 3"
+    ),
     "long": kernel("store volatile i32 1, ptr addrspace(1) %p\n" * 700),
     "matmul": KERNELS["matmul"](1),
 }

@@ -75,6 +75,8 @@ class Inputs:
             if working and self.job.target not in working:
                 opcode = re.sub(r"^[{\s]*(?:@\S+ )?|[\s;].*", "", statement)
                 return llvm_errors.lacking(opcode, location, self.job.target, working)
+        if ambiguous := re.match(r"(Prototype doesn't match for '.*?') in", reason):
+            reason = ambiguous[1]  # The rest names the inputs by number, and wrongly.
         is_malformed = message.severity == "fatal" and message.line
         kind = InputError if is_malformed and not self._is_generated(message) else CompileError
         reason = f"{reason}: {statement}" if statement else reason

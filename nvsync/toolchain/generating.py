@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 from nvsync.errors import CompileError, NvsyncWarning
@@ -16,6 +17,8 @@ from nvsync.toolchain.requests import LLVM_VERSIONS, Output, Rejected, Request
 from nvsync.toolchain.unit import Unit
 
 _EXTERNAL = re.compile(r"\.extern \.func\s++(?:\([^)]*+\)\s*+)?((?:llvm\.|__nv_)[^\s(]++)")
+_REQUIRED_BLOCK = re.compile(r"\n\.reqntid (\d+(?:, \d+)*)")
+_MOST_THREADS = 1024
 _MOST_LEARNED = 1024
 
 # The versions that aborts have taught us, by target and set of intrinsics.
@@ -45,9 +48,22 @@ def generate(unit: Unit, job: Job) -> Generated:
             raise llvm_errors.unknown_intrinsic(name, unit.use(name))
         if not job.assemble and len(job.sources) == len(unit.texts):
             raise llvm_errors.undefined(name, unit.use(name), job)
+    _check_blocks(output.ptx, unit)
     if needed > LLVM_VERSIONS[-1]:
         output = output._replace(ptx=with_version(output.ptx, needed))
     return Generated(output, [*unit.prepared.warnings, *llvm_errors.warnings(printed, unit)])
+
+
+def _check_blocks(ptx: str, unit: Unit) -> None:
+    """Both tools accept a required block that no GPU can launch."""
+    for match in _REQUIRED_BLOCK.finditer(ptx):
+        if (threads := prod(map(int, match[1].split(",")))) > _MOST_THREADS:
+            name = ptx[ptx.rindex(".entry ", 0, match.start()) : match.start()].split()[1]
+            raise CompileError(
+                f"the kernel requires {threads} threads, and a block has at most {_MOST_THREADS}",
+                location=unit.definition(name.partition("(")[0]),
+                cure="lower its reqntid",
+            )
 
 
 def with_version(ptx: str, version: int) -> str:

@@ -9,6 +9,13 @@ from nvsync.source import Source
 from nvsync.target import Target
 from nvsync.toolchain.requests import PTX_START
 
+_BINARY = (
+    (b"\x7fELF", "a cubin or an object file"),
+    (b"\x1f\x8b", "a gzip file"),
+    (b"\xff\xfe", "UTF-16 text"),
+    (b"\xfe\xff", "UTF-16 text"),
+)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -34,10 +41,10 @@ def text_of(source: Source) -> str:
     """The text of IR or PTX. The native tools would stop at a NUL without a word."""
     if b"\0" in source.data:
         line = source.data.count(b"\n", 0, source.data.index(b"\0")) + 1
-        is_elf = source.data.startswith(b"\x7fELF")
+        kind = next((kind for start, kind in _BINARY if source.data.startswith(start)), None)
         raise InputError(
-            "this is a cubin or an object file" if is_elf else "the text holds a NUL byte",
-            location=Location(source.name, None if is_elf else line),
+            f"this is {kind}" if kind else "the text holds a NUL byte",
+            location=Location(source.name, None if kind else line),
             cure="pass LLVM bitcode, or LLVM IR or PTX saved as UTF-8",
         )
     text = source.text

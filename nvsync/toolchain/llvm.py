@@ -127,7 +127,6 @@ def _optimise(module: Any, machine: Any, request: Request) -> None:
             if not function.is_declaration:
                 with _pass_builder(machine, 1) as builder:
                     _run(builder.getFunctionPassManager(), function, builder)
-        _drop_unused(module, machine)
     else:
         with _pass_builder(machine, _level(request)) as builder:
             _run(builder.getModulePassManager(), module, builder)
@@ -139,15 +138,9 @@ def _turns_out_plain(module: Any, machine: Any, request: Request) -> bool:
     with _pass_builder(machine, 0) as builder:
         manager = builder.getModulePassManager()  # which gives special registers their ranges
         manager.add_sroa_pass()
+        manager.add_global_dead_code_eliminate_pass()
         _run(manager, module, builder)
     return is_plain(str(module), Target.parse(request.arch).sm)
-
-
-def _drop_unused(module: Any, machine: Any) -> None:
-    manager = llvm.create_new_module_pass_manager()
-    manager.add_global_dead_code_eliminate_pass()
-    with _pass_builder(machine, 0) as builder:
-        _run(manager, module, builder)
 
 
 def _pass_builder(machine: Any, level: int) -> Any:
@@ -168,6 +161,13 @@ def _link_libdevice(module: Any, libdevice: bytes, context: Any) -> None:
     missing = [function.name for function in module.functions if function.is_declaration]
     wanted = frozenset(name for name in missing if name.startswith("__nv_"))
     library = llvm.parse_bitcode(_excerpt(libdevice, wanted), context)
+    for function in library.functions:
+        if function.name in wanted:
+            theirs = str(function.global_value_type)
+            if theirs != str(module.get_function(function.name).global_value_type):
+                name = function.name
+                library.close()
+                raise RuntimeError(f"{name} has the type {theirs}")
     library.triple, library.data_layout = module.triple, module.data_layout
     module.link_in(library)
     for function in map(module.get_function, wanted):
@@ -182,6 +182,9 @@ def _excerpt(libdevice: bytes, wanted: frozenset[str]) -> bytes:
         for function in library.functions:
             if not function.is_declaration and function.name not in wanted:
                 function.linkage = "internal"
-        _drop_unused(library, _machine("sm_75", 63, 0))
+        manager = llvm.create_new_module_pass_manager()
+        manager.add_global_dead_code_eliminate_pass()
+        with _pass_builder(_machine("sm_75", 63, 0), 0) as builder:
+            _run(manager, library, builder)
         bitcode: bytes = library.as_bitcode()
         return bitcode

@@ -36,6 +36,9 @@ _MATH = "sin|cos|tan|asin|acos|atan|atan2|sinh|cosh|tanh|exp|exp2|exp10|log|log2
 
 def from_rejection(rejection: Rejected, unit: Unit, request: Request, job: Job) -> NvsyncError:
     if rejection.index == len(unit.texts):
+        if wrong := re.fullmatch(r"(\w+) has the type (.*)", rejection.text):
+            message = f"{wrong[1]} is declared with other types than libdevice's"
+            return CompileError(message, location=unit.use(wrong[1]), cure=f"make it {wrong[2]}")
         name = job.libdevice.name if isinstance(job.libdevice, Source) else "libdevice"
         reason = rejection.text.strip().splitlines()[-1]
         return InputError(f"cannot link this as libdevice: {reason}", location=Location(name))
@@ -188,6 +191,8 @@ def _place_of_node(output: str, unit: Unit, request: Request) -> Location:
 def _mentioned(reason: str, unit: Unit) -> Location:
     """The first place that holds what the message quotes."""
     patterns = [r"\bfp128\b"] if "library call" in reason else []
+    if attribute := re.search(r"attribute (\S+) in (\S+)", reason):
+        patterns += [rf'"{re.escape(attribute[2])}"="[^"]*{re.escape(attribute[1])}']
     for match in re.finditer(r"""(['"])(.+?)\1""", reason):
         word = re.escape(match[2].partition(" ")[0] if "asm string" in reason else match[2])
         patterns += [rf'\basm\b.*",\s*"[^"]*\b{word}\b'] if "constraint" in reason else []

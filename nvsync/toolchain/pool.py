@@ -26,6 +26,12 @@ _BOOT = """import sys
 tool, *sys.path[:] = sys.argv[1:]
 from nvsync.toolchain.worker import serve
 serve(tool)"""
+# Left alone, malloc hands megabytes back after each compile, and faults them in for the next.
+_MALLOC = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+}
 
 
 class Crash(Exception):
@@ -68,6 +74,7 @@ class _Worker:
                     stdin=theirs.fileno(),
                     stdout=self._output,
                     stderr=self._output,
+                    env={**_MALLOC, **os.environ},
                     start_new_session=True,
                 )
         except OSError as error:
