@@ -1,4 +1,5 @@
 import ctypes
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -224,3 +225,22 @@ class TestOnTheGpu:
         put.launch(None)
         nvsync.launch(binary, out, kernel="get")
         assert out[0] == 42
+
+
+def test_a_watchdog_report_is_raised_even_if_the_driver_never_hears_the_trap(monkeypatch):
+    from cuda.bindings import driver
+
+    from nvsync.runtime import launching
+
+    class Reported(bytes):
+        def raise_if_expired(self):
+            raise nvsync.LaunchError("the report")
+
+    monkeypatch.setattr(driver, "cuStreamQuery", lambda _: (driver.CUresult.CUDA_ERROR_NOT_READY,))
+    monkeypatch.setattr(launching, "decode", list)
+    monkeypatch.setattr(launching, "_TRAP_SECONDS", 0.01)
+    monkeypatch.setattr(launching, "_as_stream", lambda _: SimpleNamespace(handle=0))
+    kernel = object.__new__(nvsync.LoadedKernel)
+    kernel._library = SimpleNamespace(watchdog=Reported(b"one"))
+    with pytest.raises(nvsync.LaunchError, match="the report"):
+        kernel.wait()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from math import prod
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -15,6 +16,7 @@ from nvsync.runtime import watchdog
 from nvsync.runtime.arguments import DeviceArguments, checked_arguments
 from nvsync.runtime.device import call, cubin_runs_on, cuda_errors, current_device, local_target
 from nvsync.target import Target
+from nvsync.watchdog_record import decode
 
 if TYPE_CHECKING:
     from nvsync.api.compiling import Binary
@@ -24,6 +26,8 @@ __all__ = ["LoadedKernel", "launch", "load"]
 # A protocol in which CTAs wait for each other leaves this comment in the PTX.
 CO_RESIDENT = "// nvsync: co-resident"
 _PORTABLE_CLUSTER_CTAS = 8
+_SPIN_SECONDS = 0.01  # a sleep would lengthen a short kernel
+_TRAP_SECONDS = 1.0  # from the first report; the trap is due far sooner
 
 
 class _Library:
@@ -111,7 +115,10 @@ class LoadedKernel:
         """Waits for the stream. Raises if a kernel failed, with the watchdog's report if any."""
         from cuda.bindings import driver
 
-        (status,) = driver.cuStreamSynchronize(_as_stream(stream).handle)
+        handle = _as_stream(stream).handle
+        if self._library.watchdog:
+            self._watch(handle)
+        (status,) = driver.cuStreamSynchronize(handle)
         if status:
             self._raise_if_expired()
             raise LaunchError(
@@ -172,6 +179,21 @@ class LoadedKernel:
             self._kernel.handle,
             self._device.device_id,
         )
+
+    def _watch(self, stream: Any) -> None:
+        """Polls until the stream ends, so that a report is raised even if the trap goes unheard."""
+        from cuda.bindings import driver
+
+        start = quiet = time.monotonic()
+        while driver.cuStreamQuery(stream)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+            now = time.monotonic()
+            if now - start < _SPIN_SECONDS:
+                continue
+            if not (self._library.watchdog and decode(bytes(self._library.watchdog))):
+                quiet = now
+            elif now - quiet > _TRAP_SECONDS:
+                self._raise_if_expired()
+            time.sleep(min(0.01, (now - start) / 100))
 
     def _raise_if_expired(self) -> None:
         if self._library.watchdog:
