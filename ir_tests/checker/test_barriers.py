@@ -11,7 +11,8 @@ LOW = "setp.lt.u32 p, lane, 16;"
 CLUSTER = "barrier.cluster.arrive; barrier.cluster.wait;"
 RELAXED_CLUSTER = "barrier.cluster.arrive.relaxed; barrier.cluster.wait;"
 ARRIVE = "mbarrier.arrive.shared.b64 _, [full];"
-PEER = "xor.b32 r, cta, 1; mapa.shared::cluster.u32 s, slot, r; mov.u32 w, full; mapa.shared::cluster.u32 w, w, r;"
+PEER = """xor.b32 r, cta, 1; mapa.shared::cluster.u32 s, slot, r; mov.u32 w, full;
+    mapa.shared::cluster.u32 w, w, r;"""
 
 
 def init(full, empty=1, then="bar.sync 0;"):
@@ -25,7 +26,7 @@ def ring(
     empty=32,
     producer="xor.b32 r, r, 1;",
     consumer="",
-    release=ARRIVE.replace("full", "empty"),
+    release="mbarrier.arrive.shared.b64 _, [empty];",
 ):
     """Four rounds through one stage, from warp 0 to warp 1."""
     return f"""{init(full, empty)} mov.u32 i, 0;
@@ -38,26 +39,36 @@ def ring(
 ONE_RELEASES = "setp.eq.u32 q, lane, 0; @q mbarrier.arrive.shared.b64 _, [empty];"
 CORRECT = {
     "barrier": f"{WRITE} bar.sync 0; {READ_WARP}",
-    "warps at two instructions": f"{WRITE} @leader bar.sync 0; @!leader bar.sync 0, 64; {READ_WARP}",
-    "lanes at two unaligned ones": f"{WRITE} {LOW} @p barrier.sync 0; @!p barrier.sync 0; {READ_WARP}",
-    "arrive": f"@leader {WRITE} @leader bar.arrive 1, 64; @leader bra END; bar.sync 1, 64; {READ_WARP}",
+    "warps at two instructions": f"""{WRITE} @leader bar.sync 0; @!leader bar.sync 0, 64;
+        {READ_WARP}""",
+    "lanes at two unaligned ones": f"""{WRITE} {LOW} @p barrier.sync 0; @!p barrier.sync 0;
+        {READ_WARP}""",
+    "arrive": f"""@leader {WRITE} @leader bar.arrive 1, 64; @leader bra END; bar.sync 1, 64;
+        {READ_WARP}""",
     "a whole warp exits": f"@!leader bra END; {WRITE} bar.sync 0; {READ_LANE}",
     "warp barrier": f"{WRITE} bar.warp.sync -1; {READ_LANE}",
-    "warp barrier in both arms": f"{WRITE} {LOW} @p bar.warp.sync -1; @!p bar.warp.sync -1; {READ_LANE}",
+    "warp barrier in both arms": f"""{WRITE} {LOW} @p bar.warp.sync -1; @!p bar.warp.sync -1;
+        {READ_LANE}""",
     "half warps": f"{WRITE} {LOW} selp.b32 r, 0xffff, 0xffff0000, p; bar.warp.sync r; {READ_LANE}",
     "masked shuffle": f"{LOW} @p shfl.sync.bfly.b32 v, t, 1, 31, 0xffff; st.u32 [own], v;",
-    "one value in one instruction": "mad.wide.u32 d, warp, 4, x; st.u32 [d], warp; ld.u32 v, [d]; bar.warp.sync -1; st.u32 [d], 5;",
-    "uneven loops meet again": """mov.u32 i, 0; L0: add.u32 i, i, 1; setp.lt.u32 p, i, lane; @p bra L0;
+    "one value in one instruction": """mad.wide.u32 d, warp, 4, x; st.u32 [d], warp;
+        ld.u32 v, [d]; bar.warp.sync -1; st.u32 [d], 5;""",
+    "uneven loops meet again": """mov.u32 i, 0; L0: add.u32 i, i, 1; setp.lt.u32 p, i, lane;
+        @p bra L0;
         mad.wide.u32 d, warp, 4, x; st.u32 [d], 1; bar.sync 0;""",
     "mbarrier": f"{init(64)} {WRITE} {ARRIVE} WAIT full, 0; {READ_WARP}",
     "token": f"""{init(64)} {WRITE} mbarrier.arrive.shared.b64 d, [full];
-        L0: mbarrier.test_wait.shared.b64 p, [full], d; @p bra L1; nanosleep.u32 9; bra L0; L1: {READ_WARP}""",
-    "relaxed with fences": f"""{init(64)} {WRITE} fence.acq_rel.cta; mbarrier.arrive.relaxed.cta.shared.b64 _, [full];
+        L0: mbarrier.test_wait.shared.b64 p, [full], d; @p bra L1; nanosleep.u32 9; bra L0;
+        L1: {READ_WARP}""",
+    "relaxed with fences": f"""{init(64)} {WRITE} fence.acq_rel.cta;
+        mbarrier.arrive.relaxed.cta.shared.b64 _, [full];
         WAIT.relaxed.cta full, 0; fence.acq_rel.cta; {READ_WARP}""",
     "ring": ring(),
     "one lane releases": ring(empty=1, release="bar.warp.sync -1;" + ONE_RELEASES),
-    "drop": f"{init(64)} @leader mbarrier.arrive_drop.shared.b64 _, [full]; @leader bra END; {ARRIVE} WAIT full, 0; bar.warp.sync -1; {ARRIVE} WAIT full, 1;",
-    "init again": f"{init(64)} {ARRIVE} WAIT full, 0; bar.sync 0; @first mbarrier.inval.shared.b64 [full]; {init(64)} {ARRIVE}",
+    "drop": f"""{init(64)} @leader mbarrier.arrive_drop.shared.b64 _, [full]; @leader bra END;
+        {ARRIVE} WAIT full, 0; bar.warp.sync -1; {ARRIVE} WAIT full, 1;""",
+    "init again": f"""{init(64)} {ARRIVE} WAIT full, 0; bar.sync 0;
+        @first mbarrier.inval.shared.b64 [full]; {init(64)} {ARRIVE}""",
 }
 FAULTY = {
     "no barrier": (WRITE + READ_WARP, "data-race"),
@@ -79,7 +90,8 @@ FAULTY = {
         "data-race",
     ),
     "one value on two laps": (
-        "mov.u32 i, 0; L0: setp.eq.u32 p, t, i; @p st.u32 [x], 1; add.u32 i, i, 1; setp.lt.u32 p, i, 2; @p bra L0;",
+        """mov.u32 i, 0; L0: setp.eq.u32 p, t, i; @p st.u32 [x], 1; add.u32 i, i, 1;
+        setp.lt.u32 p, i, 2; @p bra L0;""",
         "data-race",
     ),
     "read-only cache": ("st.u32 [own], t; bar.sync 0; ld.global.nc.u32 v, [own];", "data-race"),
@@ -93,7 +105,8 @@ FAULTY = {
     ),
     "count too low": ("bar.sync 1, 32;", "barrier-overrun"),
     "arrives twice": (
-        "@leader bar.arrive 1, 64; @leader bar.arrive 1, 64; @!leader bar.sync 1, 64; @!leader bar.sync 1, 64;",
+        """@leader bar.arrive 1, 64; @leader bar.arrive 1, 64; @!leader bar.sync 1, 64;
+        @!leader bar.sync 1, 64;""",
         "barrier-overrun",
     ),
     "id 16": ("add.u32 r, cta, 16; bar.sync r;", "bad-operand"),
@@ -131,7 +144,8 @@ FAULTY = {
         "count-mismatch",
     ),
     "relaxed arrival": (
-        f"{init(64)} {WRITE} mbarrier.arrive.relaxed.cta.shared.b64 _, [full]; WAIT full, 0; {READ_WARP}",
+        f"""{init(64)} {WRITE} mbarrier.arrive.relaxed.cta.shared.b64 _, [full]; WAIT full, 0;
+        {READ_WARP}""",
         "weak-ordering",
     ),
     "relaxed wait": (
@@ -142,7 +156,7 @@ FAULTY = {
     "ring: first wait blocks": (ring(producer=""), "deadlock"),
     "ring: count too low": (ring(empty=16), "barrier-overrun"),
     "ring: consumer's parity": (ring(consumer="xor.b32 r, r, 1;"), "deadlock"),
-    "ring: lanes lag": (ring(empty=1, release=ONE_RELEASES), "barrier-overrun"),
+    "ring: no warp barrier": (ring(empty=1, release=ONE_RELEASES), "data-race"),
     "out of bounds": ("st.shared.u32 [slot+772], t;", "out-of-bounds"),
     "below": ("st.shared.u32 [slot+-4], t;", "out-of-bounds"),
     "misaligned": ("ld.shared.u64 d, [slot];", "misaligned"),
@@ -215,6 +229,14 @@ def test_lanes_that_only_exit_are_a_warning(operation, last_words):
     assert (report.exit_code(), report.exit_code(strict=True)) == (0, 1)
 
 
+def test_idle_lanes_that_wait_beside_the_working_one_are_a_warning():
+    one_produces = ring(full=1).replace(f"{WRITE} {ARRIVE}", f"@first {WRITE} @first {ARRIVE}")
+    report = check(one_produces)
+    assert [finding.code for finding in report.findings] == ["lanes-can-lag"]
+    assert (report.ok, report.every_schedule) == (True, False)
+    assert is_proved(one_produces.replace(f"@first {WRITE}", f"bar.warp.sync -1; @first {WRITE}"))
+
+
 def test_a_partial_warp_counts_as_whole():
     assert is_proved("bar.sync 1, 64; bar.sync 0; bar.warp.sync -1;", block=40)
 
@@ -279,7 +301,8 @@ DEADLINE = "mov.u64 d, %globaltimer; add.u64 d, d, 2000000000;"
             set(),
         ),
         (
-            f"@second bra SEND; L0: {POLL} bar.red.or.pred q, 0, p; @q bra L0; SEND: @first st.release.gpu.u32 [flag], 1;",
+            f"""@second bra SEND; L0: {POLL} bar.red.or.pred q, 0, p; @q bra L0;
+            SEND: @first st.release.gpu.u32 [flag], 1;""",
             set(),
         ),
     ],
@@ -289,7 +312,8 @@ def test_spin_loops(body, expected):
 
 
 CAS_LOOP = """ld.u32 v, [x]; {}
-    L0: add.u32 w, v, 1; atom.cas.b32 r, [{}], v, w; setp.ne.u32 p, r, v; mov.u32 v, r; @p bra L0;"""
+    L0: add.u32 w, v, 1; atom.cas.b32 r, [{}], v, w; setp.ne.u32 p, r, v; mov.u32 v, r;
+        @p bra L0;"""
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,10 @@ COPY_HIGH = "cp.async.ca.shared.global [slot+512], [own], 4;"
 COMMIT, READ = "cp.async.commit_group;", "ld.shared.u32 v, [slot];"
 READ_HIGH = "ld.shared.u32 v, [slot+512];"
 PROXY, SYNC = "fence.proxy.async.shared::cta;", "bar.sync 0;"
-LOAD = "@first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [x], 256, [full];"
-STORE = "@first cp.async.bulk.global.shared::cta.bulk_group [y], [tile], 256; cp.async.bulk.commit_group;"
+LOAD = """@first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [x],
+    256, [full];"""
+STORE = """@first cp.async.bulk.global.shared::cta.bulk_group [y], [tile], 256;
+    cp.async.bulk.commit_group;"""
 DONE, READ_DONE = "cp.async.bulk.wait_group 0;", "cp.async.bulk.wait_group.read 0;"
 TRACK = "cp.async.mbarrier.arrive.shared.b64 [full];"
 ARRIVE = "mbarrier.arrive.shared.b64 _, [full];"
@@ -64,7 +66,8 @@ CASES = {
     "too few": (init(1) + expect(64) + LOAD + WAIT, "deadlock"),
     "none": (init(1) + expect(0) + LOAD + WAIT + READ, "barrier-overrun"),
     "expected by one who does not arrive": (
-        f"{init(32)} @first mbarrier.expect_tx.shared.b64 [full], 256; {LOAD} @!leader {ARRIVE} {WAIT}",
+        f"""{init(32)} @first mbarrier.expect_tx.shared.b64 [full], 256; {LOAD} @!leader {ARRIVE}
+        {WAIT}""",
         "barrier-overrun",
     ),
     "exit during a load": (init(1) + expect(256) + LOAD, "exit-while-in-use"),

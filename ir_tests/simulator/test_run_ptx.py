@@ -1,4 +1,4 @@
-"""Instructions that the builders do not emit, held to one result on the GPU and in the simulator."""
+"""PTX that the builders do not emit, held to one result on the GPU and in the simulator."""
 
 import numpy as np
 import pytest

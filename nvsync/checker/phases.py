@@ -6,6 +6,8 @@ the phase without all of it; and if each wait lies between the ends of the right
 
 from __future__ import annotations
 
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from nvsync.checker import clocks
@@ -243,17 +245,27 @@ class MBarrierPhases:
             owed += size
 
     def _check_late_waits(self, ended: Clock) -> None:
-        phase = self._barrier.phase
-        for wait in self._waits:
-            if late := wait.unknown_to(ended):
-                awaited = f"phase {phase - 1}" if phase else "the parity before the first phase"
-                self._report(
-                    f"phase {phase} of {self._barrier.name} can end before a wait for {awaited} "
-                    "begins, which then waits for ever or for the wrong phase",
-                    "check the wait's parity, and make the next phase depend on all who wait",
-                    wait.party("can miss the phase", late),
-                    *([self._arrival.party("ending the next phase")] if self._arrival else []),
-                )
+        phase, name = self._barrier.phase, self._barrier.name
+        awaited = f"phase {phase - 1}" if phase else "the parity before the first phase"
+        message = (
+            f"phase {phase} of {name} can end before a wait for {awaited} begins, "
+            "which then waits for ever or for the wrong phase"
+        )
+        unknown = [(wait, wait.unknown_to(ended)) for wait in self._waits]
+        for wait, late in filter(lambda pair: pair[1], unknown):
+            parties = [wait.party("can miss the phase", late)]
+            parties += [self._arrival.party("ending the next phase")] if self._arrival else []
+            # Lanes that wait beside a lane in time are late only if their warp stays split.
+            beside = (
+                w.bits & ~bits for w, bits in unknown if (w.op, w.order) == (wait.op, wait.order)
+            )
+            if late & ~whole(reduce(or_, beside)):
+                cure = "check the wait's parity, and make the next phase depend on all who wait"
+                self._report(message, cure, *parties)
+            else:
+                cure = "put a warp barrier after the wait, or let only one lane wait"
+                self._observer.report(Problem("lanes-can-lag", message, cure, parties))
+                self._observer.depends_on_schedule(wait.op, "relies on its warp staying together")
 
     def _report(self, message: str, cure: str, *parties: Party) -> None:
         self._observer.report(Problem("barrier-overrun", message, cure, merged(parties)))

@@ -75,6 +75,11 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "warning",
         "Part of a warp exits instead of reaching an instruction that names it.",
     ),
+    "lanes-can-lag": (
+        "race",
+        "warning",
+        "Lanes can miss an mbarrier's phase if one lane of their warp runs ahead.",
+    ),
     "peer-not-started": (
         "race",
         "warning",

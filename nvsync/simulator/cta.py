@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from nvsync.simulator.instructions.barriers import ClusterBarrier, NamedBarrier
 from nvsync.simulator.lanes import WARP, Array
-from nvsync.simulator.memory import Buffer, extended, round_up
+from nvsync.simulator.memory import RESERVED, Buffer, extended, round_up
 
 if TYPE_CHECKING:
     from nvsync.launch_shape import Dim3
@@ -61,9 +61,12 @@ class Cta:
         if at not in self.shared:
             name, size = variables[at]
             self.shared[at] = Buffer(name, "shared", starts[at], size, self)
+            if name == RESERVED.name:
+                self.shared[at].unknown = None
         return self.shared[at]
 
     def note_poll(self, strand: Strand, describe: Callable[[], str]) -> None:
+        strand.has_polled = True
         bits, _ = self.polls.pop(strand.op, (0, None))
         self.polls[strand.op] = bits | strand.lanes.bits, describe
 

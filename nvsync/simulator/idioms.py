@@ -45,14 +45,6 @@ def is_test(op: Op) -> bool:
     return op.instruction.opcode == "mbarrier" and words[0] in ("test_wait", "try_wait")
 
 
-def polls(op: Op) -> bool:
-    """Whether a loop around `op` may be waiting for other threads or for time to pass."""
-    instruction = op.instruction
-    if instruction.opcode == "ld":
-        return not _STRONG.isdisjoint(instruction.qualifiers)
-    return instruction.opcode in ("atom", "call") or is_test(op) or _reads_clock(op)
-
-
 def result_is_used(op: Op) -> bool:
     return not _read_slots(op.routine).isdisjoint(op.writes)
 

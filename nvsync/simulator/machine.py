@@ -112,9 +112,6 @@ class Machine:
                 self.buffers[region] = self._initialised(base, *self.program.variables[at])
         return self.buffers.get(region)
 
-    def read_clock(self, strand: Strand) -> int:
-        return self.stalls.read_clock(strand)
-
     def pause(self, strand: Strand) -> Op | None:
         """A point after which a random schedule may let other warps run."""
         if not self.schedule.flips():

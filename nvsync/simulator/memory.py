@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
+from nvsync.ptx.model import Variable
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.problems import Fault
 
@@ -27,6 +28,8 @@ SHARED_WINDOW = SHARED_REGION << REGION_SHIFT | 0x8000_0000
 LOCAL_WINDOW = LOCAL_REGION << REGION_SHIFT | 0xC000_0000
 WIDEST_ACCESS = 32
 MAX_GROWN_BYTES = 64 << 20
+# Where cooperative groups keep the barriers of tiles that span warps. It starts as zeros.
+RESERVED = Variable("reserved shared memory", "shared", "b8", 1024, 128, 0)
 NEVER_WRITTEN, MBARRIER_STATE = 1, 2  # the first reasons why a value is unknown
 
 

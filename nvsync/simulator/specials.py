@@ -66,6 +66,9 @@ _SCALARS: dict[str, Callable[[Cta], int | Array]] = {
     "%lanemask_ge": lambda cta: (1 << WARP) - (1 << _lane(cta)),
     "%lanemask_gt": lambda cta: (1 << WARP) - (2 << _lane(cta)),
     "%dynamic_smem_size": lambda cta: cta.machine.program.dynamic_shared,
+    "%reserved_smem_offset_1": lambda cta: (
+        cta.machine.program.address(memory.RESERVED, "") | cta.rank << memory.RANK_SHIFT
+    ),
     # The driver's workspace, in which cooperative groups keep their grid barrier.
     "%envreg1": lambda cta: _WORKSPACE >> 32,
     "%envreg2": lambda cta: _WORKSPACE % (1 << 32),
@@ -79,7 +82,7 @@ def is_known(name: str) -> bool:
 def read(strand: Strand, name: str) -> Array:
     cta = strand.cta
     if name in CLOCKS:
-        return np.array([cta.machine.read_clock(strand) >> CLOCKS[name]], np.uint64)
+        return np.array([cta.machine.stalls.read_clock(strand) >> CLOCKS[name]], np.uint64)
     if name not in cta.specials:
         if name == "%smid":
             cta.machine.observer.depends_on_schedule(strand.op, "reads %smid")

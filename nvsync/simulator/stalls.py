@@ -50,7 +50,7 @@ class Stalls:
         """Time stands still for as long as anything else can happen."""
         if idioms.time_matters(strand):
             self._machine.observer.depends_on_schedule(strand.op, "reads a clock")
-        self._clock_was_read = True
+        self._clock_was_read = strand.has_polled = True
         return self._time
 
     def wake(self) -> bool:
@@ -121,7 +121,8 @@ class Stalls:
             *self._held,
             *(strand for cta in self._ctas() for strand in cta.waiting),
         ]
-        return hash(frozenset(map(_state_of, strands)))
+        stacks = [cta.local.data.tobytes() for cta in self._ctas()]
+        return hash((frozenset(map(_state_of, strands)), *stacks))
 
     def _deadlocks(self) -> list[Problem]:
         held: dict[Obstacle, list[Strand]] = {}

@@ -38,8 +38,8 @@ class Strand:
     """Its registers are its own and mean nothing in other threads, so no write needs a mask."""
 
     __slots__ = (
-        "cta", "frames", "lanes", "lap", "laps", "op", "registers", "stack", "team", "unknown",
-        "wrote",
+        "cta", "frames", "has_polled", "lanes", "lap", "laps", "op", "registers", "stack", "team",
+        "unknown", "wrote",
     )  # fmt: skip
 
     def __init__(self, team: Team, lanes: Lanes, op: Op) -> None:
@@ -49,6 +49,7 @@ class Strand:
         self.unknown: dict[int, Array] = {}
         self.frames: tuple[Frame, ...] = ()
         self.stack = 0  # where its function's local memory starts
+        self.has_polled = False  # memory, an mbarrier or a clock, since its last latch
         self.laps = 0  # of loops, since it last let others run
         self.lap: tuple[Op, int] | None = None  # its last latch, and the changes to memory by then
         self.wrote: tuple[Op, ...] = ()  # the path of its last store since it last split
@@ -67,6 +68,7 @@ class Strand:
         other.registers, other.unknown = self.registers.copy(), self.unknown.copy()
         other.frames, other.stack = self.frames, self.stack
         other.laps, other.lap, other.wrote = self.laps, self.lap, self.wrote
+        other.has_polled = self.has_polled
         return other
 
     def split(self, bits: int) -> Strand:
@@ -91,6 +93,7 @@ class Strand:
                 frames.append(both)
             self.frames = tuple(frames)
         self.lanes = lanes_of(self.lanes.bits | other.lanes.bits, self.lanes.width)
+        self.has_polled |= other.has_polled
         self.laps, self.wrote = max(self.laps, other.laps), self.wrote or other.wrote
 
     def restore(self, bits: int, registers: dict[int, Array], unknown: dict[int, Array]) -> None:

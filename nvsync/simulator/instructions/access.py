@@ -87,29 +87,21 @@ def store(d: Decoder) -> Run:
             values = [lanes.take(read(strand)) for read in readers]
             reasons = [taken(lanes, read(strand)) for read in reason_readers]
             require_writable(buffer)
-            # A spin loop may store the same flag, or the same local variable, on every lap.
-            before = (
-                buffer.load(offsets, dtype, len(values))[0]
-                if mode.scope or buffer.space == "local"
-                else None
-            )
             if buffer.space in OBSERVED:
-                machine.observer.store(
-                    strand,
-                    Footprint(buffer, lanes, lanes.index, offsets, size),
-                    mode,
-                    values,
-                    worst(reasons),
-                )
+                at = Footprint(buffer, lanes, lanes.index, offsets, size)
+                machine.observer.store(strand, at, mode, values, worst(reasons))
+                # A spin loop may store the same flag on every lap.
+                machine.changes += not mode.scope or not _holds(buffer, offsets, values)
                 strand.wrote = strand.path
             buffer.store(offsets, values, reasons)
-            machine.changes += (
-                before is None
-                or before.tobytes() != buffer.load(offsets, dtype, len(values))[0].tobytes()
-            )
         return machine.pause(strand) if mode.scope else None
 
     return run
+
+
+def _holds(buffer: Buffer, offsets: Array, values: Sequence[Array]) -> bool:
+    held, reasons = buffer.load(offsets, values[0].dtype, len(values))
+    return reasons is None and all((a == b).all() for a, b in zip(held.T, values, strict=True))
 
 
 def vector_bytes(dtype: Dtype, length: int) -> int:

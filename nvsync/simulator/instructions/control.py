@@ -6,7 +6,7 @@ import numpy as np
 
 from nvsync.ptx import model
 from nvsync.ptx.model import Function, Operand, Variable
-from nvsync.simulator import idioms, memory
+from nvsync.simulator import memory
 from nvsync.simulator.addressing import MAX_LOCAL_BYTES, interleave
 from nvsync.simulator.flow import STOP, Op, Routine, Run, flatten, storage
 from nvsync.simulator.instructions.arithmetic import unknown_results
@@ -58,17 +58,14 @@ def indexed_branch(d: Decoder) -> Run:
 
 
 def latch(d: Decoder) -> Run:
-    op = d.op
-    polls = any(idioms.polls(each) for block in op.block.loop for each in block.ops)
-    most = _LAPS_OF_POLLING if polls else _LAPS_OF_WORK
-
     def run(strand: Strand) -> Op | None:
-        machine = strand.cta.machine
+        machine, most = strand.cta.machine, _LAPS_OF_WORK
         strand.laps += 1
-        if polls:
-            last, strand.lap = strand.lap, (op, machine.changes)
+        if strand.has_polled:
+            last, strand.lap, strand.has_polled = strand.lap, (d.op, machine.changes), False
             if last == strand.lap:
                 return machine.stalls.sleep(strand, spins=True)
+            most = _LAPS_OF_POLLING
         return machine.stalls.sleep(strand, spins=False) if strand.laps >= most else None
 
     return run
