@@ -1,5 +1,6 @@
 """The watchdog's switch, its record, and its reports of real hangs."""
 
+import fcntl
 import json
 import struct
 import subprocess
@@ -34,9 +35,12 @@ def marked_lines(name):
 
 def expiries_of(name, *launcher):
     command = [sys.executable, "-m", hangs.__name__, name, *launcher]
-    done = subprocess.run(
-        command, cwd=ROOT, capture_output=True, text=True, timeout=60, check=False
-    )
+    # Processes that trap on one GPU at once have been seen to stall, so they take turns.
+    with Path(hangs.__file__).open() as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        done = subprocess.run(
+            command, cwd=ROOT, capture_output=True, text=True, timeout=30, check=False
+        )
     assert done.returncode == 1 and "restart the process" in done.stderr, done.stderr
     expiries = json.loads(done.stdout)
     assert {expiry["kernel"] for expiry in expiries} == {name}
