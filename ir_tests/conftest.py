@@ -12,3 +12,10 @@ def pytest_runtest_setup(item):
 def run(request):
     """`nvsync.launch` or `nvsync.simulate`: one test holds both to the same reference."""
     return nvsync.launch if request.param == "gpu" else nvsync.simulate
+
+
+@pytest.fixture(autouse=True)
+def bounded_waits(request, monkeypatch):
+    """On a GPU, a wrong wait must trap instead of hanging."""
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("NVSYNC_WATCHDOG", "10")
