@@ -1,4 +1,4 @@
-"""Tells a plain module, for which a short pipeline does as well as -O3 in half the time.
+"""Tells a plain module, for which a short pipeline does as well as -O3, and sooner.
 
 LLVM's code generator and NVIDIA's assembler optimise too. What only -O3 does is to inline, unroll,
 vectorise, narrow divisions and reason about the whole module. A plain module offers none of that.
