@@ -63,6 +63,10 @@ CORRECT = {
     "relaxed with fences": f"""{init(64)} {WRITE} fence.acq_rel.cta;
         mbarrier.arrive.relaxed.cta.shared.b64 _, [full];
         WAIT.relaxed.cta full, 0; fence.acq_rel.cta; {READ_WARP}""",
+    "a lane lags by a lap": f"""{init(1)} mov.u32 i, 0; L0: bar.sync 0; and.b32 r, i, 1;
+        setp.eq.u32 q, t, 32; @q {ARRIVE} @!first bra L1; WAIT full, r;
+        L1: add.u32 i, i, 1; setp.lt.u32 p, i, 3; @p bra L0;""",
+    "a halo before the pointer": "ld.u32 v, [own+-256]; bar.sync 0; st.u32 [own+-4], v;",
     "ring": ring(),
     "one lane releases": ring(empty=1, release="bar.warp.sync -1;" + ONE_RELEASES),
     "drop": f"""{init(64)} @leader mbarrier.arrive_drop.shared.b64 _, [full]; @leader bra END;
@@ -113,6 +117,11 @@ FAULTY = {
     "count 33": ("add.u32 r, cta, 33; bar.sync 1, r;", "bad-operand"),
     "both arms": (f"{LOW} @p bar.sync 0; @!p bar.sync 0;", "divergent"),
     "skipped": (f"{LOW} @p bar.sync 0; st.u32 [own], t;", "divergent"),
+    "on different laps": (
+        """mov.u32 i, 0; L0: xor.b32 r, i, t; and.b32 r, r, 1; setp.eq.u32 p, r, 0; @p bar.sync 0;
+        add.u32 i, i, 1; setp.lt.u32 p, i, 2; @p bra L0;""",
+        "divergent",
+    ),
     "id by lane": ("and.b32 r, t, 1; bar.sync r;", "divergent"),
     "mask leaves the lane out": ("bar.warp.sync 0xffff;", "wrong-mask"),
     "mask names absent lanes": (

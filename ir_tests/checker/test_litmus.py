@@ -188,12 +188,13 @@ def test_what_conflicts(one, other, expected):
     ("take", "give", "races"),
     [("acquire", "release", 0), ("relaxed", "release", 1), ("acquire", "relaxed", 1)],
 )
-def test_a_lock_among_lanes_and_ctas(take, give, races):
+def test_a_lock_among_warps_and_ctas(take, give, races):
     body = f"""
+        setp.ne.u32 p, lane, 0; @p ret;
         LOCK: atom.{take}.gpu.cas.b32 r, [flag], 0, 1; setp.ne.u32 p, r, 0; @p bra LOCK;
         ld.u32 v, [x]; add.u32 v, v, 1; st.u32 [x], v; st.{give}.gpu.u32 [flag], 0;
     """
-    assert codes(body, grid=2, block=4) == (WEAK if races else set())
+    assert codes(body, grid=2, block=64) == (WEAK if races else set())
 
 
 def test_only_what_cannot_depend_on_the_schedule_is_proved():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nvsync
-from ir_tests.checker.snippets import assembled, kernel
+from ir_tests.checker.snippets import assembled, codes, kernel
 from nvsync.simulator.instructions.matrix import descriptor_pieces
 
 T = np.arange(64)
@@ -78,14 +78,6 @@ PROGRAMS = {
         LOW: shfl.sync.bfly.b32 v, t, 16, 31, -1; BOTH:""",
         np.where(LANE < 16, T + 116, T - 16 + 1000),
     ),
-    "lanes take a lock in turn": (
-        "",
-        """@first st.shared.v2.u32 [tile], {0, 0}; bar.sync 0;
-        LOCK: atom.acquire.cta.shared.cas.b32 r, [tile], 0, 1; setp.ne.u32 p, r, 0; @p bra LOCK;
-        ld.shared.u32 v, [tile+4]; add.u32 v, v, t; st.shared.u32 [tile+4], v;
-        st.release.cta.shared.u32 [tile], 0; barrier.sync 0; ld.shared.u32 v, [tile+4];""",
-        np.full(64, T.sum()),
-    ),
 }
 
 
@@ -123,7 +115,10 @@ def test_a_tile_lies_swizzled_in_shared_memory(swizzle, row, run):
         @first mbarrier.arrive.expect_tx.shared.b64 _, [full], {16 * row};
         @first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
             [s], [e, {{4, -1}}], [full];
-        WAIT full, 0; ld.shared.v4.u32 {{i, s, v, w}}, [r];
+        mov.u64 d, %globaltimer; add.u64 d, d, 200000000;
+        POLL: mbarrier.test_wait.parity.shared.b64 p, [full], 0; @p bra LANDED;
+        mov.u64 e, %globaltimer; setp.lt.u64 p, e, d; @p bra POLL; trap;
+        LANDED: ld.shared.v4.u32 {{i, s, v, w}}, [r];
         mad.wide.u32 d, t, 16, x; st.v4.u32 [d], {{i, s, v, w}};"""
     body = "cvta.param.u64 e, map;" + body
     binary = assembled(body, outside=DYNAMIC, parameters=", .param .align 64 .b8 map[128]")
@@ -186,6 +181,20 @@ def test_a_failed_simulation_names_its_cause_and_changes_nothing(body, message):
     with pytest.raises(nvsync.LaunchError, match=message):
         nvsync.simulate(assembled(body), out, None, None, block=64)
     assert not out.any()
+
+
+def test_lanes_take_a_lock_in_turn():
+    # Never launch this: an H100 hangs, as the warp meets for the barrier before the unlock.
+    body = """@first st.shared.v2.u32 [tile], {0, 0}; bar.sync 0;
+        LOCK: atom.acquire.cta.shared.cas.b32 r, [tile], 0, 1; setp.ne.u32 p, r, 0; @p bra LOCK;
+        ld.shared.u32 v, [tile+4]; add.u32 v, v, t; st.shared.u32 [tile+4], v;
+        st.release.cta.shared.u32 [tile], 0; barrier.sync 0; ld.shared.u32 v, [tile+4];"""
+    np.testing.assert_array_equal(result(nvsync.simulate, body + STORE), T.sum())
+    assert codes(body + STORE, schedules=2) == {"warp-waits-for-itself"}
+    inside = body.replace("@p bra LOCK;", "@p bra AGAIN;").replace(
+        "barrier.sync", "AGAIN: @p bra LOCK; barrier.sync"
+    )
+    assert codes(inside + STORE, schedules=2) == set()
 
 
 def test_launch_control_hands_out_every_cta_once():

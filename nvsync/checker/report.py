@@ -80,6 +80,11 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "warning",
         "Lanes can miss an mbarrier's phase if one lane of their warp runs ahead.",
     ),
+    "warp-waits-for-itself": (
+        "deadlock",
+        "warning",
+        "Lanes spin on a write by their own warp, which can hang on a GPU.",
+    ),
     "peer-not-started": (
         "race",
         "warning",

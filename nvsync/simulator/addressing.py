@@ -41,7 +41,7 @@ def locate(
         distances = held - base
         end = int(np.maximum.reduce(distances)) + size
         if buffer.grows and buffer.size < end <= memory.MAX_GROWN_BYTES:
-            buffer.grow(end)
+            buffer.grow(offset, end)
         limit = cta.local_bytes if buffer.space == "local" else buffer.size
         if end > limit or int(np.bitwise_or.reduce(distances)) % align:
             return _locate_each(cta, lanes, space, addresses, size, align)
@@ -95,8 +95,8 @@ def locate_one(
     """The buffer and the offset of `size` bytes at `address` in a state space, or "" if generic."""
     try:
         buffer, offset = _find(cta, space, address)
-        if buffer.grows and offset >= 0 and offset + size > buffer.size:
-            buffer.grow(offset + size)
+        if buffer.grows and not 0 <= offset <= buffer.size - size:
+            buffer.grow(offset, offset + size)
         limit = cta.local_bytes if buffer.space == "local" else buffer.size
         if not 0 <= offset <= limit - size:
             raise _outside(cta, buffer, offset, size, limit)

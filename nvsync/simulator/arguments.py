@@ -19,7 +19,7 @@ from nvsync.simulator.program import Program
 from nvsync.tensor_map import TensorMap
 
 MISSING = object()
-_FIRST_BYTES = 4096
+_FIRST_BYTES = memory.HALO_BYTES + 4096
 
 
 def holds_address(parameter: Variable) -> bool:
@@ -113,7 +113,8 @@ class Arguments:
         self._regions.append(
             (f"argument {index}", None if data is None else np.frombuffer(data, np.uint8))
         )
-        return region_base(memory.FIRST_ARGUMENT_REGION + len(self._regions) - 1)
+        base = region_base(memory.FIRST_ARGUMENT_REGION + len(self._regions) - 1)
+        return base + memory.HALO_BYTES * (data is None)
 
     def _encode(self, index: int, parameter: Variable, value: Any) -> bytes | None:
         is_pointer = holds_address(parameter)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from nvsync.simulator.instructions.barriers import ClusterBarrier, NamedBarrier
 from nvsync.simulator.lanes import WARP, Array
@@ -17,6 +16,21 @@ if TYPE_CHECKING:
     from nvsync.simulator.machine import Machine
     from nvsync.simulator.meetings import Meeting
     from nvsync.simulator.strand import Obstacle, Strand
+
+
+class Poll(NamedTuple):
+    op: Op
+    bits: int  # all who have polled there
+    buffer: Buffer
+    offsets: Array
+    values: Array | None  # None for an mbarrier
+
+    def __str__(self) -> str:
+        place = self.buffer.place(int(self.offsets[0]))
+        if self.values is None:
+            return f"mbarrier {place}"
+        others = " and others" if (self.offsets != self.offsets[0]).any() else ""
+        return f"{place} (which holds {self.values[0]}){others}"
 
 
 class Cluster:
@@ -39,9 +53,9 @@ class Cta:
         self.exits: list[tuple[int, Op, tuple[Op, ...]]] = []  # who, where, and their last store
         self.specials: dict[str, Array] = {}
         self.waiting: dict[Strand, Obstacle] = {}
-        # Who last polled with each instruction, and a description of what they found.
-        self.polls: dict[Op, tuple[int, Callable[[], str]]] = {}
+        self.polls: dict[Op, Poll] = {}  # the last by each instruction, the newest last
         self.meetings: dict[object, Meeting] = {}
+        self.split_laps: dict[Op, Array] = {}  # how often threads passed a latch in a split warp
         self.barriers: dict[int, NamedBarrier] = {}
         self.mbarriers: dict[tuple[Buffer, int], MBarrier] = {}
         self.local = Buffer("local memory", "local", 0, 0)
@@ -65,10 +79,13 @@ class Cta:
                 self.shared[at].unknown = None
         return self.shared[at]
 
-    def note_poll(self, strand: Strand, describe: Callable[[], str]) -> None:
+    def note_poll(
+        self, strand: Strand, buffer: Buffer, offsets: Array, values: Array | None
+    ) -> None:
         strand.has_polled = True
-        bits, _ = self.polls.pop(strand.op, (0, None))
-        self.polls[strand.op] = bits | strand.lanes.bits, describe
+        earlier = self.polls.pop(strand.op, None)
+        bits = strand.lanes.bits | (earlier.bits if earlier else 0)
+        self.polls[strand.op] = Poll(strand.op, bits, buffer, offsets, values)
 
     def reserve_local(self, size: int) -> None:
         if size > self.local_bytes:
@@ -90,11 +107,12 @@ class Cta:
 class Team:
     """Warps whose threads run as one strand wherever they meet."""
 
-    __slots__ = ("cta", "queued", "ready")
+    __slots__ = ("cta", "queued", "ready", "spinning")
 
     def __init__(self, cta: Cta) -> None:
         self.cta = cta
         self.ready: list[Strand] = []
+        self.spinning: list[Strand] = []
         self.queued = False
 
     def add(self, strand: Strand) -> None:

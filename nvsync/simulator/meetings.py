@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+
 from nvsync.simulator.flow import STOP, Op, closure
-from nvsync.simulator.lanes import FULL_WARP, WARP, Array, units
+from nvsync.simulator.lanes import FULL_WARP, WARP, Array, units, whole
 from nvsync.simulator.problems import Fault, Party, Problem, merged
 from nvsync.simulator.strand import Strand
 
@@ -47,6 +49,8 @@ class Meeting:
                 parts[part.path].absorb(part)
         strands = list(parts.values())
         try:
+            if self.aligned:
+                _require_one_lap(strands[0], groups)
             _carry_out(self.act, self.aligned, strands, groups)
         except Fault as fault:
             cta.machine.fail(strands[0], fault)
@@ -88,6 +92,23 @@ def meet_masked(strand: Strand, kind: str, masks: Array | None, act: Act) -> Op:
                 raise Fault("wrong-mask", message, _TRUE_MASK, bits=outside)
             groups[group] = part.bits & warp
     return _meet(strand, kind, groups, act, False)
+
+
+def count_lap(strand: Strand) -> None:
+    cta, lanes = strand.cta, strand.lanes
+    if lanes.bits != cta.alive and whole(lanes.bits) & cta.alive != lanes.bits:
+        cta.split_laps.setdefault(strand.op, np.zeros(cta.width, int))[lanes.select] += 1
+
+
+def _require_one_lap(strand: Strand, groups: Sequence[int]) -> None:
+    blocks = {op.block for op in strand.path}
+    for latch, laps in strand.cta.split_laps.items():
+        for group in () if blocks.isdisjoint(latch.block.loop) else groups:
+            if len(strand.lanes.only(group).by_value(laps)) > 1:
+                message = (
+                    f"lanes reach {strand.op.instruction.mnemonic} on different laps of a loop"
+                )
+                raise Fault("divergent", message, _SAME_BRANCH, bits=group)
 
 
 def _meet(strand: Strand, key: object, groups: dict[int, int], act: Act, aligned: bool) -> Op:

@@ -28,6 +28,7 @@ SHARED_WINDOW = SHARED_REGION << REGION_SHIFT | 0x8000_0000
 LOCAL_WINDOW = LOCAL_REGION << REGION_SHIFT | 0xC000_0000
 WIDEST_ACCESS = 32
 MAX_GROWN_BYTES = 64 << 20
+HALO_BYTES = 64 << 10  # before the pointer to a buffer that grows, which may point into an array
 # Where cooperative groups keep the barriers of tiles that span warps. It starts as zeros.
 RESERVED = Variable("reserved shared memory", "shared", "b8", 1024, 128, 0)
 NEVER_WRITTEN, MBARRIER_STATE = 1, 2  # the first reasons why a value is unknown
@@ -58,19 +59,26 @@ class Buffer:
         if space == "shared":
             self.unknown = np.full(len(self.data), NEVER_WRITTEN, np.uint8)
 
+    @property
+    def origin(self) -> int:
+        """The offset that the kernel's pointer has."""
+        return HALO_BYTES if self.grows else 0
+
     def place(self, offset: int, with_cta: bool = True) -> str:
         """Such as "tile+16 of CTA 1"."""
-        name = f"{self.name}+{offset}" if offset else self.name
+        offset -= self.origin
+        name = f"{self.name}{offset:+}" if offset else self.name
         return f"{name} of CTA {self.owner.index}" if self.owner and with_cta else name
 
-    def grow(self, size: int) -> None:
-        if size > MAX_GROWN_BYTES:
+    def grow(self, start: int, end: int) -> None:
+        """Makes room for the bytes from `start` up to `end`."""
+        if start < 0 or end > MAX_GROWN_BYTES:
             raise Fault(
                 "memory-limit",
-                f"{self.name} would grow past {MAX_GROWN_BYTES >> 20} MiB",
+                f"{self.place(start)} is too far out for a buffer that is not given",
                 "give that argument as an array, and give every 64-bit integer argument",
             )
-        self.size = round_up(max(size, 2 * self.size), WIDEST_ACCESS)
+        self.size = round_up(max(end, 2 * self.size), WIDEST_ACCESS)
         self.data = extended(self.data, self.size)
         if self.unknown is not None:
             self.unknown = extended(self.unknown, self.size)

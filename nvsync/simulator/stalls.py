@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 
 from nvsync.simulator import idioms
 from nvsync.simulator.flow import STOP, Op
-from nvsync.simulator.lanes import whole
+from nvsync.simulator.lanes import Array, whole
 from nvsync.simulator.problems import Fault, Party, Problem, count, merged
 from nvsync.simulator.strand import Obstacle, Strand
 
 if TYPE_CHECKING:
-    from nvsync.simulator.cta import Cta
+    from nvsync.simulator.cta import Cta, Poll
     from nvsync.simulator.machine import Machine
+    from nvsync.simulator.memory import Buffer
 
 _FIRST_TICK_NS, _LAST_TICK_NS = 1 << 10, 1 << 48
 _STATES_KEPT, _ROUNDS_HELD = 4096, 256
@@ -39,6 +40,7 @@ class Stalls:
     def sleep(self, strand: Strand, *, spins: bool) -> Op:
         if spins:
             self._machine.observer.spins(strand)
+            strand.team.spinning.append(strand)
         strand.laps = 0
         self._sleepers.append(strand)
         team, warps = strand.team, whole(strand.lanes.bits)
@@ -75,8 +77,23 @@ class Stalls:
         self._clock_was_read = False
         sleepers, self._sleepers = self._sleepers, []
         for strand in sleepers:
+            strand.team.spinning.clear()
             strand.go(strand.op.next)
         return self._release_held()
+
+    def note_write(self, strand: Strand, buffer: Buffer, offsets: Array) -> None:
+        """The ISA lets a lane wait for another of its warp. The assembler does not always."""
+        for spinner in strand.team.spinning:
+            mates, poll = whole(spinner.lanes.bits) & strand.lanes.bits, _last_poll(spinner)
+            if mates and poll and poll.buffer is buffer and {*poll.offsets} & {*offsets}:
+                problem = Problem(
+                    "warp-waits-for-itself",
+                    "lanes spin until another lane of their warp writes, outside their loop; "
+                    "that hangs if the assembler makes the warp meet again first",
+                    "let one lane of each warp take part, or move the write into the loop",
+                    [_spinner(spinner), strand.party("writing", mates)],
+                )
+                self._machine.observer.report(problem)
 
     def note_fault(self, fault: Fault) -> None:
         """A trap that only the passing of time brought on is a watchdog's."""
@@ -142,10 +159,7 @@ class Stalls:
 
     def _spinning(self) -> Problem:
         machine = self._machine
-        parties = []
-        for strand in self._sleepers:
-            op, seen = _last_poll(strand)
-            parties.append(Party(op, f"spinning{seen}", {strand.cta.index: strand.lanes.bits}))
+        parties = [*map(_spinner, self._sleepers)]
         message = "threads spin for ever, since nobody is left to change what they poll"
         cure = "check the value that they wait for, and that some thread stores it before it waits"
         if machine.unstarted:
@@ -155,15 +169,20 @@ class Stalls:
         return Problem("deadlock", message, cure, parties)
 
 
-def _last_poll(strand: Strand) -> tuple[Op, str]:
-    """The instruction with which a sleeper polls, and what that finds."""
+def _last_poll(strand: Strand) -> Poll | None:
     latch = strand.op
-    for op, (bits, describe) in reversed(strand.cta.polls.items()):
-        if bits & strand.lanes.bits and (
-            op.block in latch.block.loop or op.routine is not latch.routine
-        ):
-            return op, f" on {describe()}"
-    return latch.next, ""
+    for poll in reversed(strand.cta.polls.values()):
+        in_loop = poll.op.block in latch.block.loop or poll.op.routine is not latch.routine
+        if in_loop and poll.bits & strand.lanes.bits:
+            return poll
+    return None
+
+
+def _spinner(strand: Strand) -> Party:
+    poll, threads = _last_poll(strand), {strand.cta.index: strand.lanes.bits}
+    if poll is None:
+        return Party(strand.op.next, "spinning", threads)
+    return Party(poll.op, f"spinning on {poll}", threads)
 
 
 def _state_of(strand: Strand) -> tuple[object, ...]:

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TypeAlias
-
-import numpy as np
 
 from nvsync.simulator import idioms
 from nvsync.simulator.addressing import locate
@@ -59,7 +56,7 @@ def load(d: Decoder) -> Run:
                     values = older.view(dtype).reshape(1, -1)
                     cta.machine.changes += 1
                 if mode.scope:
-                    note_poll(strand, buffer, offsets, values[:, 0])
+                    cta.note_poll(strand, buffer, offsets, values[:, 0])
             loaded.append((lanes, values, reasons))
         for at, write in enumerate(writers):
             write(
@@ -92,6 +89,7 @@ def store(d: Decoder) -> Run:
                 machine.observer.store(strand, at, mode, values, worst(reasons))
                 # A spin loop may store the same flag on every lap.
                 machine.changes += not mode.scope or not _holds(buffer, offsets, values)
+                machine.stalls.note_write(strand, buffer, offsets)
                 strand.wrote = strand.path
             buffer.store(offsets, values, reasons)
         return machine.pause(strand) if mode.scope else None
@@ -129,12 +127,3 @@ def combined(pieces: Sequence[Loaded]) -> tuple[Array, Array | None]:
             own = KNOWN if reasons is None else lanes.spread(reasons)
             unknown = choose(lanes.mask, own, KNOWN if unknown is None else unknown)
     return register, unknown
-
-
-def note_poll(strand: Strand, buffer: Buffer, offsets: Array, values: Array) -> None:
-    strand.cta.note_poll(strand, partial(_describe_poll, buffer, offsets, values))
-
-
-def _describe_poll(buffer: Buffer, offsets: Array, values: Array) -> str:
-    others = " and others" if len(np.unique(offsets)) > 1 else ""
-    return f"{buffer.place(int(offsets[0]))} (which holds {values[0]}){others}"

@@ -148,12 +148,14 @@ def atomic(d: Decoder) -> Run:
                         order,
                         wrote,
                     )
-                    access.note_poll(strand, buffer, cells, found)
+                    strand.cta.note_poll(strand, buffer, cells, found)
                 unknown = reason_readers[at](strand)
                 reasons = update.carry_out(
                     buffer, cells, left, None if unknown is None else lanes.each(unknown)[order]
                 )
-                machine.changes += found.tobytes() != left.tobytes()
+                if found.tobytes() != left.tobytes():
+                    machine.changes += 1
+                    machine.stalls.note_write(strand, buffer, cells)
                 pieces.append((lanes, found[back], None if reasons is None else reasons[back]))
         for write, pieces in zip(writers, results, strict=False):
             write(strand, *access.combined(pieces))

@@ -11,6 +11,7 @@ from nvsync.simulator.addressing import MAX_LOCAL_BYTES, interleave
 from nvsync.simulator.flow import STOP, Op, Routine, Run, flatten, storage
 from nvsync.simulator.instructions.arithmetic import unknown_results
 from nvsync.simulator.lanes import Array
+from nvsync.simulator.meetings import count_lap
 from nvsync.simulator.operands import BOOL, U32, U64, Decoder
 from nvsync.simulator.problems import Fault, unmodelled
 from nvsync.simulator.strand import Frame, Strand
@@ -61,6 +62,7 @@ def latch(d: Decoder) -> Run:
     def run(strand: Strand) -> Op | None:
         machine, most = strand.cta.machine, _LAPS_OF_WORK
         strand.laps += 1
+        count_lap(strand)
         if strand.has_polled:
             last, strand.lap, strand.has_polled = strand.lap, (d.op, machine.changes), False
             if last == strand.lap:

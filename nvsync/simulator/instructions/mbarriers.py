@@ -18,7 +18,7 @@ from nvsync.simulator.instructions.arithmetic import apply
 from nvsync.simulator.instructions.barriers import exits
 from nvsync.simulator.lanes import Lanes
 from nvsync.simulator.memory import MBARRIER_STATE, Buffer
-from nvsync.simulator.operands import U32, U64, Decoder, Reader, Writer
+from nvsync.simulator.operands import U32, U64, Decoder, Reader
 from nvsync.simulator.problems import Fault, Party, Problem, count, merged
 from nvsync.simulator.strand import Strand
 
@@ -354,18 +354,12 @@ def _test(d: Decoder) -> Run:
             barrier.waiting.append((strand, succeed))
             strand.wait(barrier)
         else:
-            _fail_test(strand, barrier, write)
+            strand.cta.note_poll(strand, barrier.buffer, np.array([barrier.offset]), None)
+            write(strand, _OUTCOMES[False])
+            strand.resume()
         return STOP
 
     return run
-
-
-def _fail_test(strand: Strand, barrier: MBarrier, write: Writer) -> None:
-    strand.cta.note_poll(
-        strand, lambda: f"{barrier.name}, which has {count(barrier.pending, 'arrival')} pending"
-    )
-    write(strand, _OUTCOMES[False])
-    strand.resume()
 
 
 def _pending_count(d: Decoder) -> Run:
