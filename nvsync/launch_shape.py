@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class LaunchShape:
 def choose_kernel(kernels: Mapping[str, Function], name: str | None) -> Function:
     if name is None and len(kernels) == 1:
         return next(iter(kernels.values()))
-    if name is not None and name in kernels:
+    if isinstance(name, str) and name in kernels:
         return kernels[name]
     if not kernels:
         raise InputError("there is no kernel", cure="make a function one with nvsync.kernel")
@@ -78,8 +78,8 @@ def _fixed_or_given(
 
 def _dim3(what: str, sizes: Sizes) -> Dim3:
     limits, most = _LIMITS[what]
-    given = list(sizes) if isinstance(sizes, Sequence) else [sizes]
-    if not 1 <= len(given) <= 3 or not all(isinstance(size, Integral) for size in given):
+    given: list[Any] = list(sizes) if isinstance(sizes, tuple | list) else [sizes]
+    if not 1 <= len(given) <= 3 or not all(map(_is_count, given)):
         raise InputError(f"the {what} must be one to three integers, not {sizes!r}")
     x, y, z = map(int, [*given, 1, 1][:3])
     within = all(1 <= size <= limit for size, limit in zip((x, y, z), limits, strict=True))
@@ -87,6 +87,16 @@ def _dim3(what: str, sizes: Sizes) -> Dim3:
         total = f", and at most {most} in all" if most else ""
         raise InputError(f"the {what} {(x, y, z)} must lie between 1 and {limits}{total}")
     return x, y, z
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def shared_bytes(shared: int) -> int:
+    if not _is_count(shared) or shared < 0:
+        raise InputError(f"shared must be a number of bytes, not {shared!r}")
+    return int(shared)
 
 
 def scalar_bytes(parameter: Variable, value: object) -> bytes:

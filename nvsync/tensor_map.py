@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import Any, Literal, get_args
 
 from nvsync.errors import InputError
@@ -40,7 +41,8 @@ class TensorMap:
         if shape is None or not 1 <= len(shape) <= 5:
             raise InputError("a tensor map needs an array of one to five dimensions")
         sizes = self.box if isinstance(self.box, tuple | list) else ()
-        if len(sizes) != len(shape) or not all(size in range(1, 257) for size in sizes):
+        fit = all(isinstance(size, Integral) and 1 <= int(size) <= 256 for size in sizes)
+        if len(sizes) != len(shape) or not fit:
             raise InputError(
                 f"a tensor map's box must be {len(shape)} sizes from 1 to 256, not {self.box!r}"
             )

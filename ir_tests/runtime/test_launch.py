@@ -244,3 +244,19 @@ def test_a_watchdog_report_is_raised_even_if_the_driver_never_hears_the_trap(mon
     kernel._library = SimpleNamespace(watchdog=Reported(b"one"))
     with pytest.raises(nvsync.LaunchError, match="the report"):
         kernel.wait()
+
+
+@pytest.mark.parametrize(
+    ("array", "options", "message"),
+    [
+        (np.zeros(32, ">i4"), {}, "little-endian"),
+        (None, {"grid": True}, "one to three integers"),
+        (None, {"grid": b"2"}, "one to three integers"),
+        (None, {"shared": -1}, "a number of bytes"),
+        (None, {"kernel": ["k"]}, "no kernel"),
+    ],
+)
+def test_a_wrong_launch_is_refused_before_a_gpu_is_needed(array, options, message):
+    b, _ = start_kernel(I32.as_pointer(1), block=32)
+    with pytest.raises(nvsync.InputError, match=message):
+        nvsync.launch(finish(b), array, **options)

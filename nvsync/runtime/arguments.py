@@ -77,6 +77,8 @@ def _host_as_numpy(array: Any) -> Any:
     if isinstance(array, np.ndarray):
         if array.dtype.hasobject:
             raise InputError("takes an array of numbers, not of Python objects")
+        if not array.dtype.isnative:
+            raise InputError("takes a little-endian array", cure="convert it with astype")
         return array
     on_host = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] == _DLPACK_CPU
     return np.from_dlpack(array) if on_host else array

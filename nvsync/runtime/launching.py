@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from nvsync.errors import InputError, LaunchError
-from nvsync.launch_shape import LaunchShape, Sizes, choose_kernel, launch_shape
+from nvsync.launch_shape import LaunchShape, Sizes, choose_kernel, launch_shape, shared_bytes
 from nvsync.ptx.model import Function
 from nvsync.ptx.signatures import read_signatures
 from nvsync.runtime import watchdog
@@ -93,7 +93,7 @@ class LoadedKernel:
         from cuda.core import launch as queue
 
         shape = launch_shape(self._signature, grid, block, cluster)
-        checked = checked_arguments(self._signature, args)
+        checked, shared = checked_arguments(self._signature, args), shared_bytes(shared)
         cooperative = cooperative or self._co_resident
         with cuda_errors(f"launch {self.name}"):
             stream = _as_stream(stream)
@@ -131,7 +131,7 @@ class LoadedKernel:
         self, *, block: Sizes | None = None, cluster: Sizes | None = None, shared: int = 0
     ) -> int:
         """The largest grid whose CTAs all run at once on this GPU."""
-        shape = launch_shape(self._signature, None, block, cluster)
+        shape, shared = launch_shape(self._signature, None, block, cluster), shared_bytes(shared)
         with cuda_errors(f"find the occupancy of {self.name}"):
             self._allow(shape, shared)
             occupancy = self._kernel.occupancy
@@ -153,8 +153,6 @@ class LoadedKernel:
 
     def _allow(self, shape: LaunchShape, shared: int) -> None:
         """Opts in to what CUDA refuses by default: over 48 KiB, and over 8 CTAs in a cluster."""
-        if not isinstance(shared, int) or shared < 0:
-            raise InputError(f"shared must be a number of bytes, not {shared!r}")
         if shared > self._shared_allowed:
             static = self._kernel.attributes.shared_size_bytes
             most = self._device.properties.max_shared_memory_per_block_optin - static
@@ -222,6 +220,7 @@ def launch(
     # A wrong call is named as such even where there is no GPU.
     launch_shape(signature, grid, block, cluster)
     checked_arguments(signature, args)
+    shared_bytes(shared)
     loaded = LoadedKernel(binary, signature, co_resident)
     loaded.launch(
         *args,
