@@ -14,7 +14,7 @@ import nvsync
 from ir_tests.kernels import finish, start_kernel
 from ir_tests.readers import compile_with
 from nvsync import barrier, shared, sreg
-from nvsync.ops.operands import F32, F64, I1, I8, I32, I64, I128, VOID, pointer
+from nvsync.ops.operands import F16, F32, F64, I1, I8, I32, I64, I128, VOID, pointer
 from nvsync.target import TARGETS, needs
 
 INTS = I32.as_pointer(1)
@@ -54,6 +54,7 @@ MISUSES = {
     "1024, not 0$": lambda b, n: barrier.sync(b, count=I32(None)),
     r"or a function op\(b, x, y\), not builtin": lambda b, n: nvsync.warp.reduce(b, max, n),
     r"or a function op\(b, x, y\), not method": lambda b, n: nvsync.warp.reduce(b, b.add, n),
+    "is a null pointer": lambda b, n: nvsync.atomic.cas(b, F16.as_pointer(3)(None), 0, 1),
     "ASCII": lambda b, n: nvsync.asm(b, "bar.sync\u00a00;"),
     "elect.sync needs sm_90": lambda b, n: nvsync.asm(b, "elect.sync _|$0, -1;", result=I1),
 }
