@@ -9,7 +9,7 @@ from nvsync.passes.program import Program, error
 from nvsync.target import needs
 
 _PTX_NAME = re.compile(
-    r"(?!(?:WARP_SZ|function_name|inlined_at)$)(?:[A-Za-z][\w$]*|[_$][\w$]+)", re.ASCII
+    r"(?!(?:WARP_SZ|function_name|inlined_at|A7)$)(?:[A-Za-z][\w$]*|[_$][\w$]+)", re.ASCII
 )
 _KIND = r"(?:global|constant|alias)\b"
 VARIABLE = re.compile(rf"@({NAME})\s*+=((?:\s*+(?!{_KIND})\w++(?:\s*+\(\w++\))?)*+)\s*+{_KIND}")
