@@ -150,7 +150,7 @@ def space_of(value: object, what: str) -> Space:
     own = getattr(value, "type", None)
     if not isinstance(own, ir.PointerType) or own.addrspace not in _SPACE_NAMES:
         raise wrong_type(what, "a pointer", value)
-    if type(value) is ir.Constant and value.constant is None:
+    if isinstance(value, ir.Constant) and value.constant is None:
         raise BuilderError(f"{what} is a null pointer")
     return _SPACE_NAMES[own.addrspace]
 
