@@ -1,6 +1,6 @@
 """Mutates correct kernels, and compares the checker's verdicts with those of three other judges.
 
-    python -m bench.check_study run FOLDER        # about ten minutes of CPU
+    python -m bench.check_study run FOLDER        # about half an hour of CPU
     python -m bench.check_sanitizer FOLDER        # on a GPU; optional
     python -m bench.check_study report FOLDER     # rewrites the tables of docs/check-comparison.md
 
@@ -30,17 +30,18 @@ CORRECT = "none (the correct kernels)"
 def judged(subject, name, kind, program):
     nvsync.compile(program.ptx, program.module.target)  # a mutant counts only if it assembles
     report, opinion = check(subject, program), judge(subject, program)
+    codes = {finding.code for finding in report.findings}
     harms = {finding.kind for finding in report.findings} | opinion.harms.keys()
     # A poll that is weak or too narrow may never see the flag.
     polls = name.endswith(("weak", "scope cta")) and (": ld." in name or ".cas." in name)
-    ends = report.verdict != "undecided" and harms <= {"race", "wrong result"} and not polls
+    ends = harms <= {"race", "wrong result"} and "barrier-overrun" not in codes and not polls
     return {
         "name": name,
         "subject": subject.name,
         "kind": kind,
         "harms": sorted(opinion.harms),
         "verdict": report.verdict,
-        "codes": sorted({finding.code for finding in report.findings}),
+        "codes": sorted(codes),
         "every_schedule": report.every_schedule,
         "sentryward": sentry.sentryward(subject, program),
         "ptx": program.portable_ptx if ends else None,
