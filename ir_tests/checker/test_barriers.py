@@ -147,7 +147,6 @@ FAULTY = {
         "mbarrier-in-use",
     ),
     "count 0": (init("cta"), "bad-operand"),
-    "parity 2": (f"{init(64)} add.u32 r, cta, 2; WAIT full, r;", "bad-operand"),
     "too many at once": (
         f"{init(1)} @first mbarrier.arrive.shared.b64 _, [full], 2;",
         "count-mismatch",
@@ -244,6 +243,11 @@ def test_idle_lanes_that_wait_beside_the_working_one_are_a_warning():
     assert [finding.code for finding in report.findings] == ["lanes-can-lag"]
     assert (report.ok, report.every_schedule) == (True, False)
     assert is_proved(one_produces.replace(f"@first {WRITE}", f"bar.warp.sync -1; @first {WRITE}"))
+
+
+def test_a_parity_beyond_one_is_a_warning():
+    report = check(ring(producer="not.b32 r, i;"))
+    assert ([f.code for f in report.findings], report.every_schedule) == (["wide-parity"], True)
 
 
 def test_a_partial_warp_counts_as_whole():

@@ -1,10 +1,12 @@
 """Asynchronous copies, proxies and wgmma."""
 
+import re
+
 import numpy as np
 import pytest
 
 import nvsync
-from ir_tests.checker.snippets import check, codes, is_proved
+from ir_tests.checker.snippets import assembled, check, codes, is_proved
 from ir_tests.checker.test_barriers import CLUSTER, PEER, READ_WARP, WRITE, init
 
 COPY = "cp.async.ca.shared.global [slot], [own], 4;"
@@ -168,6 +170,27 @@ TENSOR_LOAD = """@first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier:
 def test_a_tensor_map_that_the_kernel_edits(start, expected):
     args = {2: nvsync.TensorMap(np.zeros((16, 16), np.float32), box=(8, 8))}
     assert codes(start + init(1) + expect(256) + TENSOR_LOAD + WAIT + READ, args=args) == expected
+
+
+def test_a_tensor_map_that_the_kernel_makes():
+    settings = ["global_address.b64 x", "rank.b32 1", "elemtype.b32 7", "global_stride.b64 0, 64"]
+    settings += (f"{field}.b32 {axis}, 8" for field in ("global_dim", "box_dim") for axis in (0, 1))
+    body = "".join(
+        "@first tensormap.replace.tile.{}.shared::cta.b1024.{} [tile+512], {};".format(
+            *re.split("[. ]", each, maxsplit=2)
+        )
+        for each in settings
+    )
+    body = f"""@leader st.shared.u32 [slot+512], 0; bar.warp.sync -1; {body} bar.warp.sync -1;
+        @leader
+        tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned
+            [flag], [tile+512], 128;
+        {MAP_ACQUIRE} {init(1)} {expect(256)} {TENSOR_LOAD} {WAIT} {READ} bar.sync 0;
+        mad.wide.u32 d, t, 4, y; st.u32 [d], v;"""
+    assert is_proved(body)
+    tensor, out = np.arange(128, dtype=np.uint32).reshape(8, 16), np.zeros((8, 8), np.uint32)
+    nvsync.simulate(assembled(body), tensor, out, np.zeros(128, np.uint8), block=64)
+    np.testing.assert_array_equal(out, tensor[:, :8])
 
 
 def test_a_tile_covers_only_its_own_rows():

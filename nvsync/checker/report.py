@@ -67,7 +67,7 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
     "bad-operand": (
         "misuse",
         "error",
-        "An id, count, parity, size, mask or tensor map is invalid.",
+        "An id, count, size, mask or tensor map is invalid.",
     ),
     "trap": ("misuse", "error", "The kernel traps on these inputs."),
     "exit-splits-warp": (
@@ -85,6 +85,7 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "warning",
         "Lanes spin on a write by their own warp, which can hang on a GPU.",
     ),
+    "wide-parity": ("misuse", "warning", "An mbarrier's parity is neither 0 nor 1."),
     "peer-not-started": (
         "race",
         "warning",

@@ -335,9 +335,9 @@ def _test(d: Decoder) -> Run:
             return STOP
         _require_own(strand, lanes, barrier, "waited on")
         if by_parity and value > 1:
-            raise Fault(
-                "bad-operand", f"a parity is 0 or 1, not {value}", "keep only its lowest bit"
-            )
+            message = f"a parity must be 0 or 1, not {value}; only its lowest bit is taken"
+            problem = Problem("wide-parity", message, "and it with 1", [strand.party("waiting")])
+            strand.cta.machine.observer.report(problem)
         observer, waits = strand.cta.machine.observer, idioms.wait_loop(strand, d.op) is not None
 
         def succeed(strand: Strand) -> None:

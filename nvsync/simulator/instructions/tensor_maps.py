@@ -11,6 +11,7 @@ from nvsync.simulator.flow import Run
 from nvsync.simulator.instructions import access
 from nvsync.simulator.lanes import Array, Lanes, units
 from nvsync.simulator.operands import U64, Decoder
+from nvsync.simulator.problems import unmodelled
 from nvsync.simulator.strand import Strand
 
 _FIELDS = {
@@ -19,6 +20,19 @@ _FIELDS = {
     "global_stride": "strides",
     "box_dim": "box",
 }
+_ELEMENTS = ("u1", "u2", "u4", "i4", "u8", "i8", "f2", "f4", "f4", "f8", "b2", "f4", "f4")
+# For the other fields, the values that are modelled and what each sets.
+_CHOICES: dict[str, dict[int, dict[str, object]]] = {
+    "rank": {rank: {"rank": rank + 1, "mark": tensors.MARK} for rank in range(5)},
+    "elemtype": {
+        n: {"kind": name[0], "itemsize": int(name[1])} for n, name in enumerate(_ELEMENTS)
+    },
+    "swizzle_mode": {n: {"swizzle": width} for n, width in enumerate((0, 32, 64, 128))},
+    "fill_mode": {0: {"nan": 0}, 1: {"nan": 1}},
+    "interleave_layout": {0: {}},
+    "swizzle_atomicity": {0: {}},
+    "element_stride": {1: {}},
+}
 
 
 def tensor_map(d: Decoder) -> Run:
@@ -26,20 +40,26 @@ def tensor_map(d: Decoder) -> Run:
 
 
 def _replace(d: Decoder) -> Run:
-    field = next((_FIELDS[word] for word in d.words if word in _FIELDS), None)
-    if field is None:
-        raise d.unmodelled()
+    (name,) = (word for word in d.words if word in _FIELDS or word in _CHOICES)
     address, value = d.address(d.operands[0], d.space), d.known(d.operands[-1], U64, "a tensor map")
     # PTX counts strides from the second axis.
-    axis = d.immediate(d.operands[1]) + (field == "strides") if field != "address" else ...
-    np.zeros(1, tensors.LAYOUT)[field][0, axis] = 0  # refuses an axis that does not exist
+    axis = d.immediate(d.operands[1]) + (name == "global_stride") if len(d.operands) > 2 else ...
+
+    def edit(fields: Array, new: int) -> None:
+        if name in _FIELDS:
+            fields[_FIELDS[name]][0, axis] = np.uint64(new)
+        elif new not in _CHOICES[name]:
+            raise unmodelled(f"a tensor map with the {name} {new}")
+        else:
+            for field, setting in _CHOICES[name][new].items():
+                fields[field] = setting
 
     def run(strand: Strand) -> None:
         for lanes, (at, new) in strand.lanes.by_value(address(strand), value(strand)):
             buffer, offset = locate_one(strand.cta, d.space, at, tensors.BYTES, tensors.BYTES)
             data, reasons = buffer.read(slice(offset, offset + tensors.BYTES))
             edited = data.copy()
-            edited.view(tensors.LAYOUT)[field][0, axis] = np.uint64(new)
+            edit(edited.view(tensors.LAYOUT), new)
             _store(strand, lanes, d.space, at, edited, reasons)
 
     return run
