@@ -81,7 +81,7 @@ def check_name(module: Outline, offset: int, name: str, prefix: str) -> None:
         module,
         offset,
         f"PTX cannot spell the symbol '{name}': a name holds only ASCII letters, digits, _ and $,"
-        " and does not start with a digit",
+        " does not start with a digit, and is not one of the assembler's own words",
         f"rename it, to {spelling} for example",
     )
 
