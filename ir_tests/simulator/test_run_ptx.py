@@ -148,7 +148,7 @@ def test_wgmma_reads_exactly_the_pieces_that_the_checker_says(transposed):
         mad.wide.u32 d, t, 16, x; st.v4.u32 [d], {{i, s, v, w}};"""
     binary, plain = assembled(body, outside=DYNAMIC), 2032 | 8 << 16
     for swizzle in range(4):
-        descriptor = swizzle << 62 | 192 << 32 | 64 << 16 | 2 * (not transposed)
+        descriptor = swizzle << 62 | 256 << 32 | 64 << 16 | 2 * (not transposed)
         pieces = descriptor_pieces(descriptor, 64, 32, transposed)
         assert len(pieces) == 128
         memory, out = np.full((2048, 8), np.nan, np.float16), np.zeros(512, np.float32)

@@ -133,9 +133,6 @@ class Groups:
         self.uncommitted[access] = access.issuers(access.bits)
         access.later_phases = self.tracked, len(self.tracked)
 
-    def track(self, phase: Phase) -> None:
-        self.tracked.append(phase)
-
     def commit(self, bits: int) -> None:
         accesses = [access for access, issuers in self.uncommitted.items() if issuers & bits]
         for access in accesses:

@@ -221,7 +221,7 @@ class Monitor(Observer):
     def mbarrier_track(
         self, strand: Strand, lanes: Lanes, barrier: MBarrier, counted: bool
     ) -> None:
-        self._ctas[strand.cta].groups["cp.async"].track(self._phase(lanes, barrier))
+        self._ctas[strand.cta].groups["cp.async"].tracked.append(self._phase(lanes, barrier))
         if not counted:
             self._phases(barrier).transact(self._step(strand, lanes), 0)
 

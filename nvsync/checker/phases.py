@@ -101,7 +101,7 @@ class MBarrierPhases:
         self._observer, self._barrier, self._init = observer, barrier, init
         self.owner, self.column = init.order, init.order.columns
         self.owner.columns += 1
-        self.uses: dict[tuple[Op, int, int], Step] = {}  # the last of each
+        self._uses: dict[tuple[Op, int, int], Step] = {}  # the last of each
         self._init_fences: list[Step] = []
         self._sees_init: dict[int, int] = {}
         self._releases: Releases = {}
@@ -165,7 +165,7 @@ class MBarrierPhases:
         step.order.observe(self._ended, step.bits, mode)
 
     def retire(self, step: Step) -> None:
-        for use in self.uses.values():
+        for use in self._uses.values():
             if use.not_before(step):
                 self._observer.report(
                     Problem(
@@ -178,7 +178,7 @@ class MBarrierPhases:
 
     def _use(self, step: Step) -> None:
         index = step.order.index
-        self.uses[step.op, index, step.bits] = step
+        self._uses[step.op, index, step.bits] = step
         step.order.unconverged |= step.bits
         if not step.bits & ~self._sees_init.get(index, 0):
             return
@@ -191,14 +191,8 @@ class MBarrierPhases:
             if step.order is not self.owner:
                 cure = "follow the init with fence.mbarrier_init and a cluster barrier"
             message = f"{self._barrier.name} can be used before its init is visible"
-            self._observer.report(
-                Problem(
-                    "mbarrier-uninitialized",
-                    message,
-                    cure,
-                    [step.party("using it", blind), self._init.party("initialising it")],
-                )
-            )
+            parties = [step.party("using it", blind), self._init.party("initialising it")]
+            self._observer.report(Problem("mbarrier-uninitialized", message, cure, parties))
 
     def _unaware(self, step: Step, phases: int) -> int:
         """The threads that do not know that so many phases have ended."""
@@ -225,11 +219,8 @@ class MBarrierPhases:
     def _check_expects(self, arrived: Clock) -> None:
         """Bytes that are expected after the last arrival come too late, unless others still are."""
         late = [(step, size) for step, size in self._expects if step.unknown_to(arrived)]
-        owed = (
-            self._bytes_with_arrivals
-            + sum(size for _, size in self._expects)
-            - sum(size for _, size in late)
-        )
+        owed = self._bytes_with_arrivals + sum(size for _, size in self._expects)
+        owed -= sum(size for _, size in late)
         for step, size in late:
             without = sum(
                 landed for clock, landed in self._landed if step.unknown_to(clock) == step.bits

@@ -39,7 +39,7 @@ class Kind(NamedTuple):
     proxy: str
     is_async: bool
     reach: Domain | None  # the widest that its scope spans, if it is strong
-    size: int
+    element: int
     commutes: str
 
 
@@ -93,11 +93,9 @@ class Shadow:
             first = int(offsets[0]) // self.cell
             return slice(first, first + size // self.cell)
         firsts: Array = offsets >> self.cell.bit_length() - 1
-        return (
-            firsts
-            if size == self.cell
-            else np.add.outer(firsts, np.arange(size // self.cell)).ravel()
-        )
+        if size == self.cell:
+            return firsts
+        return np.add.outer(firsts, np.arange(size // self.cell)).ravel()
 
 
 class Races:
@@ -144,45 +142,40 @@ class Races:
         for value in values:
             clash |= _differ(value, first, value, second)
         if clash.any():
-            colliding = np.isin(offsets, offsets[first[clash]])
-            self._observer.report(
-                race_messages.collision(
-                    buffer,
-                    access,
-                    int(offsets[first[clash][0]]),
-                    bits_of(access.threads[colliding]),
-                )
-            )
-        elif unknown is not None and len(unknown) > 1 and unknown[first].any():
-            self._observer.report(
-                race_messages.unknown_collision(buffer, access, int(offsets[first[0]]))
-            )
+            contested = offsets[first[clash]]
+            bits = bits_of(access.threads[np.isin(offsets, contested)])
+            self._observer.report(race_messages.collision(buffer, access, int(contested[0]), bits))
+        elif unknown is not None and len(unknown) > 1 and unknown[np.append(first, second)].any():
+            offset = int(offsets[first[0]])
+            self._observer.report(race_messages.unknown_collision(buffer, access, offset))
 
     def _check(self, buffer: Buffer, access: Access, kind: Kind, histories: list[History]) -> None:
-        views: Views = []
         seen: set[Access] = set()
         for history in histories:
             for other, link in history.links.items():
-                if not (kind.writes or other.writes):
-                    continue
-                if kind.proxy == "read-only":
+                if other.writes and kind.proxy == "read-only":
                     self._observer.report(race_messages.not_read_only(buffer, link.access, access))
-                    continue
-                are_alike = _are_alike(kind, other)
-                # Between atomics, order matters only for whether one schedule speaks for all.
-                order_matters = self._is_deterministic and not (
-                    kind.commutes and kind.commutes == other.commutes
-                )
-                if are_alike and kind.reach == other.reach and not order_matters:
-                    continue
-                views = views or access.order.clocks.of(access.bits)
-                plane = _plane(buffer, other, kind)
-                for earlier in _suspects(link, views, plane, seen):
-                    if not (are_alike and _span_each_other(earlier, access)):
-                        self._check_pair(buffer, earlier, access, views, plane)
-                    elif order_matters and _race(earlier, access, views, plane):
-                        self._is_deterministic = order_matters = False
-                        self._observer.depends_on_schedule(access.op, "communicates through memory")
+                elif kind.writes or other.writes:
+                    self._check_list(buffer, access, kind, other, link, seen)
+
+    def _check_list(
+        self, buffer: Buffer, access: Access, kind: Kind, other: Kind, link: Link, seen: set[Access]
+    ) -> None:
+        # These are morally strong, if each one's scope includes the other's thread.
+        are_alike = kind.reach and other.reach and kind.element == other.element
+        are_alike = are_alike and kind.proxy == other.proxy
+        # Their order then matters only for whether one schedule speaks for all.
+        commute = kind.commutes and kind.commutes == other.commutes
+        order_matters = self._is_deterministic and not commute
+        if are_alike and kind.reach == other.reach and not order_matters:
+            return
+        views, plane = access.order.clocks.of(access.bits), _plane(buffer, other, kind)
+        for earlier in _suspects(link, views, plane, seen):
+            if not (are_alike and _span_each_other(earlier, access)):
+                self._check_pair(buffer, earlier, access, views, plane)
+            elif order_matters and _race(earlier, access, views, plane):
+                self._is_deterministic = order_matters = False
+                self._observer.depends_on_schedule(access.op, "communicates through memory")
 
     def _check_pair(
         self, buffer: Buffer, earlier: Access, later: Access, views: Views, plane: int
@@ -206,30 +199,13 @@ def _kind_of(access: Access) -> Kind:
     mode = access.mode
     if not mode.scope:
         return _WEAK_KINDS[mode.writes, mode.proxy, access.is_async]
-    domains = access.order.domains
-    reach = domains[mode.scope][-1]
-    return Kind(
-        mode.writes,
-        mode.proxy,
-        access.is_async,
-        reach,
-        mode.element,
-        mode.commutes,
-    )
-
-
-def _are_alike(first: Kind, second: Kind) -> bool:
-    """Strong, and of the same bytes in one proxy: morally strong, if each scope spans the other."""
-    return bool(first.reach and second.reach) and (first.size, first.proxy) == (
-        second.size,
-        second.proxy,
-    )
+    reach = access.order.domains[mode.scope][-1]
+    return Kind(mode.writes, mode.proxy, access.is_async, reach, mode.element, mode.commutes)
 
 
 def _span_each_other(first: Access, second: Access) -> bool:
-    return not {*first.order.domains[first.mode.scope]}.isdisjoint(
-        second.order.domains[second.mode.scope]
-    )
+    own, theirs = (access.order.domains[access.mode.scope] for access in (first, second))
+    return any(domain in theirs for domain in own)
 
 
 def _plane(buffer: Buffer, earlier: Kind, later: Kind) -> int:
@@ -260,12 +236,9 @@ def _suspects(link: Link | None, views: Views, plane: int, seen: set[Access]) ->
 def _race(earlier: Access, later: Access, views: Views, plane: int) -> race_messages.Race | None:
     own = earlier.known_to_own(plane) if earlier.order is later.order else 0
     writer = later if later.mode.writes else earlier
-    if (
-        own == earlier.bits
-        and not (writer.repeats or writer.mode.scope)
-        and earlier.is_repeated_by(later)
-    ):
-        return None
+    has_one_writer_each = not (writer.repeats or writer.mode.scope)
+    if own == earlier.bits and has_one_writer_each and earlier.is_repeated_by(later):
+        return None  # each thread touches only what is its own
     pairs = None
     before = after = offset = 0
     for bits, clock in views:

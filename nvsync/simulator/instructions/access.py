@@ -49,9 +49,8 @@ def load(d: Decoder) -> Run:
         for buffer, lanes, offsets in locate(cta, strand.lanes, space, address(strand), size):
             values, reasons = buffer.load(offsets, dtype, len(writers))
             if buffer.space in OBSERVED:
-                older = cta.machine.observer.load(
-                    strand, Footprint(buffer, lanes, lanes.index, offsets, size), mode
-                )
+                touched = Footprint(buffer, lanes, lanes.index, offsets, size)
+                older = cta.machine.observer.load(strand, touched, mode)
                 if older is not None:
                     values = older.view(dtype).reshape(1, -1)
                     cta.machine.changes += 1
@@ -59,12 +58,8 @@ def load(d: Decoder) -> Run:
                     cta.note_poll(strand, buffer, offsets, values[:, 0])
             loaded.append((lanes, values, reasons))
         for at, write in enumerate(writers):
-            write(
-                strand,
-                *combined(
-                    [(lanes, v[:, at], r if r is None else r[:, at]) for lanes, v, r in loaded]
-                ),
-            )
+            column = [(who, v[:, at], r if r is None else r[:, at]) for who, v, r in loaded]
+            write(strand, *combined(column))
         return cta.machine.pause(strand) if mode.scope else None
 
     return run

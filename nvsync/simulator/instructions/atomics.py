@@ -122,45 +122,38 @@ def atomic(d: Decoder) -> Run:
     commutes = "" if idioms.result_is_used(d.op) else update.commutes
     mode = access.mode_of(d, writes=True, scope=Scope.GPU, commutes=commutes)
 
+    def take_turns(strand: Strand, at: Footprint, element: int, order: Array) -> access.Loaded:
+        machine, buffer, lanes, back = strand.cta.machine, at.buffer, at.lanes, np.argsort(order)
+        cells = np.broadcast_to(at.offsets, lanes.count)[order] + element * dtype.itemsize
+        operands = [lanes.each(read(strand))[order] for read in readers[element]]
+        unknown = reason_readers[element](strand)
+        found, left = update.plan(buffer, cells, operands)
+        if element == 0 and buffer.space in access.OBSERVED:
+            wrote = np.ones(lanes.count, bool)
+            if update.name == "cas" and unknown is None and buffer.load(cells, dtype)[1] is None:
+                wrote = _same(found, operands[0])[back]
+            machine.observer.update(strand, at, mode, order, wrote)
+            strand.cta.note_poll(strand, buffer, cells, found)
+        unknown = None if unknown is None else lanes.each(unknown)[order]
+        reasons = update.carry_out(buffer, cells, left, unknown)
+        if found.tobytes() != left.tobytes():
+            machine.changes += 1
+            machine.stalls.note_write(strand, buffer, cells)
+        return lanes, found[back], None if reasons is None else reasons[back]
+
     def run(strand: Strand) -> Op | None:
-        machine = strand.cta.machine
+        cta = strand.cta
         results: list[list[access.Loaded]] = [[] for _ in elements]
-        for buffer, lanes, offsets in locate(
-            strand.cta, strand.lanes, space, address(strand), size
-        ):
+        for buffer, lanes, offsets in locate(cta, strand.lanes, space, address(strand), size):
             access.require_writable(buffer)
-            order = machine.schedule.order(lanes.count)
-            back = np.argsort(order)
-            for at, pieces in enumerate(results):
-                cells = np.broadcast_to(offsets, lanes.count)[order] + at * dtype.itemsize
-                operands = [lanes.each(read(strand))[order] for read in readers[at]]
-                found, left = update.plan(buffer, cells, operands)
-                if at == 0 and buffer.space in access.OBSERVED:
-                    wrote = (
-                        _same(found, operands[0])[back]
-                        if update.name == "cas"
-                        else np.ones(lanes.count, bool)
-                    )
-                    machine.observer.update(
-                        strand,
-                        Footprint(buffer, lanes, lanes.index, offsets, size),
-                        mode,
-                        order,
-                        wrote,
-                    )
-                    strand.cta.note_poll(strand, buffer, cells, found)
-                unknown = reason_readers[at](strand)
-                reasons = update.carry_out(
-                    buffer, cells, left, None if unknown is None else lanes.each(unknown)[order]
-                )
-                if found.tobytes() != left.tobytes():
-                    machine.changes += 1
-                    machine.stalls.note_write(strand, buffer, cells)
-                pieces.append((lanes, found[back], None if reasons is None else reasons[back]))
+            at = Footprint(buffer, lanes, lanes.index, offsets, size)
+            order = cta.machine.schedule.order(lanes.count)
+            for element, pieces in enumerate(results):
+                pieces.append(take_turns(strand, at, element, order))
         for write, pieces in zip(writers, results, strict=False):
             write(strand, *access.combined(pieces))
         strand.wrote = strand.path
-        return machine.pause(strand)
+        return cta.machine.pause(strand)
 
     return run
 
