@@ -22,8 +22,8 @@ golden: $(VENV)/.test
 reference: $(VENV)/.base
 	$(BIN)/python docs/generate.py
 
-# Other benchmarks: make bench BENCH="upgrade check"
-BENCH ?= compile builders
+# docs/figures.md has the others, as in: make bench BENCH="check overhead"
+BENCH ?= compile compile_scaling builders
 bench: $(VENV)/.peers
 	set -e; for name in $(BENCH); do $(BIN)/python -m bench.$$name; done
 
