@@ -32,19 +32,12 @@ _serials = count()
 class Entry:
     """What is known of one CTA. Its stamps never change."""
 
-    __slots__ = ("_covers", "_derived", "_floors", "serial", "stamps", "threads")
+    __slots__ = ("_covers", "_derived", "serial", "stamps", "threads")
 
     def __init__(self, stamps: Array, threads: int) -> None:
         self.stamps, self.threads, self.serial = stamps, threads, next(_serials)
-        self._floors: dict[int, int] = {}
         self._covers: set[int] = set()  # serials of older entries that add nothing to it
         self._derived: dict[object, Entry | None] = {}
-
-    def floor(self, plane: int) -> int:
-        """The stamp up to which all threads are known."""
-        if plane not in self._floors:
-            self._floors[plane] = int(np.minimum.reduce(self.stamps[plane, : self.threads]))
-        return self._floors[plane]
 
     def knowing(self, plane: int, stamp: int) -> int:
         """The threads that are known up to `stamp`."""

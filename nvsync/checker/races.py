@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from nvsync.checker import race_messages
+from nvsync.checker import clocks, race_messages
 from nvsync.checker.accesses import Access
 from nvsync.checker.clocks import (
     ASYNC_GLOBAL,
@@ -22,7 +22,6 @@ from nvsync.checker.clocks import (
     MAP_ACQUIRED,
     VISIBLE,
     Clock,
-    entry_of,
 )
 from nvsync.checker.ordering import Domain
 from nvsync.simulator.events import Observer, Proxy
@@ -30,6 +29,7 @@ from nvsync.simulator.lanes import WARP, Array, bits_of, lanes_of
 from nvsync.simulator.memory import Buffer, extended
 
 _COARSEST = 16
+_MOST_RACES = 4  # of one access with one list; more would only repeat them
 
 
 class Kind(NamedTuple):
@@ -47,6 +47,7 @@ class Link(NamedTuple):
     access: Access
     earlier: Link | None
     other_cta: Link | None  # the newest earlier one from another CTA
+    bits: int  # the threads of all accesses down to that one
 
 
 class History:
@@ -59,8 +60,10 @@ class History:
         earlier = self.links.get(kind)
         if earlier and not access.is_async and earlier.access.is_repeated_by(access):
             earlier = earlier.earlier
-        other = earlier.other_cta if earlier and earlier.access.order is access.order else earlier
-        return History({**self.links, kind: Link(access, earlier, other)}, self.overwritten)
+        link = Link(access, earlier, earlier, access.bits)
+        if earlier and earlier.access.order is access.order:
+            link = Link(access, earlier, earlier.other_cta, access.bits | earlier.bits)
+        return History({**self.links, kind: link}, self.overwritten)
 
 
 Views: TypeAlias = list[tuple[int, Clock]]
@@ -118,7 +121,9 @@ class Races:
         self._check(buffer, access, kind, histories)
         if kind.writes and not kind.reach:
             _join_split_store(access, kind, histories)
-            shadow.histories[cells] = History({kind: Link(access, None, None)}, access.stamp)
+            shadow.histories[cells] = History(
+                {kind: Link(access, None, None, access.bits)}, access.stamp
+            )
         elif len(histories) == 1:
             shadow.histories[cells] = histories[0].followed_by(kind, access)
         else:
@@ -167,24 +172,29 @@ class Races:
         # Their order then matters only for whether one schedule speaks for all.
         commute = kind.commutes and kind.commutes == other.commutes
         order_matters = self._is_deterministic and not commute
-        if are_alike and kind.reach == other.reach and not order_matters:
-            return
+        if are_alike and kind.reach == other.reach:
+            if not order_matters:
+                return
+            if other.writes and not other.commutes:  # they are in order, so the last speaks for all
+                link = Link(link.access, None, None, link.access.bits)
         views, plane = access.order.clocks.of(access.bits), _plane(buffer, other, kind)
+        races = 0
         for earlier in _suspects(link, views, plane, seen):
             if not (are_alike and _span_each_other(earlier, access)):
-                self._check_pair(buffer, earlier, access, views, plane)
+                races += self._check_pair(buffer, earlier, access, views, plane)
             elif order_matters and _race(earlier, access, views, plane):
                 self._is_deterministic = order_matters = False
                 self._observer.depends_on_schedule(access.op, "communicates through memory")
+            if races == _MOST_RACES:
+                return
 
     def _check_pair(
         self, buffer: Buffer, earlier: Access, later: Access, views: Views, plane: int
-    ) -> None:
+    ) -> bool:
         if race := _race(earlier, later, views, plane):
-            ordered = [
-                each for each in (EXECUTED, VISIBLE) if not _race(earlier, later, views, each)
-            ]
+            ordered = [on for on in (EXECUTED, VISIBLE) if not _race(earlier, later, views, on)]
             self._observer.report(race_messages.race(buffer, earlier, later, race, ordered))
+        return race is not None
 
 
 def _join_split_store(access: Access, kind: Kind, histories: list[History]) -> None:
@@ -218,16 +228,16 @@ def _plane(buffer: Buffer, earlier: Kind, later: Kind) -> int:
 
 
 def _suspects(link: Link | None, views: Views, plane: int, seen: set[Access]) -> Iterator[Access]:
-    """Skips all of a CTA's accesses from before a barrier that everybody is known to be past."""
+    """Skips a CTA's accesses all at once, if all their threads are known to be past the newest."""
     while link:
-        access = link.access
-        if not access.is_async and all(
-            (entry := entry_of(clock, access.order.index)) and entry.floor(plane) >= access.stamp
-            for _, clock in views
-        ):
-            link = link.other_cta
-            continue
+        access, bits = link.access, link.bits
         if access not in seen:
+            cta, stamp = access.order.index, access.stamp
+            if not access.is_async and not any(
+                clocks.unknown(clock, plane, cta, bits, stamp) for _, clock in views
+            ):
+                link = link.other_cta
+                continue
             seen.add(access)
             yield access
         link = link.earlier
