@@ -175,10 +175,10 @@ def report(folder):
         rows = [{**row, "sanitizer": results.get(row["name"])} for row in rows]
         sections += comparison_sections(rows, "compute-sanitizer", sanitizer_objects, problems)
         harmful = [row["sanitizer"] for row in rows if row["harms"] and row["sanitizer"]]
-        right = sum(all(run["output"] == "right" for run in runs.values()) for runs in harmful)
+        right = sum(runs["racecheck"]["output"] == "right" for runs in harmful)
         sections.append(
             f"Of the {len(harmful)} harmful mutants that were launched,"
-            f" {right} gave the right output in both runs.\n"
+            f" {right} still gave the right output under `racecheck`.\n"
         )
     introduction = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
     PAGE.write_text("\n".join([introduction + MARKER, *sections]), encoding="utf-8")

@@ -14,7 +14,7 @@ import click
 from nvsync.api.arguments import parse_arguments
 from nvsync.api.checking import check
 from nvsync.api.files import replace_file
-from nvsync.source import Source, read_file
+from nvsync.source import read_argument
 
 _SHAPE = re.compile(r"[0-9]{1,10}(?:,[0-9]{1,10}){0,2}")
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -82,7 +82,7 @@ def command(
     if html is not None:
         _check_page_name(html)
     args = parse_arguments(arguments)
-    source = Source("<stdin>", sys.stdin.buffer.read()) if file == "-" else read_file(file)
+    source = read_argument(file)
     given = {name: value for name, value in options.items() if value is not None}
     report = check(source, args=args, timeline=html is not None, **given)
     text = json.dumps(report.to_dict(), indent=2) if as_json else report.render()
