@@ -146,6 +146,20 @@ FAULTY = {
         f"{init(64)} {ARRIVE} WAIT full, 0; @first mbarrier.inval.shared.b64 [full];",
         "mbarrier-in-use",
     ),
+    "overwritten too early": (
+        f"{init(64)} {ARRIVE} WAIT full, 0; @first st.shared.u32 [full], 0;",
+        "mbarrier-in-use",
+    ),
+    "another's token": (
+        f"""{init(64, 64)} mbarrier.arrive.shared.b64 d, [empty];
+        mbarrier.test_wait.shared.b64 p, [full], d;""",
+        "bad-operand",
+    ),
+    "arrival with no count": ("bar.arrive 1, cta;", "bad-operand"),
+    "atomic on the stack": (
+        ".local .u32 a; cvta.local.u64 d, a; red.add.u32 [d], 1;",
+        "wrong-space",
+    ),
     "count 0": (init("cta"), "bad-operand"),
     "too many at once": (
         f"{init(1)} @first mbarrier.arrive.shared.b64 _, [full], 2;",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nvsync
-from ir_tests.checker.snippets import assembled, check, codes, is_proved
+from ir_tests.checker.snippets import assembled, check, codes, is_proved, kernel
 from ir_tests.checker.test_barriers import CLUSTER, PEER, READ_WARP, WRITE, init
 
 COPY = "cp.async.ca.shared.global [slot], [own], 4;"
@@ -21,7 +21,7 @@ STORE = """@first cp.async.bulk.global.shared::cta.bulk_group [y], [tile], 256;
 DONE, READ_DONE = "cp.async.bulk.wait_group 0;", "cp.async.bulk.wait_group.read 0;"
 TRACK = "cp.async.mbarrier.arrive.shared.b64 [full];"
 ARRIVE = "mbarrier.arrive.shared.b64 _, [full];"
-WAIT = "WAIT full, 0;"
+WAIT, TRY = "WAIT full, 0;", "mbarrier.try_wait.parity.shared.b64 p, [full], 0;"
 # A and B are the same 64 rows of 32 bytes, in dynamic shared memory.
 MMA = """mov.u32 r, dynamic; bfe.u32 r, r, 4, 14; cvt.u64.u32 d, r; or.b64 d, d, 0x1000080000;
     wgmma.fence.sync.aligned;
@@ -64,6 +64,8 @@ CASES = {
     "bulk load": (init(1) + expect(256) + LOAD + WAIT + READ, None),
     "copy before expect": (init(1) + LOAD + expect(256) + WAIT + READ, None),
     "bulk load, no wait": (init(1) + expect(256) + LOAD + SYNC + READ + WAIT, "missing-wait"),
+    "one try": (init(1) + expect(256) + LOAD + SYNC + TRY + READ, "missing-wait"),
+    "one try, tracked": (f"{init(64)} {COPY} {TRACK} {ARRIVE} {SYNC} {TRY} {READ}", "missing-wait"),
     "too many bytes expected": (init(1) + expect(512) + LOAD + WAIT, "deadlock"),
     "too few": (init(1) + expect(64) + LOAD + WAIT, "deadlock"),
     "none": (init(1) + expect(0) + LOAD + WAIT + READ, "barrier-overrun"),
@@ -199,6 +201,13 @@ def test_a_tile_covers_only_its_own_rows():
     body = init(1) + expect(256) + TENSOR_LOAD + "@first st.u32 [x+{}], 1;" + WAIT
     assert is_proved(body.replace("{}", "96"), args=args)
     assert codes(body.replace("{}", "92"), args=args) == {"missing-wait"}
+
+
+def test_a_warpgroup_must_be_whole():
+    outside = ".extern .shared .align 128 .b8 dynamic[];"
+    assert codes(MMA + MMA_DONE, block=64, shared=2048, outside=outside) == {"divergent"}
+    body = "@leader setmaxnreg.dec.sync.aligned.u32 24; st.u32 [own], t;"
+    assert [f.code for f in nvsync.check(kernel(body), block=128).findings] == ["divergent"]
 
 
 def test_a_pointer_that_is_no_tensor_map():

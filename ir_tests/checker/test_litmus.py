@@ -197,6 +197,16 @@ def test_a_lock_among_warps_and_ctas(take, give, races):
     assert codes(body, grid=2, block=64) == (WEAK if races else set())
 
 
+@pytest.mark.parametrize(("ticket", "expected"), [(2, set()), (1, WEAK)])
+def test_a_write_that_was_observed_needs_no_release(ticket, expected):
+    # "Causality order" begins with observation order: only the last has seen all the others.
+    body = (
+        f"atom.relaxed.gpu.add.u32 r, [flag], 1; setp.eq.u32 p, r, {ticket}; @p st.u32 [flag], 9;"
+    )
+    assert codes(body, grid=3, block=1) == expected
+    assert codes("atom.add.u32 r, [flag], 1; @second ld.u32 v, [flag];", grid=2, block=1) == WEAK
+
+
 def test_only_what_cannot_depend_on_the_schedule_is_proved():
     assert is_proved("red.add.u32 [x], t; atom.max.u32 r, [y], t;", grid=2)
     assert is_proved("atom.add.u32 r, [own], 1; mad.wide.u32 d, t, 4, y; st.u32 [d], r;")

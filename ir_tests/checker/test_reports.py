@@ -56,6 +56,13 @@ def test_values_are_unknown_lane_by_lane_and_harmless_as_data(body):
     assert is_proved(body, **COUNT)
 
 
+@pytest.mark.parametrize(
+    "body", ["st.glboal.u32 [own], t;", "fence.release.sync_restrict::shared::cta.cluster;"]
+)
+def test_a_modifier_that_is_not_modelled_is_not_passed_over(body):
+    assert [f.code for f in nvsync.check(kernel(body), block=64).findings] == ["unmodelled"]
+
+
 def test_a_race_outranks_what_is_undecided():
     report = check(WRITE + READ_WARP + N + BRANCH, **COUNT)
     assert [f.severity for f in report.findings] == ["error", "undecided"]
@@ -66,7 +73,8 @@ def test_limits_are_undecided():
     endless = "L0: add.u64 d, d, 1; setp.ne.u64 p, d, 0; @p bra L0;"
     report = check(endless, max_steps=10_000)
     assert ([f.code for f in report.findings], report.exit_code()) == (["step-limit"], 3)
-    assert codes("", grid=2**31 - 1, max_steps=1000) == {"step-limit"}
+    assert "[step-limit]" in str(check("", grid=2**31 - 1, max_steps=1000))
+    assert is_proved("", max_steps=1)
     assert codes("st.u32 [own+1000000000], t;") == {"memory-limit"}
     recursion = kernel("call f, ();", outside=".func f() { call f, (); }")
     assert [f.code for f in nvsync.check(recursion, block=1).findings] == ["memory-limit"]

@@ -27,6 +27,7 @@ from nvsync.simulator.flow import Op
 from nvsync.simulator.instructions.barriers import ClusterBarrier, NamedBarrier
 from nvsync.simulator.instructions.mbarriers import BYTES, MBarrier
 from nvsync.simulator.lanes import Array, Lanes, bits_of, whole
+from nvsync.simulator.memory import Buffer
 from nvsync.simulator.problems import Problem
 from nvsync.simulator.schedule import Schedule
 from nvsync.simulator.strand import Strand
@@ -61,6 +62,7 @@ class Monitor(Observer):
         self.now = 0
         self.dependence: tuple[Op, str] | None = None
         self._ctas: dict[Cta, _Running] = {}
+        self._with_mbarriers: set[Buffer] = set()
         self._races = Races(self)
         self._flags = Flags(self._races, schedule)
         self._sequential_fences: Releases = {}
@@ -90,11 +92,15 @@ class Monitor(Observer):
             for buffer in each.shared.values():
                 self._races.shadows.pop(buffer, None)
                 self._flags.forget(buffer)
+                self._with_mbarriers.discard(buffer)
 
     def load(self, strand: Strand, at: Footprint, mode: Mode) -> Array | None:
         access = self._access(strand, at, mode)
         self._races.add(at.buffer, access)
-        return self._flags.read(access.order, at, mode, self.now) if mode.scope else None
+        older = self._flags.read(access.order, at, mode, self.now) if mode.scope else None
+        if older is not None:
+            access.mode = replace(mode, observes=False)
+        return older
 
     def store(
         self,
@@ -205,6 +211,7 @@ class Monitor(Observer):
         self.store(strand, at, Mode(writes=True), (), None)
         step = self._step(strand, lanes)
         self._ctas[barrier.cta].mbarriers[barrier] = MBarrierPhases(self, barrier, step)
+        self._with_mbarriers.add(barrier.buffer)
 
     def mbarrier_inval(self, strand: Strand, lanes: Lanes, barrier: MBarrier) -> None:
         self._ctas[barrier.cta].mbarriers.pop(barrier).retire(self._step(strand, lanes))
@@ -222,8 +229,12 @@ class Monitor(Observer):
         self, strand: Strand, lanes: Lanes, barrier: MBarrier, counted: bool
     ) -> None:
         self._ctas[strand.cta].groups["cp.async"].tracked.append(self._phase(lanes, barrier))
+        self._phases(barrier).has_copies = True
         if not counted:
             self._phases(barrier).transact(self._step(strand, lanes), 0)
+
+    def copies_are_late(self, strand: Strand, barrier: MBarrier) -> bool:
+        return self._explores and self._phases(barrier).can_miss_copies(self._step(strand))
 
     def mbarrier_complete(self, barrier: MBarrier) -> None:
         self._phases(barrier).complete()
@@ -247,9 +258,22 @@ class Monitor(Observer):
 
     def _access(self, strand: Strand, at: Footprint, mode: Mode, is_async: bool = False) -> Access:
         step = self._visit(strand, at.lanes, at.buffer.owner, not is_async)
+        if mode.writes and at.buffer in self._with_mbarriers:
+            self._overwrite_mbarriers(step, at)
         if mode.scope and not is_async:
             self._note_signal(strand, mode)
         return Access(step.op, step.order, at, mode, step.stamp, is_async)
+
+    def _overwrite_mbarriers(self, step: Step, at: Footprint) -> None:
+        assert at.buffer.owner
+        start, end = int(at.offsets.min()) - BYTES, int(at.offsets.max()) + at.size
+        for barrier, phases in self._ctas[at.buffer.owner].mbarriers.items():
+            if barrier.buffer is at.buffer and start < barrier.offset < end:
+                hit = (at.offsets < barrier.offset + BYTES) & (
+                    at.offsets + at.size > barrier.offset
+                )
+                if hit.any():
+                    phases.retire(step._replace(bits=_part_of(at, hit).lanes.bits))
 
     def _phases(self, barrier: MBarrier) -> MBarrierPhases:
         return self._ctas[barrier.cta].mbarriers[barrier]
@@ -266,8 +290,6 @@ class Monitor(Observer):
 
 
 def _part_of(at: Footprint, chosen: Array) -> Footprint:
-    threads, offsets = (
-        at.threads[chosen],
-        at.offsets if len(at.offsets) == 1 else at.offsets[chosen],
-    )
+    threads = at.threads[np.broadcast_to(chosen, len(at.threads))]
+    offsets = at.offsets if len(at.offsets) == 1 else at.offsets[chosen]
     return Footprint(at.buffer, at.lanes.only(bits_of(threads)), threads, offsets, at.size)

@@ -109,6 +109,8 @@ class MBarrierPhases:
         self._last: Step | None = None  # the last arrival of the last phase
         self._arrival: Step | None = None
         self._bytes_with_arrivals = 0
+        self.has_copies = False
+        self._failed_tests: dict[Order, int] | None = None  # None if the last phase had no copies
         self._expects: list[tuple[Step, int]] = []
         self._landed: list[tuple[Clock, int]] = []
         self._waits: list[Step] = []  # that saw the last phase end
@@ -130,6 +132,7 @@ class MBarrierPhases:
         if size >= 0:
             self._expects.append((step, size))
         else:
+            self.has_copies = True
             self._landed.append((step.order.release(step.bits, step.stamp), -size))
 
     def complete(self) -> None:
@@ -147,6 +150,7 @@ class MBarrierPhases:
             else self.owner.with_phases(released, self.column, phases)
         )
         self._releases[ANYWHERE] = ended
+        self._failed_tests, self.has_copies = {} if self.has_copies else None, False
         self._ended, self._last = dict(self._releases), self._arrival
         self._expects, self._landed, self._waits, self._bytes_with_arrivals = [], [], [], 0
 
@@ -164,13 +168,21 @@ class MBarrierPhases:
             self._waits.append(step)
         step.order.observe(self._ended, step.bits, mode)
 
+    def can_miss_copies(self, step: Step) -> bool:
+        """Once for each thread, unless it knows that the last phase has ended."""
+        failed = self._failed_tests
+        if failed is None or step.bits & failed.get(step.order, 0):
+            return False
+        failed[step.order] = failed.get(step.order, 0) | step.bits
+        return self._unaware(step, self._barrier.phase) == step.bits
+
     def retire(self, step: Step) -> None:
         for use in self._uses.values():
             if use.not_before(step):
                 self._observer.report(
                     Problem(
                         "mbarrier-in-use",
-                        f"{self._barrier.name} can be invalidated or initialised while in use",
+                        f"{self._barrier.name} can be ended or overwritten while in use",
                         "put a barrier between its last use and this",
                         [step.party("ending it"), use.party("using it")],
                     )

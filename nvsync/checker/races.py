@@ -8,7 +8,7 @@ about the same however many threads execute it.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -28,7 +28,7 @@ from nvsync.simulator.events import Observer, Proxy
 from nvsync.simulator.lanes import WARP, Array, bits_of, lanes_of
 from nvsync.simulator.memory import Buffer, extended
 
-_COARSEST = 16
+_COARSEST, _MOST_OBSERVERS = 16, 64
 _MOST_RACES = 4  # of one access with one list; more would only repeat them
 
 
@@ -161,11 +161,18 @@ class Races:
                 if other.writes and kind.proxy == "read-only":
                     self._observer.report(race_messages.not_read_only(buffer, link.access, access))
                 elif kind.writes or other.writes:
-                    self._check_list(buffer, access, kind, other, link, seen)
+                    self._check_list(buffer, access, kind, history, other, seen)
 
     def _check_list(
-        self, buffer: Buffer, access: Access, kind: Kind, other: Kind, link: Link, seen: set[Access]
+        self,
+        buffer: Buffer,
+        access: Access,
+        kind: Kind,
+        history: History,
+        other: Kind,
+        seen: set[Access],
     ) -> None:
+        link = history.links[other]
         # These are morally strong, if each one's scope includes the other's thread.
         are_alike = kind.reach and other.reach and kind.element == other.element
         are_alike = are_alike and kind.proxy == other.proxy
@@ -179,7 +186,14 @@ class Races:
                 link = Link(link.access, None, None, link.access.bits)
         views, plane = access.order.clocks.of(access.bits), _plane(buffer, other, kind)
         races = 0
+        observer = (
+            _last_observer(history, access, views)
+            if other.reach and other.writes and not are_alike and plane == VISIBLE
+            else None
+        )
         for earlier in _suspects(link, views, plane, seen):
+            if observer and earlier.stamp < observer.stamp and _span_each_other(earlier, observer):
+                continue
             if not (are_alike and _span_each_other(earlier, access)):
                 races += self._check_pair(buffer, earlier, access, views, plane)
             elif order_matters and _race(earlier, access, views, plane):
@@ -195,6 +209,25 @@ class Races:
             ordered = [on for on in (EXECUTED, VISIBLE) if not _race(earlier, later, views, on)]
             self._observer.report(race_messages.race(buffer, earlier, later, race, ordered))
         return race is not None
+
+
+def _last_observer(history: History, access: Access, views: Views) -> Access | None:
+    """The newest strong read before `access`. The strong writes that it saw come before it too."""
+    reads = []
+    for kind, link in history.links.items():
+        if kind.reach and not kind.commutes and not kind.is_async:
+            for read in islice(_accesses(link), _MOST_OBSERVERS):
+                is_read = read.mode.observes and read.op.instruction.opcode != "st"
+                if is_read and not _race(read, access, views, VISIBLE):
+                    reads.append(read)
+                    break
+    return max(reads, key=lambda read: read.stamp, default=None)
+
+
+def _accesses(link: Link | None) -> Iterator[Access]:
+    while link:
+        yield link.access
+        link = link.earlier
 
 
 def _join_split_store(access: Access, kind: Kind, histories: list[History]) -> None:

@@ -145,6 +145,10 @@ class Observer:
     ) -> None:
         """The phase waits for the threads' earlier `cp.async`. `counted` is `.noinc`."""
 
+    def copies_are_late(self, strand: Strand, barrier: MBarrier) -> bool:
+        """Whether a test is to fail, as if the copies of the last phase were still under way."""
+        return False
+
     def mbarrier_complete(self, barrier: MBarrier) -> None:
         """Comes before `barrier.phase` goes up."""
 

@@ -86,7 +86,7 @@ class Machine:
         """Runs until nobody can. Returns what kept threads from their end."""
         with np.errstate(all="ignore"):
             while not (stop_at_fault and self.problems):
-                if self.steps > self.launch.max_steps:
+                if self.steps > self.launch.max_steps and (self.running or self.unstarted):
                     return [*self.problems, self.stalls.out_of_steps()]
                 if self._has_room() and (not self.runnable or self.schedule.flips()):
                     self._start(self.claim_cluster())

@@ -113,7 +113,7 @@ class Program:
     def uses_warpgroups(self) -> bool:
         functions = (f for m in self._modules.values() for f in m.functions.values())
         return any(
-            instruction.opcode == "wgmma"
+            instruction.opcode in ("wgmma", "setmaxnreg")
             for function in functions
             if function is self.kernel or not function.is_kernel
             for instruction in function.instructions

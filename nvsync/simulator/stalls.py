@@ -107,11 +107,12 @@ class Stalls:
     def out_of_steps(self) -> Problem:
         machine = self._machine
         strands = [*self._sleepers, *(s for team in machine.runnable for s in team.ready)]
+        parties = merged(strand.party("still running") for strand in strands)
         return Problem(
             "step-limit",
             f"the kernel has not ended after {count(machine.launch.max_steps, 'step')}",
             "give smaller inputs and every 64-bit integer argument, or raise max_steps",
-            merged(strand.party("still running") for strand in strands),
+            parties or [Party(machine.program.entry.entry, "the kernel begins here", {})],
         )
 
     def _release_held(self) -> bool:

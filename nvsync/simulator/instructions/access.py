@@ -66,6 +66,8 @@ def load(d: Decoder) -> Run:
 
 
 def store(d: Decoder) -> Run:
+    if d.has("bulk"):
+        raise d.unmodelled()
     space, dtype, sources = d.space, d.dtype, flatten(d.operands[1:2])
     address, size = d.address(d.operands[0], space), vector_bytes(dtype, len(sources))
     readers, reason_readers = [d.source(x, dtype) for x in sources], [*map(d.reasons, sources)]

@@ -105,7 +105,10 @@ def cvta(d: Decoder) -> Run:
 
 def mapa(d: Decoder) -> Run:
     def in_rank(address: Array, rank: Array) -> Array:
-        moved: Array = address & ~np.uint64(_RANK_FIELD) | rank.astype(U64) << memory.RANK_SHIFT
+        moved: Array = (
+            address & ~np.uint64(_RANK_FIELD)
+            | np.minimum(rank, _RANK_FIELD >> memory.RANK_SHIFT).astype(U64) << memory.RANK_SHIFT
+        )
         return moved
 
     return _on_address(d, in_rank, U32)

@@ -16,6 +16,7 @@ from nvsync.simulator.instructions import access
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.memory import Buffer
 from nvsync.simulator.operands import Decoder, Dtype, convert, dtype_of
+from nvsync.simulator.problems import Fault
 from nvsync.simulator.strand import Strand
 from nvsync.simulator.values import value_op
 
@@ -128,7 +129,7 @@ def atomic(d: Decoder) -> Run:
         operands = [lanes.each(read(strand))[order] for read in readers[element]]
         unknown = reason_readers[element](strand)
         found, left = update.plan(buffer, cells, operands)
-        if element == 0 and buffer.space in access.OBSERVED:
+        if element == 0:
             wrote = np.ones(lanes.count, bool)
             if update.name == "cas" and unknown is None and buffer.load(cells, dtype)[1] is None:
                 wrote = _same(found, operands[0])[back]
@@ -145,7 +146,10 @@ def atomic(d: Decoder) -> Run:
         cta = strand.cta
         results: list[list[access.Loaded]] = [[] for _ in elements]
         for buffer, lanes, offsets in locate(cta, strand.lanes, space, address(strand), size):
-            access.require_writable(buffer)
+            if buffer.space not in access.OBSERVED:
+                raise Fault(
+                    "wrong-space", f"an atomic cannot update {buffer.name}", bits=lanes.bits
+                )
             at = Footprint(buffer, lanes, lanes.index, offsets, size)
             order = cta.machine.schedule.order(lanes.count)
             for element, pieces in enumerate(results):

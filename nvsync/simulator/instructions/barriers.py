@@ -180,14 +180,14 @@ def exits(cta: Cta, among: int = -1) -> list[Party]:
 
 
 def _arrive(strands: list[Strand], reduction: str) -> None:
-    cta = strands[0].cta
+    cta, needs_count = strands[0].cta, "arrive" in strands[0].op.instruction.qualifiers
     wanted: dict[tuple[int, ...], int] = {}
     for strand in strands:
         readers = strand.op.routine.facts[strand.op]
         for lanes, operands in strand.lanes.by_value(*[read(strand) for read in readers]):
             wanted[operands] = wanted.get(operands, 0) | lanes.bits
     for (number, count), bits in wanted.items():
-        _validate(cta, number, count, bits)
+        _validate(cta, number, count, bits, needs_count)
     for (number, count), bits in wanted.items():
         named = cta.barriers.get(number) or cta.barriers.setdefault(
             number, NamedBarrier(cta, number)
@@ -201,7 +201,7 @@ def _arrive(strands: list[Strand], reduction: str) -> None:
             named.arrive(parts, len(warps))
 
 
-def _validate(cta: Cta, number: int, count: int, bits: int) -> None:
+def _validate(cta: Cta, number: int, count: int, bits: int, needs_count: bool) -> None:
     if whole(bits) & cta.alive != bits:
         message = "the threads of one warp name different barriers or counts"
         raise Fault(
@@ -211,11 +211,11 @@ def _validate(cta: Cta, number: int, count: int, bits: int) -> None:
         raise Fault(
             "bad-operand", f"there is no barrier {number}", "use an id from 0 to 15", bits=bits
         )
-    if count % WARP:
+    if count % WARP or (needs_count and not count):
         raise Fault(
             "bad-operand",
             f"a barrier cannot count {count} threads",
-            "use a multiple of 32",
+            "use a positive multiple of 32",
             bits=bits,
         )
 

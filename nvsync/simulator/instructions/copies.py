@@ -17,7 +17,6 @@ from nvsync.simulator.problems import Fault
 from nvsync.simulator.strand import Strand
 
 _READ, _WRITE = Mode(), Mode(writes=True)
-_UNMODELLED = ("im2col", "tile::", "cta_group::2", "cp_mask", "ignore_oob")
 
 
 def copy(d: Decoder) -> Run:
@@ -28,8 +27,6 @@ def copy(d: Decoder) -> Run:
         return group_control(d, queue)
     if d.has("mbarrier"):
         return mbarriers.track_copies(d)
-    if any(word.startswith(_UNMODELLED) for word in d.words):
-        raise d.unmodelled()
     return bulk.copy(d) if d.has("bulk") else _copy_each(d)
 
 

@@ -24,10 +24,10 @@ def _proxy_fence(d: Decoder) -> Run:
     kinds: list[ProxyFence] = []
     if d.has("tensormap::generic"):
         kinds.append("tensormap release" if d.has("release") else "tensormap acquire")
-    elif d.has("async", "async::generic"):
+    elif d.has("async"):
         if d.space != "global":
             kinds.append("async shared")
-        if d.space in ("global", "") and not d.has("async::generic"):
+        if d.space in ("global", ""):
             kinds.append("async global")
     elif not d.has("alias"):  # no two addresses alias here
         raise d.unmodelled()

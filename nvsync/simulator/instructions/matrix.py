@@ -19,6 +19,7 @@ from nvsync.simulator.lanes import FULL_WARP, WARP, WARPGROUP, Array, units
 from nvsync.simulator.meetings import meet_aligned
 from nvsync.simulator.memory import RANK_SHIFT
 from nvsync.simulator.operands import U32, U64, Decoder
+from nvsync.simulator.problems import Fault
 from nvsync.simulator.strand import KNOWN, Strand
 from nvsync.simulator.tensors import swizzled
 
@@ -39,6 +40,10 @@ _ELEMENT_BITS = {
 
 def in_registers(d: Decoder) -> Run:
     return _aligned(unknown_results(d))
+
+
+def setmaxnreg(d: Decoder) -> Run:
+    return _aligned(lambda strand: None, WARPGROUP)
 
 
 def move_rows(d: Decoder) -> Run:
@@ -215,6 +220,9 @@ def _shape(d: Decoder) -> list[int]:
 def _aligned(run: Callable[[Strand], object], span: int = WARP) -> Run:
     def act(strands: list[Strand], groups: Sequence[int]) -> None:
         (strand,) = strands
+        if "mma" in strand.op.instruction.opcode and any(g.bit_count() < span for g in groups):
+            message = f"fewer than {span} threads execute {strand.op.instruction.mnemonic}"
+            raise Fault("divergent", message, f"launch a multiple of {span}, and let none exit")
         strand.cta.machine.observer.converge(strand, groups, False)
         run(strand)
         strand.resume()

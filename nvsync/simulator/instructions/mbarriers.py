@@ -24,7 +24,8 @@ from nvsync.simulator.strand import Strand
 
 BYTES = 8
 _MOST = (1 << 20) - 1  # arrivals or bytes
-_PHASE_SHIFT = 32  # in a token, above the count that was pending
+_MARK_SHIFT, _PHASE_SHIFT = 20, 32  # in a token, above the count that was pending
+_MARKS = 4093
 _INTACT = bytes([MBARRIER_STATE] * BYTES)
 _OUTCOMES = np.array([False]), np.array([True])
 
@@ -37,6 +38,7 @@ class MBarrier:
         self.buffer, self.offset, self.cta = buffer, offset, buffer.owner
         self.phase = self.expected = self.pending = 0
         self.bytes_expected = self.bytes_landed = 0
+        self.mark = 1 + (buffer.base + offset) // BYTES % _MARKS << _MARK_SHIFT  # in its tokens
         self.init: Party | None = None
         self.inval: Party | None = None
         self.arrivals: list[Party] = []  # and whatever else this phase has seen
@@ -195,9 +197,7 @@ def mbarrier(d: Decoder) -> Run:
         "try_wait": _test,
         "pending_count": _pending_count,
     }.get(d.words[0])
-    if prepare is None or any(
-        word.startswith(("phase_type", "layout", "multicast")) for word in d.words
-    ):
+    if prepare is None or d.has("multicast::cluster"):
         raise d.unmodelled()
     return prepare(d)
 
@@ -298,7 +298,9 @@ def _arrive(d: Decoder) -> Run:
                         if must_not_complete
                         else np.zeros(1, int)
                     )
-                    tokens.append((came, (before + (phase << _PHASE_SHIFT)).astype(U64), None))
+                    tokens.append(
+                        (came, (before + barrier.mark + (phase << _PHASE_SHIFT)).astype(U64), None)
+                    )
         if write:
             write(strand, *access.combined(tokens))
         return strand.cta.machine.pause(strand)
@@ -334,6 +336,8 @@ def _test(d: Decoder) -> Run:
         if not usable(strand, [barrier]):
             return STOP
         _require_own(strand, lanes, barrier, "waited on")
+        if not by_parity and value % (1 << _PHASE_SHIFT) & ~_MOST != barrier.mark:
+            raise Fault("bad-operand", f"the token comes from no arrival at {barrier.name}")
         if by_parity and value > 1:
             message = f"a parity must be 0 or 1, not {value}; only its lowest bit is taken"
             problem = Problem("wide-parity", message, "and it with 1", [strand.party("waiting")])
@@ -347,7 +351,11 @@ def _test(d: Decoder) -> Run:
 
         if not waits:
             observer.depends_on_schedule(d.op, "tests an mbarrier outside a plain wait loop")
-        if (value if by_parity else value >> _PHASE_SHIFT) % 2 != barrier.phase % 2:
+        has_ended = (value if by_parity else value >> _PHASE_SHIFT) % 2 != barrier.phase % 2
+        if has_ended and not waits and observer.copies_are_late(strand, barrier):
+            strand.cta.machine.changes += 1
+            has_ended = False
+        if has_ended:
             succeed(strand)
         elif waits:
             observer.blocks(strand, barrier)

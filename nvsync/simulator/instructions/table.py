@@ -19,6 +19,7 @@ from nvsync.simulator.instructions import (
     fences,
     matrix,
     mbarriers,
+    modifiers,
     tensor_maps,
     warp,
 )
@@ -55,7 +56,7 @@ _PREPARE: dict[str, Callable[[Decoder], Run]] = {
     "red": lambda d: bulk.remote_store(d) if d.has("async") else atomics.atomic(d),
     "redux": warp.redux,
     "ret": control.leave,
-    "setmaxnreg": matrix.in_registers,
+    "setmaxnreg": matrix.setmaxnreg,
     "shfl": warp.shuffle,
     "st": lambda d: bulk.remote_store(d) if d.has("async") else access.store(d),
     "stmatrix": matrix.move_rows,
@@ -78,6 +79,8 @@ def first_run(strand: Strand) -> Op | None:
     op = strand.op
     d = Decoder(strand.cta.machine.program, op)
     try:
+        if d.opcode in _PREPARE and not modifiers.are_modelled(op.instruction):
+            raise d.unmodelled()
         run = _nothing(d) if d.opcode in _HINTS else _PREPARE.get(d.opcode, arithmetic.compute)(d)
     except Fault as fault:
         run = _failing(fault.problem)  # only for the threads that a guard lets through

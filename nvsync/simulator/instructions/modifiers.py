@@ -1,0 +1,31 @@
+"""The modifiers that instructions with effects honour, or may ignore. No other is passed over."""
+
+from __future__ import annotations
+
+import re
+
+from nvsync.ptx.model import TYPE_BYTES, Instruction
+
+_WORDS = """
+global shared shared::cta shared::cluster local const param param::entry param::func to uni idx
+weak relaxed acquire release acq_rel sc volatile mmio cta cluster gpu gl sys
+ca cg cs lu cv wb wt nc unified noftz
+add and or xor min max inc dec exch cas popc abs NaN up down bfly all any ballot
+sync aligned arrive red wait warp
+init inval arrive_drop expect_tx complete_tx test_wait try_wait pending_count parity noComplete
+proxy async alias tensormap::generic mbarrier_init
+bulk tensor tile reduce prefetch commit_group wait_group wait_all read bulk_group mbarrier noinc
+mbarrier::complete_tx::bytes multicast::cluster multicast::cluster::all cta_group::1
+try_cancel query_cancel is_canceled get_first_ctaid
+get_first_ctaid::x get_first_ctaid::y get_first_ctaid::z
+m8n8 trans L2
+"""
+_KNOWN = frozenset((*_WORDS.split(), *TYPE_BYTES))
+_PATTERN = re.compile(r"L[12]::\w+|[vx][1248]|[1-5]d")
+# Their modifiers say how to compute a result that is unknown anyway, or are checked one by one.
+_EXEMPT = ("mma", "movmatrix", "tcgen05", "tensormap", "wgmma", "wmma")
+
+
+def are_modelled(instruction: Instruction) -> bool:
+    words = () if instruction.opcode in _EXEMPT else instruction.qualifiers
+    return all(word in _KNOWN or _PATTERN.fullmatch(word) for word in words)
