@@ -1,9 +1,11 @@
 """The page that `nvsync check --html` writes."""
 
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import nvsync
 from ir_tests.test_check_command import PTX
+from nvsync.checker.timeline import MAX_EVENTS
 
 MARKUP = "</title></pre><script>alert(1)</script>&amp;$kernel'"
 STUCK = f"""
@@ -68,3 +70,10 @@ def test_without_a_timeline_the_page_says_how_to_get_one():
     assert "timeline=True" in page.text
     assert page.all("svg") == []
     assert len(page.all("article", "warning")) == 1
+
+
+def test_a_timeline_that_was_cut_short_says_so():
+    report = nvsync.check(STUCK, timeline=True)
+    assert "Only the first" not in report.to_html()
+    full = replace(report, timeline=report.timeline[:1] * MAX_EVENTS)
+    assert "Only the first 20,000 events" in full.to_html()

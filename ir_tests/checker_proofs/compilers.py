@@ -1,9 +1,11 @@
 """Makes PTX from the kernels in sources/."""
 
 import re
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 
 from cuda.pathfinder import find_nvidia_header_directory
@@ -73,6 +75,12 @@ def numba(name):
 
 
 def triton(name, sm, types, **constants):
+    """In a process of its own, since Triton lists its leaks on stderr when Python exits."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_triton, name, sm, types, constants).result()
+
+
+def _triton(name, sm, types, constants):
     """Arguments are declared multiples of 16, without which Triton builds no pipeline."""
     import triton
     from triton.backends.compiler import GPUTarget

@@ -8,7 +8,7 @@ from ir_tests.checker_proofs import sentry
 from ir_tests.checker_proofs.mutants import KINDS, mutants
 from ir_tests.checker_proofs.reference import judge
 from ir_tests.checker_proofs.subjects import SUBJECTS, available
-from ir_tests.checker_proofs.verdicts import check, reason_for
+from ir_tests.checker_proofs.verdicts import assert_agreement, check
 
 EACH_KIND = 6
 
@@ -33,14 +33,7 @@ def sample(request, all_mutants):
 
 def test_a_mutant_is_caught_unless_it_is_harmless(sample):
     for mutant in sample:
-        report = check(mutant.subject, mutant.program)
-        # Where the checker objects, more schedules can only help the reference to agree.
-        harms = judge(mutant.subject, mutant.program, schedules=2).harms
-        harms = harms or judge(mutant.subject, mutant.program).harms
-        if harms or reason_for("stricter", mutant.name):
-            assert report.verdict == "failed", f"{mutant.name}: {harms}"
-        else:
-            assert report.verdict == "verified", f"{mutant.name}: {report}"
+        assert_agreement(mutant.subject, mutant.program, mutant.name)
 
 
 def test_we_object_wherever_sentryward_does(all_mutants):

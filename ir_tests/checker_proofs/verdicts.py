@@ -5,10 +5,18 @@ from functools import cache
 from pathlib import Path
 
 import nvsync
+from ir_tests.checker_proofs.reference import judge
 
 
 def check(subject, program):
     return nvsync.check(program.ptx, args=subject.arguments(program), **subject.shape(program))
+
+
+def assert_agreement(subject, program, name):
+    """Where the checker objects, the reference gets many more schedules to find the harm in."""
+    report, harms = check(subject, program), judge(subject, program, schedules=2).harms
+    harms = harms or judge(subject, program, schedules=4 if report.ok else 200).harms
+    assert report.verdict == ("failed" if harms else "verified"), f"{name}: {harms}\n{report}"
 
 
 @cache

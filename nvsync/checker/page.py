@@ -7,6 +7,7 @@ from importlib.resources import files
 from string import Template
 from typing import TYPE_CHECKING
 
+from nvsync.checker.timeline import MAX_EVENTS
 from nvsync.checker.timeline_chart import render_chart
 
 if TYPE_CHECKING:
@@ -19,13 +20,16 @@ def render_page(report: Report) -> str:
     facts = [f"{name} {'&times;'.join(map(str, shape))}" for name, shape in shapes.items()]
     if report.resident is not None:
         facts.append(f"{report.resident} resident")
+    timeline = render_chart(report.timeline, report.findings)
+    if len(report.timeline) == MAX_EVENTS:
+        timeline = f"<p><b>Only the first {MAX_EVENTS:,} events are shown.</b></p>{timeline}"
     page = template.substitute(
         kernel=escape(report.kernel),
         verdict=report.verdict,
         facts=" &middot; ".join(facts),
         coverage=escape(report.coverage),
         findings="".join(_finding(*numbered) for numbered in enumerate(report.findings, 1)),
-        timeline=render_chart(report.timeline, report.findings),
+        timeline=timeline,
     )
     return page.encode("utf-8", "replace").decode()  # a file's name need not be UTF-8
 
