@@ -197,7 +197,7 @@ def test_a_lock_among_warps_and_ctas(take, give, races):
     assert codes(body, grid=2, block=64) == (WEAK if races else set())
 
 
-@pytest.mark.parametrize(("ticket", "expected"), [(2, set()), (1, WEAK)])
+@pytest.mark.parametrize(("ticket", "expected"), [(2, set()), (1, RACE)])
 def test_a_write_that_was_observed_needs_no_release(ticket, expected):
     # "Causality order" begins with observation order: only the last has seen all the others.
     body = (

@@ -88,6 +88,21 @@ def test_arguments_by_position_index_or_name():
     assert codes(body, args={"n": 5}, **COUNT) == {"data-race"}
 
 
+def test_arguments_by_their_names_in_the_ir():
+    function = nvsync.kernel(ir.Module(), "k", {"threads": ir.IntType(32)}, block=64)
+    b = ir.IRBuilder(function.append_basic_block())
+    nvsync.barrier.sync(b, 1, count=function.args[0])
+    b.ret_void()
+    assert nvsync.check(b.module, args={"threads": 64}).ok
+    assert not nvsync.check(b.module, args={"k_param_0": 96}).ok
+
+
+def test_histories_survive_as_the_used_part_of_a_buffer_widens():
+    body = "st.u32 [own+500000], t; st.u8 [own], t; st.u32 [own+3000000], t; ld.u32 v, [own+{}];"
+    assert is_proved(body.format(500000))
+    assert codes(body.format(500004)) == {"data-race"}
+
+
 def test_arrays_are_never_changed_and_aliases_race():
     data = np.zeros(65, np.uint32)
     body = "st.u32 [own], 1; mad.wide.u32 d, t, 4, y; ld.u32 v, [d];"

@@ -49,8 +49,8 @@ def check(
         shared: Bytes of dynamic shared memory.
         resident: How many CTAs can run at once. The default is all.
         args: Numbers, NumPy arrays (never changed), bytes or `TensorMap`s: in order, with None for
-            one that is not given, or by index or parameter name. A 64-bit integer or pointer that
-            is not given is a zeroed buffer that grows. Any other argument is then unknown.
+            one that is not given, or by index or by name in the IR or PTX. A 64-bit integer or
+            pointer that is not given is a zeroed buffer that grows. Any other is then unknown.
         schedules: How many to explore if one run does not prove them all.
         max_steps: Of each run. A step is one instruction, for all who execute it together.
         timeline: Whether to record the events that `Report.to_html` draws.
@@ -60,9 +60,17 @@ def check(
     """
     require_integer("schedules", schedules, 1)
     given = source if isinstance(source, Binary) else read_source(source)
-    texts, repairs = ptx_of(given, arch)
+    texts, repairs, ir = ptx_of(given, arch)
     launch = prepare(
-        texts, kernel, partial(_in_order, args), grid, block, cluster, shared, resident, max_steps
+        texts,
+        kernel,
+        partial(_in_order, args, ir),
+        grid,
+        block,
+        cluster,
+        shared,
+        resident,
+        max_steps,
     )
     found = explore(launch, schedules, timeline)
     if not isinstance(given, Binary) and not given.is_bitcode and given.name not in texts:
@@ -82,10 +90,16 @@ def check(
     )
 
 
-def _in_order(args: Sequence[Any] | Mapping[int | str, Any], kernel: Function) -> list[Any]:
+def _in_order(
+    args: Sequence[Any] | Mapping[int | str, Any], ir: str, kernel: Function
+) -> list[Any]:
     if not isinstance(args, Mapping | list | tuple):
         raise InputError(f"args must be a list or a dict, not {type(args).__name__}")
     names = [parameter.name for parameter in kernel.parameters]
+    if isinstance(args, Mapping) and ir and any(isinstance(key, str) for key in args):
+        own = _names_in_ir(ir, kernel.name)
+        own = own if len(own) == len(names) else names
+        names = [a if a in args or b.isdigit() else b for a, b in zip(names, own, strict=True)]
     values: list[Any] = [MISSING] * len(names)
     for key, value in args.items() if isinstance(args, Mapping) else enumerate(args):
         index = names.index(key) if isinstance(key, str) and key in names else key
@@ -99,3 +113,13 @@ def _in_order(args: Sequence[Any] | Mapping[int | str, Any], kernel: Function) -
             raise InputError(f"parameter {index} of {kernel.name} is given twice")
         values[index] = MISSING if value is None else value
     return values
+
+
+def _names_in_ir(ir: str, kernel: str) -> list[str]:
+    from nvsync.passes.lexer import Lexer, unquote
+    from nvsync.passes.parser import functions
+
+    for function in functions(Lexer(ir)):
+        if function.name == kernel:
+            return [unquote(parameter.value.text) for parameter in function.parameters]
+    return []

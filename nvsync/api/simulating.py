@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from math import prod
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,12 @@ if TYPE_CHECKING:
 __all__ = ["simulate"]
 
 _DEFAULT_ARCH = "sm_90a"
+
+
+class Compiled(NamedTuple):
+    texts: dict[str, str]  # the PTX modules by name
+    repairs: Sequence[NvsyncWarning] = ()
+    ir: str = ""
 
 
 def simulate(
@@ -65,7 +71,7 @@ def simulate(
 
         return [*map(_as_bits, function.parameters, checked_arguments(function, args))]
 
-    texts, repairs = ptx_of(source, arch)
+    texts, repairs, _ = ptx_of(source, arch)
     for repair in () if isinstance(source, Binary) else repairs:
         warnings.warn(repair, stacklevel=2)
     launch = prepare(texts, kernel, all_given, grid, block, cluster, shared, resident, max_steps)
@@ -81,15 +87,13 @@ def simulate(
     launch.arguments.copy_back(machine.buffers)
 
 
-def ptx_of(
-    source: Binary | SourceLike, arch: str | Target | None
-) -> tuple[dict[str, str], Sequence[NvsyncWarning]]:
-    """The PTX modules by name, and what the compile had to say. IR is compiled with its lines."""
+def ptx_of(source: Binary | SourceLike, arch: str | Target | None) -> Compiled:
+    """IR is compiled with its lines."""
     arch = None if arch is None else Target.parse(arch)
     if not isinstance(source, Binary):
         read = read_source(source)
         if is_ptx(read):
-            return {read.name: text_of(read)}, ()
+            return Compiled({read.name: text_of(read)})
         return _texts(_compile(read, arch), f"<ptx of {read.name.strip('<>')}")
     return _texts(source, "<ptx")
 
@@ -131,9 +135,9 @@ def _as_bits(parameter: Variable, value: object) -> object:
     return int(value.item()) if holds_address(parameter) else value.tobytes()
 
 
-def _texts(binary: Binary, name: str) -> tuple[dict[str, str], Sequence[NvsyncWarning]]:
+def _texts(binary: Binary, name: str) -> Compiled:
     others = {f"{name} {number}>": text for number, text in enumerate(binary.extra_ptx, 2)}
-    return {f"{name}>": binary.ptx, **others}, binary.warnings
+    return Compiled({f"{name}>": binary.ptx, **others}, binary.warnings, binary.ir)
 
 
 def _compile(source: Source, arch: str | Target | None) -> Binary:

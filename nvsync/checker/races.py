@@ -26,9 +26,9 @@ from nvsync.checker.clocks import (
 from nvsync.checker.ordering import Domain
 from nvsync.simulator.events import Observer, Proxy
 from nvsync.simulator.lanes import WARP, Array, bits_of, lanes_of
-from nvsync.simulator.memory import Buffer, extended
+from nvsync.simulator.memory import Buffer, round_up
 
-_COARSEST, _MOST_OBSERVERS = 16, 64
+_COARSEST, _PAGE, _MOST_OBSERVERS = 16, 4096, 64
 _MOST_RACES = 4  # of one access with one list; more would only repeat them
 
 
@@ -76,11 +76,15 @@ _WEAK_KINDS = {
 
 
 class Shadow:
-    """The histories of one buffer. Cells shrink to fit the finest access."""
+    """The histories of the used part of a buffer. Cells shrink to fit the finest access."""
 
     def __init__(self) -> None:
-        self.cell = _COARSEST
+        self.cell, self.start = _COARSEST, 0
         self.histories: Array = np.empty(0, object)
+
+    def at(self, offset: int) -> History:
+        history: History = self.histories[(offset - self.start) // self.cell]
+        return history
 
     def cells(self, buffer: Buffer, access: Access) -> slice | Array:
         offsets, size = access.offsets, access.size
@@ -91,14 +95,28 @@ class Shadow:
             self.histories = self.histories.repeat(self.cell // (fit & -fit))
             self.cell = fit & -fit
         if len(self.histories) * self.cell < len(buffer.data):
-            self.histories = extended(self.histories, len(buffer.data) // self.cell, _UNTOUCHED)
+            self._cover(int(offsets.min()), int(offsets.max()) + size, len(buffer.data))
         if len(offsets) == 1:
-            first = int(offsets[0]) // self.cell
+            first = (int(offsets[0]) - self.start) // self.cell
             return slice(first, first + size // self.cell)
-        firsts: Array = offsets >> self.cell.bit_length() - 1
+        firsts: Array = offsets - self.start >> self.cell.bit_length() - 1
         if size == self.cell:
             return firsts
         return np.add.outer(firsts, np.arange(size // self.cell)).ravel()
+
+    def _cover(self, low: int, high: int, limit: int) -> None:
+        covered = len(self.histories) * self.cell
+        if not covered:
+            self.start = low // _PAGE * _PAGE
+        start, end, spare = self.start, self.start + covered, round_up(covered // 2, _PAGE)
+        if low < start:
+            start = max(low // _PAGE * _PAGE - spare, 0)
+        if high > end:
+            end = min(round_up(high, _PAGE) + spare, limit)
+        if end - start > covered:
+            histories = np.full((end - start) // self.cell, _UNTOUCHED, object)
+            histories[(self.start - start) // self.cell :][: len(self.histories)] = self.histories
+            self.start, self.histories = start, histories
 
 
 class Races:
@@ -108,9 +126,7 @@ class Races:
         self._is_deterministic = True
 
     def overwritten(self, buffer: Buffer, offset: int) -> int:
-        shadow = self.shadows[buffer]
-        history: History = shadow.histories[offset // shadow.cell]
-        return history.overwritten
+        return self.shadows[buffer].at(offset).overwritten
 
     def add(self, buffer: Buffer, access: Access) -> None:
         shadow = self.shadows.get(buffer) or self.shadows.setdefault(buffer, Shadow())
