@@ -8,6 +8,16 @@ def pytest_runtest_setup(item):
         pytest.skip("no NVIDIA GPU or driver on this machine")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call():
+    try:
+        return (yield)
+    except nvsync.ToolchainError as error:
+        if "needs PTX ISA 9.1, and the assembler stops at 9.0" in error.message:
+            pytest.skip("CUDA 13.0's assembler lacks PTX ISA 9.1")
+        raise
+
+
 @pytest.fixture(params=[pytest.param("gpu", marks=pytest.mark.gpu), "simulator"])
 def run(request):
     """`nvsync.launch` or `nvsync.simulate`: one test holds both to the same reference."""

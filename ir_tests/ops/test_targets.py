@@ -37,6 +37,7 @@ def kernels_with_errors(ptx):
     return found
 
 
+@pytest.mark.filterwarnings("ignore:.*Advisory.*multicast")
 @pytest.mark.parametrize("arch", TARGETS)
 @pytest.mark.parametrize("family", FAMILIES, ids="{}/".format)
 def test_what_we_accept_assembles_and_what_we_refuse_does_not(family, arch):
@@ -55,8 +56,15 @@ def test_what_we_accept_assembles_and_what_we_refuse_does_not(family, arch):
         assert kernels_with_errors(forced) == {case.kernel for case in cases}
 
 
+@cache
+def assembler_is_13_0():
+    return nvsync.info().ptxas.startswith("13.0.")
+
+
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_the_ptx_isa_is_the_lowest_that_assembles(case):
+    if assembler_is_13_0():
+        pytest.skip("ptxas 13.0 lacks PTX ISA 9.1, and takes one-way fences before 8.6")
     ptx = golden_ptx_of((case,), case.arch)
     version = version_of(ptx)
     assert ptxas_errors(ptx) == []
