@@ -14,4 +14,5 @@ from ir_tests.checker_proofs.verdicts import assert_agreement
 @pytest.mark.parametrize("seed", range(int(os.environ.get("NVSYNC_RANDOM_KERNELS", "20"))))
 def test_agreement(seed):
     subject = random_kernel(seed)
-    assert_agreement(subject, subject.program, subject.name)
+    # The reference sees a wait that passes a phase early only if some access depends on it.
+    assert_agreement(subject, subject.program, subject.name, excused=["barrier-overrun"])

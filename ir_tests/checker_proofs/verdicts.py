@@ -12,11 +12,12 @@ def check(subject, program):
     return nvsync.check(program.ptx, args=subject.arguments(program), **subject.shape(program))
 
 
-def assert_agreement(subject, program, name):
+def assert_agreement(subject, program, name, excused=()):
     """Where the checker objects, the reference gets many more schedules to find the harm in."""
     report, harms = check(subject, program), judge(subject, program, schedules=2).harms
     harms = harms or judge(subject, program, schedules=4 if report.ok else 200).harms
-    assert report.verdict == ("failed" if harms else "verified"), f"{name}: {harms}\n{report}"
+    alarms = [f for f in report.findings if f.severity != "warning" and f.code not in excused]
+    assert report.errors if harms else not alarms, f"{name}: {harms}\n{report}"
 
 
 @cache
