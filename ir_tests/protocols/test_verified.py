@@ -94,7 +94,8 @@ def test_the_form_for_an_old_gpu_runs(stress, arch):
 def test_is_right_from_the_real_reader_of_each_dialect(stress, dialect):
     ptx = compile_with(dialect, str(stress.module(dialect=dialect, watchdog=2)), "sm_90a")
     assert ("// nvsync: co-resident" in ptx) == stress.name.startswith("grid")
-    assert_no_stale_read(nvsync.simulate, stress, nvsync.compile(ptx, "sm_90a"), 2, ROUNDS)
+    binary = nvsync.compile(ptx, "sm_90a", whole_program=True)  # four crash nvJitLink 13.0
+    assert_no_stale_read(nvsync.simulate, stress, binary, 2, ROUNDS)
 
 
 def zeros(count, dtype=np.int32):

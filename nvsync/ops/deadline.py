@@ -100,7 +100,6 @@ def check(
         else:
             stores.append(f"mov.u64 wd_wide, {operand(b.sext(value, I64))};")
             stores.append(_store(64, offset, "wd_wide"))
-    # No `.pragma "nounroll"` on the copy: with a register limit, it crashes nvJitLink 13.0.
     text = f"""
         .reg .pred wd_go, wd_reports; .reg .b32 wd_word; .reg .b64 wd_now, wd_entry, wd_wide, wd_at;
         mov.u64 wd_now, %globaltimer; setp.lt.u64 wd_go, wd_now, {deadline}; @wd_go bra {in_time};
@@ -112,7 +111,7 @@ def check(
         mad.wide.u32 wd_entry, wd_word, {layout.ENTRY_BYTES}, wd_entry;
         {" ".join(stores)}
         mov.u64 wd_at, 0;
-        wd_copy:
+        wd_copy: .pragma "nounroll";
         add.u64 wd_wide, {site}, wd_at; ld.volatile.global.u32 wd_word, [wd_wide];
         add.u64 wd_wide, wd_entry, wd_at;
         st.volatile.global.u32 [wd_wide+{layout.HEADER.size + layout.THREAD.size}], wd_word;

@@ -31,7 +31,7 @@ _CURES = {
     "Prototype doesn't match": "declare the function as it is defined",
     "unable to determine register count": "give the kernel a block size and a register limit",
     "to maintain minimum register": "ask for more registers",
-    "crashed": "upgrade NVIDIA's wheels, or change the code a little",
+    "crashed": "upgrade NVIDIA's wheels, or try the other assembler (whole_program=True)",
 }
 
 
