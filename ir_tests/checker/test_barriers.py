@@ -251,6 +251,17 @@ def test_lanes_that_only_exit_are_a_warning(operation, last_words):
     assert (report.exit_code(), report.exit_code(strict=True)) == (0, 1)
 
 
+@pytest.mark.parametrize(
+    "work",
+    [
+        "st.u32 [own], t; and.b32 r, t, 1; setp.eq.u32 q, r, 0; @q bra END; ld.u32 r, [y];",
+        "cp.async.ca.shared.global [slot], [own], 4; cp.async.wait_all;",
+    ],
+)
+def test_lanes_that_skip_a_barrier_and_work_on_are_an_error(work):
+    assert codes(f"{LOW} @p bra L0; bar.sync 0; L0: {work}") == {"divergent"}
+
+
 def test_idle_lanes_that_wait_beside_the_working_one_are_a_warning():
     one_produces = ring(full=1).replace(f"{WRITE} {ARRIVE}", f"@first {WRITE} @first {ARRIVE}")
     report = check(one_produces)
@@ -310,6 +321,8 @@ def test_a_count_of_failed_polls_depends_on_the_schedule():
 
 
 POLL = "ld.acquire.gpu.u32 r, [flag]; setp.eq.u32 p, r, 0;"
+WRITE_R = "st.shared.u32 [tile], r;"
+READ_R = "ld.shared.u32 r, [tile]; bar.sync 0; setp.eq.u32 p, r, 0;"
 TIMED = "mov.u64 e, %globaltimer; setp.lt.and.u64 p, e, d, p;"
 DEADLINE = "mov.u64 d, %globaltimer; add.u64 d, d, 2000000000;"
 
@@ -320,6 +333,7 @@ DEADLINE = "mov.u64 d, %globaltimer; add.u64 d, d, 2000000000;"
         (f"L0: {POLL} @p bra L0;", {"deadlock"}),
         (f"L0: add.u32 i, i, 1; {POLL} @p bra L0; st.global.u32 [own], i;", {"deadlock"}),
         (f"L0: {POLL} bar.red.or.pred q, 0, p; @q bra L0;", {"deadlock"}),
+        (f"L0: @!first bra L1; {POLL} {WRITE_R} L1: bar.sync 0; {READ_R} @p bra L0;", {"deadlock"}),
         ("L0: bra L0;", {"deadlock"}),
         (f"{DEADLINE} L0: {POLL} @!p bra END; {TIMED} @p bra L0; trap;", {"deadlock"}),
         (f"{DEADLINE} L0: {POLL} {TIMED} @p bra L0;", set()),

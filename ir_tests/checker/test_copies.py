@@ -166,6 +166,7 @@ TENSOR_LOAD = """@first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier:
         ("", set()),
         (EDIT + MAP_RELEASE + MAP_ACQUIRE, set()),
         (EDIT + MAP_RELEASE, {"missing-proxy-fence"}),
+        (EDIT + MAP_RELEASE + MAP_ACQUIRE.replace("flag", "y"), {"missing-proxy-fence"}),
         (EDIT + MAP_ACQUIRE, {"missing-proxy-fence"}),
     ],
 )

@@ -207,6 +207,17 @@ def test_a_write_that_was_observed_needs_no_release(ticket, expected):
     assert codes("atom.add.u32 r, [flag], 1; @second ld.u32 v, [flag];", grid=2, block=1) == WEAK
 
 
+@pytest.mark.parametrize(("ticket", "races"), [(127, False), (126, True), (63, True)])
+def test_only_the_last_lane_has_observed_all_tickets(ticket, races):
+    body = f"atom.add.u32 r, [flag], 1; setp.eq.u32 p, r, {ticket}; @p st.u32 [flag], 0;"
+    assert bool(codes(body, grid=2)) == races
+
+
+def test_threads_that_all_saw_a_flag_may_read_it_again_weakly():
+    poll = f"L0: {LOAD} setp.eq.u32 p, r, 0; @p bra L0; ld.u32 r, [flag];"
+    assert codes(f"@second bra L0; @first {STORE} bra END; {poll}", grid=2) == set()
+
+
 def test_only_what_cannot_depend_on_the_schedule_is_proved():
     assert is_proved("red.add.u32 [x], t; atom.max.u32 r, [y], t;", grid=2)
     assert is_proved("atom.add.u32 r, [own], 1; mad.wide.u32 d, t, 4, y; st.u32 [d], r;")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from nvsync.checker.clocks import EXECUTED, Clock
 from nvsync.checker.ordering import Order
 from nvsync.simulator.events import Footprint, Mode
 from nvsync.simulator.flow import Op
-from nvsync.simulator.lanes import Array, whole
+from nvsync.simulator.lanes import Array, bits_of, whole
 from nvsync.simulator.problems import Party
 
 
@@ -31,7 +32,7 @@ class Access:
 
     __slots__ = (
         "bits", "companions", "ends", "is_async", "later_phases", "mode", "offsets", "op", "order",
-        "phases", "repeats", "size", "stamp", "threads", "values",
+        "phases", "repeats", "size", "stamp", "threads", "turns", "values",
     )  # fmt: skip
 
     def __init__(
@@ -49,6 +50,7 @@ class Access:
         self.later_phases: tuple[list[Phase], int] | None = None  # a log, and where it joined
         self.repeats = False  # whether several of its threads store to one address
         self.companions = 0  # lanes of its warps that made the same store apart from it
+        self.turns: Array | None = None  # the order of its threads, if it is an atomic
         self.values: Sequence[Array] = ()  # what it stored, if part of a warp was elsewhere
 
     def party(self, role: str, bits: int = -1) -> Party:
@@ -91,6 +93,16 @@ class Access:
             and (self.bits, self.size) == (other.bits, other.size)
             and self.offsets.tobytes() == other.offsets.tobytes()
         )
+
+    def last_turns(self) -> Access:
+        """Of an atomic, only the thread that came last at each address: it saw all the others."""
+        if self.turns is None or len(self.turns) == 1:
+            return self
+        backwards, part = self.turns[::-1], copy(self)
+        part.offsets, firsts = np.unique(self.each_offset()[backwards], return_index=True)
+        part.threads = self.threads[backwards[firsts]]
+        part.bits = bits_of(part.threads)
+        return part
 
     def overlaps(self, other: Access) -> tuple[Array, Array]:
         """The pairs of indices into the threads of both that touch the same bytes."""

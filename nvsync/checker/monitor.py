@@ -126,10 +126,9 @@ class Monitor(Observer):
             chosen = wrote == writes
             if chosen.any():
                 part = at if chosen.all() else _part_of(at, chosen)
-                self._races.add(
-                    at.buffer,
-                    self._access(strand, part, mode if writes else replace(mode, writes=False)),
-                )
+                access = self._access(strand, part, mode if writes else replace(mode, writes=False))
+                access.turns = order if part is at else None
+                self._races.add(at.buffer, access)
         if not mode.commutes:
             self._note_contention(strand, at)
         self._flags.update(self._ctas[strand.cta].order, at, mode, order, wrote, self.now)
@@ -170,6 +169,9 @@ class Monitor(Observer):
     def proxy_fence(self, strand: Strand, kind: ProxyFence) -> None:
         _, order, bits, now = self._step(strand)
         order.proxy_fence(bits, *_PROXY_PLANES[kind], now)
+
+    def acquires_maps(self, buffer: Buffer, offsets: Array) -> None:
+        self._races.acquired_maps.update((buffer, offset) for offset in offsets.tolist())
 
     def init_fence(self, strand: Strand) -> None:
         step = self._step(strand)

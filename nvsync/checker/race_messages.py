@@ -78,6 +78,16 @@ def not_read_only(buffer: Buffer, write: Access, read: Access) -> Problem:
     )
 
 
+def not_acquired(buffer: Buffer, write: Access, use: Access) -> Problem:
+    place = buffer.place(int(use.offsets[0]))
+    return Problem(
+        "missing-proxy-fence",
+        f"the tensor map at {place} is written, and then used with no proxy fence that names it",
+        _proxy_fence_for(buffer, use),
+        [use.party("using it"), write.party(_role(write))],
+    )
+
+
 def _noun(access: Access) -> str:
     what = "write" if access.mode.writes else "read"
     if access.is_async:
@@ -113,6 +123,8 @@ def _wait_for(access: Access) -> str:
     instruction = access.op.instruction
     family = "cp.async.bulk" if "bulk" in instruction.qualifiers else "cp.async"
     wait = f"commit it and use {'wgmma' if instruction.opcode == 'wgmma' else family}.wait_group"
+    if family == "cp.async.bulk" and access.mode.writes:
+        wait += " without .read"
     if access.phases:
         wait = "wait on its mbarrier, for the right parity and byte count"
     return f"{wait}; a thread that does not wait itself needs a barrier after one that does"

@@ -123,6 +123,7 @@ class Races:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self.shadows: dict[Buffer, Shadow] = {}
+        self.acquired_maps: set[tuple[Buffer, int]] = set()  # that some proxy fence has named
         self._is_deterministic = True
 
     def overwritten(self, buffer: Buffer, offset: int) -> int:
@@ -176,8 +177,13 @@ class Races:
             for other, link in history.links.items():
                 if other.writes and kind.proxy == "read-only":
                     self._observer.report(race_messages.not_read_only(buffer, link.access, access))
+                elif other.writes and kind.proxy == "tensormap" and self._skipped(buffer, access):
+                    self._observer.report(race_messages.not_acquired(buffer, link.access, access))
                 elif kind.writes or other.writes:
                     self._check_list(buffer, access, kind, history, other, seen)
+
+    def _skipped(self, buffer: Buffer, use: Access) -> bool:
+        return (buffer, int(use.offsets[0])) not in self.acquired_maps
 
     def _check_list(
         self,
@@ -208,7 +214,8 @@ class Races:
             else None
         )
         for earlier in _suspects(link, views, plane, seen):
-            if observer and earlier.stamp < observer.stamp and _span_each_other(earlier, observer):
+            if observer and earlier.stamp <= observer.stamp and _span_each_other(earlier, observer):
+                seen.discard(earlier)  # its other cells may have gone unobserved
                 continue
             if not (are_alike and _span_each_other(earlier, access)):
                 races += self._check_pair(buffer, earlier, access, views, plane)
@@ -234,10 +241,16 @@ def _last_observer(history: History, access: Access, views: Views) -> Access | N
         if kind.reach and not kind.commutes and not kind.is_async:
             for read in islice(_accesses(link), _MOST_OBSERVERS):
                 is_read = read.mode.observes and read.op.instruction.opcode != "st"
-                if is_read and not _race(read, access, views, VISIBLE):
+                if is_read and _is_behind(read, access, views):
                     reads.append(read)
                     break
     return max(reads, key=lambda read: read.stamp, default=None)
+
+
+def _is_behind(read: Access, access: Access, views: Views) -> bool:
+    if not read.mode.writes and read.is_repeated_by(access):
+        return True  # each thread has looked for itself
+    return not _race(read.last_turns(), access, views, VISIBLE)
 
 
 def _accesses(link: Link | None) -> Iterator[Access]:

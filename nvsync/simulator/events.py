@@ -111,6 +111,9 @@ class Observer:
 
     def proxy_fence(self, strand: Strand, kind: ProxyFence) -> None: ...
 
+    def acquires_maps(self, buffer: Buffer, offsets: Array) -> None:
+        """Which tensor maps the next proxy fence names."""
+
     def init_fence(self, strand: Strand) -> None: ...
 
     def converge(self, strand: Strand, groups: Sequence[int], orders_memory: bool) -> None:

@@ -52,7 +52,7 @@ class Strand:
         self.has_polled = False  # memory, an mbarrier or a clock, since its last latch
         self.laps = 0  # of loops, since it last let others run
         self.lap: tuple[Op, int] | None = None  # its last latch, and the changes to memory by then
-        self.wrote: tuple[Op, ...] = ()  # the path of its last store since it last split
+        self.wrote: tuple[Op, ...] = ()  # the path of its last store, unless a lap ago
 
     @property
     def path(self) -> tuple[Op, ...]:

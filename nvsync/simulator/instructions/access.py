@@ -84,8 +84,9 @@ def store(d: Decoder) -> Run:
             if buffer.space in OBSERVED:
                 at = Footprint(buffer, lanes, lanes.index, offsets, size)
                 machine.observer.store(strand, at, mode, values, worst(reasons))
-                # A spin loop may store the same flag on every lap.
-                machine.changes += not mode.scope or not _holds(buffer, offsets, values)
+                # A spin loop may store the same flag on every lap, or tell its CTA what it saw.
+                may_spin = mode.scope or (strand.has_polled and buffer.owner)
+                machine.changes += not may_spin or not _holds(buffer, offsets, values)
                 machine.stalls.note_write(strand, buffer, offsets)
                 strand.wrote = strand.path
             buffer.store(offsets, values, reasons)

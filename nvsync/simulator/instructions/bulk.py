@@ -58,6 +58,7 @@ class _OneByOne:
             for barrier in barriers:
                 barrier.transact(strand, thread, -size)
         strand.cta.machine.changes += 1
+        strand.wrote = strand.path
         return None
 
     def issue(self, strand: Strand, thread: Lanes, barriers: Sequence[MBarrier]) -> int:

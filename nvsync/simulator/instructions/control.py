@@ -21,8 +21,14 @@ MAX_CALL_DEPTH = 256
 _LAPS_OF_POLLING, _LAPS_OF_WORK = 64, 1024
 
 
+def _forget_earlier_laps(strand: Strand) -> None:
+    """A store in a loop can come before a barrier as well as after it."""
+    if strand.wrote and any(op.in_loop for op in strand.wrote):
+        strand.wrote = ()
+
+
 def diverge(strand: Strand, bits: int, taken: Op, other: Op) -> Op:
-    strand.wrote = ()
+    _forget_earlier_laps(strand)
     strand.split(bits).go(taken)
     return strand.go(other)
 
@@ -50,7 +56,7 @@ def indexed_branch(d: Decoder) -> Run:
         groups = strand.lanes.by_value(read(strand))
         if any(index >= len(targets) for _, (index,) in groups):
             raise Fault("out-of-bounds", f"brx.idx has only {len(targets)} targets")
-        strand.wrote = ()
+        _forget_earlier_laps(strand)
         for lanes, (index,) in groups:
             strand.split(lanes.bits).go(targets[index])
         return STOP

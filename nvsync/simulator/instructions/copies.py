@@ -87,6 +87,7 @@ def _copy_each(d: Decoder) -> Run:
                 *_as_bytes(lanes, len(offsets), values, reasons),
             )
         cta.machine.changes += 1
+        strand.wrote = strand.path
 
     return run
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nvsync.simulator.addressing import locate
 from nvsync.simulator.events import Mode, ProxyFence, Scope
 from nvsync.simulator.flow import Run
 from nvsync.simulator.operands import Decoder
@@ -32,7 +33,13 @@ def _proxy_fence(d: Decoder) -> Run:
     elif not d.has("alias"):  # no two addresses alias here
         raise d.unmodelled()
 
+    address = d.address(d.operands[0], "") if "tensormap acquire" in kinds else None
+
     def run(strand: Strand) -> None:
+        for buffer, _, offsets in (
+            locate(strand.cta, strand.lanes, "", address(strand), 1) if address else ()
+        ):
+            strand.cta.machine.observer.acquires_maps(buffer, offsets)
         for kind in kinds:
             strand.cta.machine.observer.proxy_fence(strand, kind)
 
