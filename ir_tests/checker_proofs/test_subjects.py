@@ -14,6 +14,10 @@ def subject(request):
 
 def test_verified(subject):
     report = check(subject, subject.program)
+    if "wgmma.mma_async" in subject.program.ptx and "fence.proxy" not in subject.program.ptx:
+        # Triton 3.6 feeds wgmma from cp.async without the fence that later versions emit.
+        assert {finding.code for finding in report.findings} == {"missing-proxy-fence"}
+        return
     assert (report.verdict, report.findings) == ("verified", ()), report
     assert report.every_schedule or subject.spins, report
 

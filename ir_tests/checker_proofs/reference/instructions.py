@@ -182,6 +182,7 @@ _PLAIN = {
     "st": _store,
     "ldmatrix": _load_matrices,
     "mma": lambda step: None,
+    "nanosleep": lambda step: None,
     "fence": _fence,
     "membar": _fence,
 }

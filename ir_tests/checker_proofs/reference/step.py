@@ -56,6 +56,7 @@ class Step:
             "ctaid": thread.cta,
             "nctaid": machine.grid,
             "cluster_ctarank": thread.cta % machine.cluster_size,
+            "globaltimer": 0,
             "envreg1": machine.workspace >> 32,
             "envreg2": machine.workspace & 0xFFFFFFFF,
         }[name.removesuffix(".x")]
