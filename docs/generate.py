@@ -27,8 +27,8 @@ The tests assemble every builder and option, for every target that has it. "Run"
 execute it on an H100. What needs Blackwell is marked "assembled, not run"."""
 API_HEAD = """# Reference of functions, protocols and types
 
-These names, the builders of [reference.md](reference.md) and [`nvsync.hosts.numba`](hosts.md) are the
-public interface. Import them from `nvsync`. Other modules and names may change."""
+These names, the builders of [reference.md](reference.md) and [`nvsync.hosts.numba`](hosts.md) are
+the public interface. Import them from `nvsync`. Other modules and names may change."""
 
 
 def signature(name, function, drop_self=False):
