@@ -63,6 +63,37 @@ def test_a_modifier_that_is_not_modelled_is_not_passed_over(body):
     assert [f.code for f in nvsync.check(kernel(body), block=64).findings] == ["unmodelled"]
 
 
+STACK = ".local .u32 stack[2];"
+
+
+@pytest.mark.parametrize(
+    ("start", "expected"),
+    [
+        ("", {"unknown-value"}),
+        ("@first mov.u32 r, 1;", {"unknown-value"}),
+        ("@first mov.u32 r, 1; @!first mov.u32 r, 0;", set()),
+        (f"{STACK} st.local.u32 [stack], t; ld.local.u32 r, [stack+4];", {"unknown-value"}),
+        (f"{STACK} st.local.u32 [stack], t; ld.local.u32 r, [stack];", set()),
+    ],
+)
+def test_what_nothing_has_written_is_unknown(start, expected):
+    assert codes(f"{start} {BRANCH}") == expected
+
+
+@pytest.mark.parametrize(
+    ("logic", "expected"),
+    [
+        ("and.pred p, p, first;", set()),
+        ("or.pred p, !first, p;", set()),
+        ("or.pred p, p, first;", {"unknown-value"}),
+        ("and.pred p, p, !first;", {"unknown-value"}),
+    ],
+)
+def test_a_known_predicate_can_settle_an_unknown_one(logic, expected):
+    body = f"@first mov.u32 r, 1; setp.eq.u32 p, r, 0; {logic} @p bra END; st.u32 [own], t;"
+    assert codes(body) == expected
+
+
 def test_a_race_outranks_what_is_undecided():
     report = check(WRITE + READ_WARP + N + BRANCH, **COUNT)
     assert [f.severity for f in report.findings] == ["error", "undecided"]
@@ -70,7 +101,7 @@ def test_a_race_outranks_what_is_undecided():
 
 
 def test_limits_are_undecided():
-    endless = "L0: add.u64 d, d, 1; setp.ne.u64 p, d, 0; @p bra L0;"
+    endless = "mov.u64 d, 0; L0: add.u64 d, d, 1; setp.ne.u64 p, d, 0; @p bra L0;"
     report = check(endless, max_steps=10_000)
     assert ([f.code for f in report.findings], report.exit_code()) == (["step-limit"], 3)
     assert "[step-limit]" in str(check("", grid=2**31 - 1, max_steps=1000))

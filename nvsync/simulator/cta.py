@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nvsync.simulator.instructions.barriers import ClusterBarrier, NamedBarrier
 from nvsync.simulator.lanes import WARP, Array
-from nvsync.simulator.memory import RESERVED, Buffer, extended, round_up
+from nvsync.simulator.memory import NEVER_SET, RESERVED, Buffer, extended, round_up
 
 if TYPE_CHECKING:
     from nvsync.launch_shape import Dim3
@@ -91,9 +91,8 @@ class Cta:
         if size > self.local_bytes:
             self.local_bytes = size
             local = self.local
+            local.unknown = extended(local.reasons(), size * self.width, NEVER_SET)
             local.data = extended(local.data, size * self.width)
-            if local.unknown is not None:
-                local.unknown = extended(local.unknown, size * self.width)
 
     def release(self) -> None:
         """Frees the memory of a CTA whose whole cluster has exited."""

@@ -31,7 +31,7 @@ MAX_GROWN_BYTES = 64 << 20
 HALO_BYTES = 64 << 10  # before the pointer to a buffer that grows, which may point into an array
 # Where cooperative groups keep the barriers of tiles that span warps. It starts as zeros.
 RESERVED = Variable("reserved shared memory", "shared", "b8", 1024, 128, 0)
-NEVER_WRITTEN, MBARRIER_STATE = 1, 2  # the first reasons why a value is unknown
+NEVER_WRITTEN, MBARRIER_STATE, NEVER_SET = 1, 2, 3  # the first reasons why a value is unknown
 
 
 def region_base(region: int) -> int:

@@ -58,6 +58,7 @@ class Program:
             Reason("a known value"),
             Reason("shared memory that nothing has written"),
             Reason("the opaque state of an mbarrier"),
+            Reason("a register or local memory that nothing has written", "initialise it"),
         ]
         self._reason_numbers: dict[Reason, int] = {}
         self.parameter_offsets, self.parameter_bytes = _lay_out(kernel.parameters)

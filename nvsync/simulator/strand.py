@@ -9,6 +9,7 @@ import numpy as np
 
 from nvsync.simulator.flow import STOP, Op
 from nvsync.simulator.lanes import Array, Lanes, lanes_of
+from nvsync.simulator.memory import NEVER_SET
 from nvsync.simulator.problems import Party, Problem
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # For each thread 0, or the number of the reason why its value is unknown.
 KNOWN = np.zeros(1, np.uint8)
+_UNSET = np.array([NEVER_SET], np.uint8)
 
 
 class Obstacle(Protocol):
@@ -46,7 +48,7 @@ class Strand:
         self.team, self.lanes, self.op = team, lanes, op
         self.cta: Cta = team.cta
         self.registers = op.routine.registers.copy()
-        self.unknown: dict[int, Array] = {}
+        self.unknown = unset_registers(op)
         self.frames: tuple[Frame, ...] = ()
         self.stack = 0  # where its function's local memory starts
         self.has_polled = False  # memory, an mbarrier or a clock, since its last latch
@@ -114,6 +116,11 @@ class Strand:
     def resume(self, op: Op | None = None) -> Op:
         self.cta.waiting.pop(self, None)
         return self.go(op or self.op.next)
+
+
+def unset_registers(entry: Op) -> dict[int, Array]:
+    """The reasons of the registers that a function may read before it writes them."""
+    return dict.fromkeys(entry.routine.live(entry), _UNSET)
 
 
 def _blend(

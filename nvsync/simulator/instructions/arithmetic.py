@@ -36,7 +36,11 @@ def compute(d: Decoder) -> Run:
     sources += [model.Register(CARRY)] * meaning.carry_in
     results += [model.Register(CARRY)] * meaning.carry_out
     readers = [d.source(x, dtype) for x, dtype in zip(sources, meaning.inputs, strict=True)]
-    reasons = _selected_reasons(d) if d.opcode == "selp" else d.reasons(*sources)
+    reasons = d.reasons(*sources)
+    if d.opcode == "selp":
+        reasons = _selected_reasons(d)
+    elif d.op.instruction.mnemonic in ("and.pred", "or.pred"):
+        reasons = _unsettled_reasons(d, reasons)
     return apply(meaning.compute, readers, reasons, [d.result(x) for x in results])
 
 
@@ -161,5 +165,21 @@ def _selected_reasons(d: Decoder) -> ReasonReader:
         first, second, third = (KNOWN if reasons is None else reasons for reasons in found)
         chosen: Array = np.maximum(np.where(condition(strand), first, second), third)
         return chosen
+
+    return read
+
+
+def _unsettled_reasons(d: Decoder, reasons: ReasonReader) -> ReasonReader:
+    """A known false settles an `and`, and a known true an `or`, whatever the other is."""
+    operands = [(d.source(x, BOOL), d.reasons(x)) for x in d.operands[1:]]
+    settling = d.opcode == "or"
+
+    def read(strand: Strand) -> Array | None:
+        found = reasons(strand)
+        if found is not None:
+            for values, read_own in operands:
+                own = read_own(strand)
+                found = found * ((values(strand) != settling) | (own is not None and own != 0))
+        return found
 
     return read

@@ -14,7 +14,7 @@ from nvsync.simulator.lanes import Array
 from nvsync.simulator.meetings import count_lap
 from nvsync.simulator.operands import BOOL, U32, U64, Decoder
 from nvsync.simulator.problems import Fault, unmodelled
-from nvsync.simulator.strand import Frame, Strand
+from nvsync.simulator.strand import Frame, Strand, unset_registers
 
 MAX_CALL_DEPTH = 256
 # After so many laps a loop lets others run, in case it waits for them.
@@ -148,8 +148,8 @@ def _call(d: Decoder, function: Function, file: str) -> Run:
         strand.cta.reserve_local(stack + callee_bytes)
         caller = strand.copy()
         strand.frames += (Frame(d.op, caller.registers, caller.unknown, caller.stack),)
-        strand.registers, strand.unknown, strand.stack = callee.registers.copy(), {}, stack
-        strand.op = callee.entry
+        strand.registers, strand.unknown = callee.registers.copy(), unset_registers(callee.entry)
+        strand.op, strand.stack = callee.entry, stack
         for argument, parameter in zip(arguments, function.parameters, strict=True):
             _pass(caller, argument, strand, _operand_of(parameter), parameter)
         return strand.go(callee.entry)
