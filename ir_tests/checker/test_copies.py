@@ -213,3 +213,15 @@ def test_a_warpgroup_must_be_whole():
 
 def test_a_pointer_that_is_no_tensor_map():
     assert codes(init(1) + TENSOR_LOAD) == {"bad-operand"}
+
+
+@pytest.mark.parametrize(
+    ("column", "stores", "expected"),
+    [(4, False, set()), (1, False, {"misaligned"}), (-4, True, {"bad-operand"})],
+)
+def test_coordinates_that_the_copy_engine_refuses(column, stores, expected):
+    load = re.sub(r"\{[^}]*\}", f"{{{column}, 0}}", TENSOR_LOAD)
+    store = "@first cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [flag, {-4, 0}], [tile];"
+    body = store if stores else init(1) + expect(256) + load + WAIT
+    args = {2: nvsync.TensorMap(np.zeros((16, 16), np.float32), box=(8, 8))}
+    assert codes(body, args=args) == expected

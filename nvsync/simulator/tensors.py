@@ -55,9 +55,10 @@ class Tile:
         rank, itemsize = int(fields["rank"]), int(fields["itemsize"])
         shape, strides, box = (fields[name][:rank].tolist() for name in ("shape", "strides", "box"))
         self.row_bytes = box[0] * itemsize
+        self.first_byte = coordinates[0] * itemsize
         self.left = min(max(-coordinates[0], 0), box[0]) * itemsize
         self.right = max(min(shape[0] - coordinates[0], box[0]) * itemsize, self.left)
-        starts = np.array([coordinates[0] * itemsize + self.left])
+        starts = np.array([self.first_byte + self.left])
         inside = np.array([self.right > self.left])
         for axis in range(1, rank):
             along = np.arange(box[axis]) + coordinates[axis]

@@ -154,6 +154,17 @@ class _Bulk(_OneByOne):
     ) -> int:
         fields = _read_tensor_map(strand, thread, target if self._stores else source, len(at))
         tile, cta = tensors.Tile(fields, at), strand.cta
+        if tile.first_byte % _CHUNK:
+            raise Fault(
+                "misaligned",
+                f"the innermost coordinate {at[0]} is {tile.first_byte} bytes into its row,"
+                " which is no multiple of 16",
+                bits=thread.bits,
+            )
+        if self._stores and min(at) < 0:
+            raise Fault(
+                "bad-operand", f"a tensor store's coordinate is {min(at)}", bits=thread.bits
+            )
         length = tile.right - tile.left
         tensor, start = locate_one(cta, "global", int(fields["address"]), 0, 1, thread.bits)
         rows = tile.starts + start
