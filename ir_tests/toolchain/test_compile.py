@@ -243,12 +243,12 @@ class TestSetmaxnreg:
         monkeypatch.setattr(pool, "call", lambda f, *a: (None, "") if f == absent else call(f, *a))
 
     def test_is_loud_without_ptxas(self, without_ptxas):
-        with pytest.warns(nvsync.NvsyncWarning, match=r"(?s):2:.*DROPPED.*nvsync\[ptxas\]"):
+        with pytest.warns(nvsync.NvsyncWarning, match=r"(?s):2:.*DROPPED.*nvidia-cuda-nvcc"):
             binary = nvsync.compile(self.TEXT, "sm_90a", cache=False)
         assert not any("SETMAXREG" in each for each in machine_code(binary.cubin)["k"])
 
     def test_whole_program_is_refused_without_ptxas(self, without_ptxas):
-        with pytest.raises(nvsync.ToolchainError, match=r"nvsync\[ptxas\]"):
+        with pytest.raises(nvsync.ToolchainError, match=r"nvidia-cuda-nvcc"):
             nvsync.compile(storing(1), "sm_90", whole_program=True, cache=False)
 
     def test_is_loud_when_ptxas_ignores_it(self):

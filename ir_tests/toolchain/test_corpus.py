@@ -20,7 +20,7 @@ MESSAGES = {
     "shuffle_double": r"no intrinsic llvm\.nvvm\.shfl\.sync\.bfly\.f64",
     "kernel_name_with_dot": r"'kernel\.1'.*letters, digits, _ and \$",
     "kernel_name_non_ascii": r"'scale<.>'.*letters, digits, _ and \$",
-    "libdevice_not_linked": r"__nv_expf.*\n.*nvsync\[libdevice\]",
+    "libdevice_not_linked": r"__nv_expf.*\n.*nvidia-nvvm",
 }
 # What the PTX of these cases has to hold, and how often.
 INSTRUCTIONS = {

@@ -126,7 +126,7 @@ def test_features_in_the_ir_cannot_lower_the_isa():
 
 @pytest.mark.parametrize("assemble", [True, False])
 def test_without_libdevice(assemble):
-    with pytest.raises(CompileError, match=r"(?s):3:.*__nv_expf.*nvsync\[libdevice\]"):
+    with pytest.raises(CompileError, match=r"(?s):3:.*__nv_expf.*nvidia-nvvm"):
         nvsync.compile(calling("__nv_expf"), "sm_90", libdevice=False, assemble=assemble)
 
 

@@ -114,7 +114,7 @@ def _mismatches(
         found.append((message, "install driver 580 or later, or give the driver `binary.ptx`"))
     if ptxas and _major(ptxas) != _major(nvjitlink):
         message = f"ptxas {ptxas} is not of the same CUDA as nvJitLink {nvjitlink}"
-        found.append((message, "pip install 'nvsync[ptxas]'"))
+        found.append((message, "pip install 'nvidia-cuda-nvcc<14'"))
     if gpu and not target:
         found.append((f"nvsync has no target for the {gpu}", "pip install --upgrade nvsync"))
     elif target and target.sm < OLDEST_CUBIN_SM:

@@ -12,7 +12,7 @@ from nvsync.toolchain import pool
 from nvsync.toolchain.binary import LINKER_USAGE
 from nvsync.toolchain.job import Job
 
-INSTALL_PTXAS = "pip install 'nvsync[ptxas]'"
+INSTALL_PTXAS = "pip install 'nvidia-cuda-nvcc<14'"
 _SETMAXNREG = re.compile(r"setmaxnreg\.(?:inc|dec)")
 _FUNCTION = re.compile(rb"(\.extern|\.visible|\.weak)(\s++\.func\s*+(?:\([^)]*+\)\s*+)?([\w$]++))")
 _DYNAMIC = re.compile(rb"\.extern\s++\.shared\s++\.align\s++(\d{1,9})\s++\.\w++\s++([\w$]++)")

@@ -103,7 +103,7 @@ def undefined(name: str, location: Location, job: Job) -> CompileError:
         cure = "libdevice has no such function: check the spelling"
     else:
         cure = (
-            "it is part of libdevice: pip install 'nvsync[libdevice]' and leave libdevice on, "
+            "it is part of libdevice: pip install 'nvidia-nvvm<14' and leave libdevice on, "
             "or give the path of libdevice.10.bc as `libdevice` (--libdevice)"
         )
     return CompileError(f"{name} is used but not defined", location=location, cure=cure)
