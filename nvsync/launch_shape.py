@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from nvsync.errors import InputError
+from nvsync.target import MAX_CLUSTER_CTAS, MAX_THREADS
 
 if TYPE_CHECKING:
     from nvsync.ptx.model import Function, Variable
@@ -20,8 +21,8 @@ Dim3: TypeAlias = tuple[int, int, int]
 
 _LIMITS = {
     "grid": ((2**31 - 1, 65535, 65535), None),
-    "block": ((1024, 1024, 64), 1024),
-    "cluster": ((16, 16, 16), 16),
+    "block": ((MAX_THREADS, MAX_THREADS, 64), MAX_THREADS),
+    "cluster": ((MAX_CLUSTER_CTAS,) * 3, MAX_CLUSTER_CTAS),
 }
 
 

@@ -19,8 +19,13 @@ DIALECTS: tuple[Dialect, ...] = get_args(Dialect)  # oldest reader first
 
 # Named metadata whose nodes are `!{!"sm_90a", !"llvm22"}`; the architecture may be empty.
 TARGET_METADATA = "nvsync.target"
+# `compile` turns this marker into line tables. Unlike real debug info it cannot clash with what
+# the host adds before or after, and every other reader ignores it.
+LINE_METADATA = "nvsync.line"
 TRIPLE = "nvptx64-nvidia-cuda"
 
+MAX_THREADS = 1024  # of a CTA
+MAX_CLUSTER_CTAS = 16
 OLDEST_CUBIN_SM = 75  # nvJitLink 13 assembles for nothing older
 _OLDEST_PTX = {
     50: 60, 52: 60, 53: 60, 60: 60, 61: 60, 62: 60, 70: 60, 72: 61, 75: 63,
@@ -115,6 +120,7 @@ def needs(archs: int | str, ptx: int = 60) -> Needs:
 
 
 ANY = needs(50)
+CLUSTERS = needs(90, 78)
 
 
 def lacking(what: str, needs: Needs, target: Target) -> TargetError:

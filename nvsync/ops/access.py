@@ -30,12 +30,11 @@ from nvsync.ops.operands import (
 from nvsync.ops.packing import from_words, named, to_words
 from nvsync.ops.records import FieldValue, Op
 from nvsync.ops.settings import get_target
-from nvsync.target import Needs, Target, lacking, needs
+from nvsync.target import CLUSTERS, Needs, Target, lacking, needs
 
 Scope = Literal["cta", "cluster", "gpu", "sys"]
 
 _MEMORY_MODEL = needs(70)
-CLUSTERS = needs(90, 78)
 CACHE_HINTS = needs(80, 74)
 HINTED = {"L2::cache_hint": CACHE_HINTS}
 _MEMBAR = {"cta": "membar.cta;", "gpu": "membar.gl;", "sys": "membar.sys;"}

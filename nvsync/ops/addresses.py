@@ -8,10 +8,10 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops.emit import emit
-from nvsync.ops.kernel import CLUSTERS, MAX_CLUSTER_CTAS
 from nvsync.ops.operands import I32, I64, Int, cast_pointer, integer, origin_space, space_of
 from nvsync.ops.records import Op
 from nvsync.ops.settings import settings_of
+from nvsync.target import CLUSTERS, MAX_CLUSTER_CTAS
 
 # LLVM's intrinsic claims not to capture its pointer, although the result may lead to the same CTA.
 MAPA = Op(

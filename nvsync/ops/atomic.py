@@ -16,7 +16,6 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops.access import (
-    CLUSTERS,
     HINTED,
     Access,
     Plan,
@@ -32,7 +31,7 @@ from nvsync.ops.memory import spell_load
 from nvsync.ops.operands import I16, Bool, Float, Int, Space, exact, wrong_type
 from nvsync.ops.packing import element_count, element_type, size_in_bits
 from nvsync.ops.records import FieldValue, Op
-from nvsync.target import needs
+from nvsync.target import CLUSTERS, needs
 
 __all__ = ["atom", "cas", "red"]
 

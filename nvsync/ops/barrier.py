@@ -18,12 +18,12 @@ from nvsync.ops.emit import emit
 from nvsync.ops.operands import I1, I32, Bool, Int, integer, known_integer, predicate
 from nvsync.ops.records import Op
 from nvsync.ops.settings import settings_of
+from nvsync.target import MAX_THREADS
 
 __all__ = ["arrive", "red", "sync"]
 
 IDS = (0, 15)
 WARP_SIZE = 32
-MAX_THREADS = 1024
 
 _SYNC_ALL = Op(
     "barrier.sync<.aligned> $0", intrinsic="barrier.cta.sync<.aligned>.all", since="llvm21"

@@ -15,12 +15,11 @@ from nvsync.ops import fence
 from nvsync.ops.addresses import MAPA, cluster_address, cta_rank, mark_remote, own_address
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit
-from nvsync.ops.kernel import CLUSTERS
 from nvsync.ops.mbarrier import ALIGN
 from nvsync.ops.operands import ADDRESS_SPACES, I1, I32, I64, Bool, Int, cast_pointer, space_of
 from nvsync.ops.records import Op
 from nvsync.ops.settings import settings_of
-from nvsync.target import needs
+from nvsync.target import CLUSTERS, needs
 
 __all__ = ["Cancellation", "arrive", "mapa", "query_cancel", "sync", "try_cancel", "wait"]
 

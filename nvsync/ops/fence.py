@@ -14,9 +14,8 @@ from llvmlite import ir
 from nvsync.ops.addresses import tensor_map_address
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, emit
-from nvsync.ops.kernel import CLUSTERS
 from nvsync.ops.records import Op
-from nvsync.target import ANY, needs
+from nvsync.target import ANY, CLUSTERS, needs
 
 __all__ = [
     "mbarrier_init",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import TypeAlias
@@ -11,11 +10,12 @@ from llvmlite import ir
 from llvmlite.ir.values import ArgumentAttributes
 
 from nvsync.errors import BuilderError
-from nvsync.ops.barrier import MAX_THREADS, check_reachable
+from nvsync.ops.barrier import check_reachable
 from nvsync.ops.lines import user_location
 from nvsync.ops.operands import I8, I32, VOID, immediate, printable, wrong_type
 from nvsync.ops.settings import settings_of
-from nvsync.target import lacking, needs
+from nvsync.ptx.syntax import RESERVED_NAMES, SYMBOL
+from nvsync.target import CLUSTERS, MAX_CLUSTER_CTAS, MAX_THREADS, lacking
 
 __all__ = ["kernel"]
 
@@ -26,11 +26,6 @@ Parameters: TypeAlias = Sequence[ir.Type] | Mapping[str, ir.Type]
 # apart from other pointers to 128 bytes, in a copy of a module too.
 TENSOR_MAP = ir.ArrayType(I8, 128).as_pointer()
 TENSOR_MAP._nvsync_tensor_map = True
-CLUSTERS = needs(90, 78)
-MAX_CLUSTER_CTAS = 16
-# The assembler takes these for its own words, or crashes on them.
-RESERVED_NAMES = ("WARP_SZ", "function_name", "inlined_at", "A7")
-_PTX_NAME = re.compile(r"[A-Za-z][\w$]*|[_$][\w$]+", re.ASCII)
 _NO_VALUE = (ir.VoidType, ir.LabelType, ir.FunctionType, ir.MetaDataType)
 
 
@@ -122,7 +117,7 @@ def _check_function(where: ir.Module | ir.Function, name: object, types: list[ir
         name = where.name
     elif isinstance(name, str) and where.scope.is_used(name):
         raise BuilderError(f"the module already has a global named {name!r}")
-    if not isinstance(name, str) or not _PTX_NAME.fullmatch(name):
+    if not isinstance(name, str) or not SYMBOL.fullmatch(name):
         raise BuilderError(
             f"PTX cannot spell the kernel name {name!r}",
             cure="use ASCII letters, digits, _ and $, and do not start with a digit",

@@ -14,12 +14,10 @@ from llvmlite import ir
 from nvsync.errors import BuilderError, Location
 from nvsync.ops.operands import known_integer, printable
 from nvsync.ops.settings import settings_of
+from nvsync.target import LINE_METADATA
 
 __all__ = ["record_lines", "source_line"]
 
-# `compile` turns this marker into line tables. Unlike real debug info it cannot clash with what
-# the host adds before or after, and every other reader ignores it.
-LINE_METADATA = "nvsync.line"
 _RELAYING_PACKAGES = ("nvsync", "llvmlite", "contextlib")
 _stated: ContextVar[Location | None] = ContextVar("source_line", default=None)
 

@@ -22,7 +22,6 @@ from nvsync.ops import spin
 from nvsync.ops.addresses import SharedAddress, cluster_address, own_address, visible_name
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, emit, gated
-from nvsync.ops.kernel import CLUSTERS
 from nvsync.ops.operands import (
     I1,
     I32,
@@ -36,7 +35,7 @@ from nvsync.ops.operands import (
 )
 from nvsync.ops.records import Fields, Op
 from nvsync.ops.settings import settings_of
-from nvsync.target import needs
+from nvsync.target import CLUSTERS, needs
 
 __all__ = [
     "arrive",

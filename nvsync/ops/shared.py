@@ -8,7 +8,6 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops.builder import emits
-from nvsync.ops.kernel import RESERVED_NAMES
 from nvsync.ops.operands import (
     ADDRESS_SPACES,
     I8,
@@ -19,6 +18,7 @@ from nvsync.ops.operands import (
     integer,
     known_integer,
 )
+from nvsync.ptx.syntax import RESERVED_NAMES
 
 __all__ = ["array", "dynamic"]
 

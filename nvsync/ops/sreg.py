@@ -15,7 +15,7 @@ from nvsync.ops.emit import emit
 from nvsync.ops.operands import I1, I32, I64, immediate
 from nvsync.ops.records import Op
 from nvsync.ops.settings import settings_of
-from nvsync.target import ANY, Dialect, Needs, needs
+from nvsync.target import ANY, CLUSTERS, Dialect, Needs, needs
 
 __all__ = [
     "clock64",
@@ -51,7 +51,6 @@ Register = Literal[
     "pm0", "pm1", "pm2", "pm3", "pm4", "pm5", "pm6", "pm7",
     "pm0_64", "pm1_64", "pm2_64", "pm3_64", "pm4_64", "pm5_64", "pm6_64", "pm7_64",
 ]  # fmt: skip
-_CLUSTERS = needs(90, 78)
 
 
 def _register(
@@ -79,12 +78,12 @@ _CTAID = _register("ctaid.<axis>", since="libnvvm")
 _NCTAID = _register("nctaid.<axis>", since="libnvvm")
 _LANEID = _register("laneid", since="libnvvm")
 _LANEMASK = _register("lanemask_<lanes>", since="llvm20")
-_CLUSTERID = _register("clusterid.<axis>", _CLUSTERS, since="llvm20")
-_NCLUSTERID = _register("nclusterid.<axis>", _CLUSTERS, since="llvm20")
-_CLUSTER_CTAID = _register("cluster_ctaid.<axis>", _CLUSTERS, since="llvm20")
-_CLUSTER_NCTAID = _register("cluster_nctaid.<axis>", _CLUSTERS, since="llvm20")
-_CLUSTER_CTARANK = _register("cluster_ctarank", _CLUSTERS, since="llvm20")
-_CLUSTER_NCTARANK = _register("cluster_nctarank", _CLUSTERS, since="llvm20")
+_CLUSTERID = _register("clusterid.<axis>", CLUSTERS, since="llvm20")
+_NCLUSTERID = _register("nclusterid.<axis>", CLUSTERS, since="llvm20")
+_CLUSTER_CTAID = _register("cluster_ctaid.<axis>", CLUSTERS, since="llvm20")
+_CLUSTER_NCTAID = _register("cluster_nctaid.<axis>", CLUSTERS, since="llvm20")
+_CLUSTER_CTARANK = _register("cluster_ctarank", CLUSTERS, since="llvm20")
+_CLUSTER_NCTARANK = _register("cluster_nctarank", CLUSTERS, since="llvm20")
 _CLOCK64 = _register("clock64", type="u64", changes=True)
 _GLOBALTIMER = _register("globaltimer", type="u64", changes=True)
 _ENVREG = _register("envreg<index>", type="b32")
@@ -95,7 +94,7 @@ _RARE = {
     "smid": _register("smid", changes=True),
     "nsmid": _register("nsmid"),
     "gridid": _register("gridid", type="u64"),
-    "is_explicit_cluster": _register("is_explicit_cluster", _CLUSTERS, type="pred"),
+    "is_explicit_cluster": _register("is_explicit_cluster", CLUSTERS, type="pred"),
     "dynamic_smem_size": _register("dynamic_smem_size"),
     "total_smem_size": _register("total_smem_size"),
     "aggr_smem_size": _register("aggr_smem_size", needs(90, 81)),

@@ -47,7 +47,6 @@ _BLOCK = 1 << 16
 _UNMARKED = bytes(set(range(256)) - set(b'"\r\n/*'))
 _ESCAPE = re.compile(rb"\\(\\|[0-9A-Fa-f]{2})")
 _NEEDS_ESCAPE = re.compile(rb"[^ !#-\[\]-~]")
-_BARE_NAME = re.compile(r"[-A-Za-z$._][-\w$.]*", re.ASCII)
 
 
 class Span(NamedTuple):
@@ -218,11 +217,6 @@ def quote(value: str) -> str:
     data = value.encode("utf-8", "surrogateescape")
     escaped = _NEEDS_ESCAPE.sub(lambda match: b"\\%02X" % ord(match[0]), data)
     return f'"{escaped.decode()}"'
-
-
-def quote_name(name: str) -> str:
-    """What follows `@` or `%` to spell `name`: quoted only where it has to be."""
-    return name if _BARE_NAME.fullmatch(name) else quote(name)
 
 
 def apply_edits(text: str, edits: Iterable[Edit]) -> str:

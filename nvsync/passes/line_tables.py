@@ -10,23 +10,24 @@ from __future__ import annotations
 import re
 
 from nvsync.passes.lexer import quote
-from nvsync.passes.locations import DEBUG_LOCATION, LINE_MARKER, marked_line
+from nvsync.passes.locations import DEBUG_LOCATION, marked_line
 from nvsync.passes.outline import Function, Instruction, Outline, word
+from nvsync.target import LINE_METADATA
 
 _EMISSION_KIND = word("emissionKind", r":\s*(\w+)")
-_MARKER = re.compile(rf",\s*!{re.escape(LINE_MARKER)}\s+!(?:\d+|\{{[^{{}}]*\}})")
+_MARKER = re.compile(rf",\s*!{re.escape(LINE_METADATA)}\s+!(?:\d+|\{{[^{{}}]*\}})")
 _VERSION_FLAG = '!"Debug Info Version"'
 
 
 def needs_line_tables(text: str) -> bool:
-    return f"!{LINE_MARKER}" in text or "!DICompileUnit" in text
+    return f"!{LINE_METADATA}" in text or "!DICompileUnit" in text
 
 
 def add_line_tables(module: Outline, *, ir_lines: bool) -> None:
     for match in _EMISSION_KIND.finditer(module.code):
         module.replace(*match.span(1), "DebugDirectivesOnly")
     tables = _Tables(module, ir_lines)
-    has_lines = ir_lines or f"!{LINE_MARKER}" in module.code
+    has_lines = ir_lines or f"!{LINE_METADATA}" in module.code
     for function in module.definitions:
         start, end = function.body
         if subprogram := DEBUG_LOCATION.search(module.code, function.start, start):

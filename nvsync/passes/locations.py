@@ -8,11 +8,11 @@ import re
 from nvsync.errors import Location
 from nvsync.passes.lexer import unquote
 from nvsync.passes.outline import Outline
+from nvsync.target import LINE_METADATA
 
-LINE_MARKER = "nvsync.line"
 _NODE = r"\s++(?:distinct\s++)?!(\d++|\w*+\s*+[({])"
 DEBUG_LOCATION = re.compile(rf"!dbg{_NODE}")
-MARKER = re.compile(rf"!{re.escape(LINE_MARKER)}{_NODE}")
+MARKER = re.compile(rf"!{re.escape(LINE_METADATA)}{_NODE}")
 
 
 def locate(module: Outline, offset: int) -> tuple[Location, Location]:

@@ -48,7 +48,6 @@ _TAKES_OPERAND = _words("align cc section partition gc")
 _TAKES_CONSTANT = _words("prefix prologue personality")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _ENDS_VALUE = _words(", ) ] } >")
-_BRACE = re.compile("[{}]")
 _CALL = keyword("call")
 _HEADER = keyword("declare", "define")
 
@@ -337,16 +336,6 @@ def parse_function(lexer: Lexer, offset: int) -> Function:
         attributes,
         tuple(metadata),
     )
-
-
-def body_end(lexer: Lexer, function: Function) -> int:
-    """The offset after the `}` that closes a definition, or the text's end if none does."""
-    depth = 0
-    for brace in lexer.find(_BRACE, function.end):
-        depth += 1 if brace[0] == "{" else -1
-        if depth <= 0:
-            return brace.end()
-    return len(lexer.text)
 
 
 def calls(lexer: Lexer, start: int = 0, end: int | None = None) -> Iterator[Call]:

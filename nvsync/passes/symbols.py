@@ -6,11 +6,9 @@ import re
 
 from nvsync.passes.outline import NAME, Function, Outline, word
 from nvsync.passes.program import Program, error
-from nvsync.target import needs
+from nvsync.ptx.syntax import RESERVED_NAMES, SYMBOL
+from nvsync.target import CLUSTERS, needs
 
-_PTX_NAME = re.compile(
-    r"(?!(?:WARP_SZ|function_name|inlined_at|A7)$)(?:[A-Za-z][\w$]*|[_$][\w$]+)", re.ASCII
-)
 _KIND = r"(?:global|constant|alias)\b"
 VARIABLE = re.compile(rf"@({NAME})\s*+=((?:\s*+(?!{_KIND})\w++(?:\s*+\(\w++\))?)*+)\s*+{_KIND}")
 _NEXT_ENTITY = re.compile(r"[@!]|\b(?:define|declare|attributes)\b|\Z")
@@ -22,11 +20,10 @@ _LOCAL = re.compile(r"\b(?:internal|private)\b")
 _RETURNS_NOTHING = re.compile(r"\bvoid\s*\Z")
 
 # LLVM drops each of these without a word where the target or the PTX ISA is too old.
-_CLUSTER = needs(90, 78)
 _KERNEL_ATTRIBUTES = {
-    "cluster_dim": _CLUSTER,
-    "maxclusterrank": _CLUSTER,
-    "cluster_max_blocks": _CLUSTER,
+    "cluster_dim": CLUSTERS,
+    "maxclusterrank": CLUSTERS,
+    "cluster_max_blocks": CLUSTERS,
     "blocksareclusters": needs(90, 90),
     "grid_constant": needs(70, 77),
 }
@@ -57,7 +54,7 @@ def check_symbols(program: Program, module: Outline) -> None:
     _check_casts(module)
     if "addrspace(7)" in module.code:
         for _, match in module.find(_CLUSTER_POINTER):
-            program.require(_CLUSTER, "shared::cluster memory", module, match.start())
+            program.require(CLUSTERS, "shared::cluster memory", module, match.start())
 
 
 def _check_casts(module: Outline) -> None:
@@ -68,15 +65,19 @@ def _check_casts(module: Outline) -> None:
             raise error(module, match.start(), message, cure)
 
 
+def _is_spellable(name: str) -> bool:
+    return bool(SYMBOL.fullmatch(name)) and name not in RESERVED_NAMES
+
+
 def check_name(module: Outline, offset: int, name: str, prefix: str) -> None:
     # What is discardable is mostly inlined. Otherwise the assembler names it, if it is ASCII.
-    if _PTX_NAME.fullmatch(name) or (_DISCARDABLE.search(prefix) and name.isascii()):
+    if _is_spellable(name) or (_DISCARDABLE.search(prefix) and name.isascii()):
         return
     # LLVM numbers unnamed symbols and respells local ones, but leaves a leading digit.
     if name.isdigit() or (_LOCAL.search(prefix) and not name[:1].isdigit() and name != "_"):
         return
     spelling = re.sub(r"[^\w$]", "_", name, flags=re.ASCII)
-    spelling = spelling if _PTX_NAME.fullmatch(spelling) else f"_{spelling}_"
+    spelling = spelling if _is_spellable(spelling) else f"_{spelling}_"
     raise error(
         module,
         offset,

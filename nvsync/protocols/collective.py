@@ -16,13 +16,13 @@ from nvsync.ops.addresses import cta_rank, most_cluster_ctas
 from nvsync.ops.barrier import WARP_SIZE
 from nvsync.ops.builder import builder
 from nvsync.ops.emit import available
-from nvsync.ops.kernel import CLUSTERS
 from nvsync.ops.operands import I32, Int, integer, known_integer
 from nvsync.ops.operators import Operator, combiner
 from nvsync.ops.packing import typed
 from nvsync.ops.settings import settings_of
 from nvsync.protocols.common import least
 from nvsync.protocols.named import Group, leads, meet, most_threads, rank_in, size_of
+from nvsync.target import CLUSTERS
 
 __all__ = ["broadcast", "cluster_broadcast", "cluster_reduce", "reduce"]
 

@@ -18,11 +18,11 @@ from nvsync.ops.operands import I8, I32, printable, wrong_type
 from nvsync.protocols.common import await_word, global_word, least
 from nvsync.protocols.named import leads
 from nvsync.protocols.scopes import variable
+from nvsync.ptx.syntax import CO_RESIDENT
 
 __all__ = ["STATE_BYTES", "Barrier", "arrive", "create", "sync", "wait"]
 
 STATE_BYTES = 65536
-CO_RESIDENT = "// nvsync: co-resident"
 # The arrivals of one round add up to this, and no GPU holds as many CTAs.
 _ROUND = 1 << 20
 # Polls delay the arrivals on their cache line. So a large grid keeps copies of the counter, far

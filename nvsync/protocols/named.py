@@ -13,13 +13,13 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops import barrier, cluster, sreg
-from nvsync.ops.barrier import IDS, MAX_THREADS, WARP_SIZE
+from nvsync.ops.barrier import IDS, WARP_SIZE
 from nvsync.ops.builder import builder
 from nvsync.ops.emit import available
-from nvsync.ops.kernel import CLUSTERS
 from nvsync.ops.operands import I32, Int, immediate, integer, known_integer, wrong_type
 from nvsync.ops.settings import settings_of
 from nvsync.protocols import barrier_ids
+from nvsync.target import CLUSTERS, MAX_THREADS
 
 __all__ = ["Group", "arrive", "cluster_sync", "id", "reserve", "sync", "warpgroup_sync"]
 

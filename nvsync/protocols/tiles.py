@@ -12,7 +12,6 @@ from nvsync.errors import BuilderError
 from nvsync.ops import atomic, cluster, control, fence, mbarrier, shared, sreg
 from nvsync.ops.builder import builder
 from nvsync.ops.emit import available
-from nvsync.ops.kernel import CLUSTERS
 from nvsync.ops.lines import user_location
 from nvsync.ops.operands import I32, I64, Int, integer
 from nvsync.ops.settings import settings_of
@@ -20,6 +19,7 @@ from nvsync.protocols import collective
 from nvsync.protocols.common import global_word
 from nvsync.protocols.named import leads
 from nvsync.protocols.scopes import is_open, require_end_of_block, variable
+from nvsync.target import CLUSTERS
 
 __all__ = ["each", "persistent"]
 

@@ -7,6 +7,12 @@ import re
 NAME = r"(?:[A-Za-z_][\w$]*+|[$%][\w$]++)"
 MNEMONIC = r"[A-Za-z]\w*+(?:\s*+\.\w++(?:::\w++)*+)*+"
 STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+# The name of a kernel, function or variable.
+SYMBOL = re.compile(r"[A-Za-z][\w$]*+|[_$][\w$]++", re.ASCII)
+# The assembler takes these for its own words, or crashes on them.
+RESERVED_NAMES = ("WARP_SZ", "function_name", "inlined_at", "A7")
+# A protocol in which CTAs wait for each other leaves this comment, which the launcher looks for.
+CO_RESIDENT = "// nvsync: co-resident"
 
 _STRING_OR_COMMENT = re.compile(rf"{STRING}|//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)")
 _INTEGER = re.compile(

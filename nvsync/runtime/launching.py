@@ -12,6 +12,7 @@ from nvsync.errors import InputError, LaunchError
 from nvsync.launch_shape import LaunchShape, Sizes, choose_kernel, launch_shape, shared_bytes
 from nvsync.ptx.model import Function
 from nvsync.ptx.signatures import read_signatures
+from nvsync.ptx.syntax import CO_RESIDENT
 from nvsync.runtime import watchdog
 from nvsync.runtime.arguments import DeviceArguments, checked_arguments
 from nvsync.runtime.device import call, cubin_runs_on, cuda_errors, current_device, local_target
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
 
 __all__ = ["LoadedKernel", "launch", "load"]
 
-# A protocol in which CTAs wait for each other leaves this comment in the PTX.
-CO_RESIDENT = "// nvsync: co-resident"
 _PORTABLE_CLUSTER_CTAS = 8
 _SPIN_SECONDS = 0.01  # a sleep would lengthen a short kernel
 _TRAP_SECONDS = 1.0  # from the first report; the trap is due far sooner

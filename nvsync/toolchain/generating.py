@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nvsync.errors import CompileError, NvsyncWarning
 from nvsync.source import Source, read_source
-from nvsync.target import ptx_version_text
+from nvsync.target import MAX_THREADS, ptx_version_text
 from nvsync.toolchain import llvm_errors, pool
 from nvsync.toolchain.job import Job
 from nvsync.toolchain.requests import LLVM_VERSIONS, Output, Rejected, Request
@@ -18,7 +18,6 @@ from nvsync.toolchain.unit import Unit
 
 _EXTERNAL = re.compile(r"\.extern \.func\s++(?:\([^)]*+\)\s*+)?((?:llvm\.|__nv_)[^\s(]++)")
 _REQUIRED_BLOCK = re.compile(r"\n\.reqntid (\d+(?:, \d+)*)")
-_MOST_THREADS = 1024
 _MOST_LEARNED = 1024
 
 # The versions that aborts have taught us, by target and set of intrinsics.
@@ -57,10 +56,10 @@ def generate(unit: Unit, job: Job) -> Generated:
 def _check_blocks(ptx: str, unit: Unit) -> None:
     """Both tools accept a required block that no GPU can launch."""
     for match in _REQUIRED_BLOCK.finditer(ptx):
-        if (threads := prod(map(int, match[1].split(",")))) > _MOST_THREADS:
+        if (threads := prod(map(int, match[1].split(",")))) > MAX_THREADS:
             name = ptx[ptx.rindex(".entry ", 0, match.start()) : match.start()].split()[1]
             raise CompileError(
-                f"the kernel requires {threads} threads, and a block has at most {_MOST_THREADS}",
+                f"the kernel requires {threads} threads, and a block has at most {MAX_THREADS}",
                 location=unit.definition(name.partition("(")[0]),
                 cure="lower its reqntid",
             )
