@@ -45,7 +45,7 @@ _HOMES = {
     "runtime.launching": "LoadedKernel launch load",
     "source": "Source",
     "target": "Target",
-    "tensor_map": "TensorMap",
+    "launches": "TensorMap",
 }
 _MODULES = {
     "ops": "atomic barrier cluster control convert copy fastmath fence mbarrier memory shared sreg"
@@ -72,6 +72,7 @@ if TYPE_CHECKING:
         TargetError,
         ToolchainError,
     )
+    from nvsync.launches import TensorMap
     from nvsync.ops import (
         atomic,
         barrier,
@@ -106,7 +107,6 @@ if TYPE_CHECKING:
     from nvsync.runtime.launching import LoadedKernel, launch, load
     from nvsync.source import Source
     from nvsync.target import Target
-    from nvsync.tensor_map import TensorMap
 else:  # hidden from type checkers, so that they still catch a misspelt name
 
     def __getattr__(name: str) -> object:

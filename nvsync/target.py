@@ -32,6 +32,11 @@ _OLDEST_PTX = {
     80: 70, 86: 71, 87: 74, 88: 90, 89: 78, 90: 78,
     100: 86, 103: 88, 110: 90, 120: 87, 121: 88,
 }  # fmt: skip
+_SHARED_KIB = {
+    50: 48, 52: 48, 53: 48, 60: 48, 61: 48, 62: 48, 70: 96, 72: 96, 75: 64,
+    80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 90: 227,
+    100: 227, 103: 227, 110: 227, 120: 99, 121: 99,
+}  # fmt: skip
 _OLDEST_PTX_OF_SUFFIX = {"": 0, "a": 80, "f": 88}
 
 
@@ -74,6 +79,11 @@ class Target:
     def oldest_ptx(self) -> int:
         """The first PTX ISA that has this target: 86 stands for 8.6."""
         return max(_OLDEST_PTX[self.sm], _OLDEST_PTX_OF_SUFFIX[self.suffix])
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most shared memory that a CTA can have, static and dynamic together."""
+        return _SHARED_KIB[self.sm] << 10
 
     def runs_on(self, other: Target) -> bool:
         """Whether all code written for this target can be compiled for `other`."""

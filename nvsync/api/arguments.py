@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nvsync.errors import InputError
-from nvsync.tensor_map import TensorMap
+from nvsync.launches import TensorMap
 
 MAX_ARRAY_BYTES = 1 << 30
 

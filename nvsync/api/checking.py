@@ -10,7 +10,7 @@ from nvsync.api.simulating import prepare, ptx_of, require_integer
 from nvsync.checker.exploring import explore
 from nvsync.checker.report import CODES, Event, Finding, Report, Site
 from nvsync.errors import InputError
-from nvsync.launch_shape import Sizes
+from nvsync.launches import Sizes
 from nvsync.ptx.model import Function
 from nvsync.simulator.arguments import MISSING
 from nvsync.simulator.problems import Threads, count

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nvsync.errors import InputError, LaunchError, NvsyncWarning
-from nvsync.launch_shape import Sizes, choose_kernel, launch_shape
+from nvsync.launches import Sizes, checked_arguments, checked_shared, choose_kernel, launch_shape
 from nvsync.ptx.model import Function, Variable
 from nvsync.ptx.module import read_module
 from nvsync.simulator.arguments import Arguments, holds_address
@@ -67,8 +67,6 @@ def simulate(
     """
 
     def all_given(function: Function) -> Sequence[Any]:
-        from nvsync.runtime.arguments import checked_arguments
-
         return [*map(_as_bits, function.parameters, checked_arguments(function, args))]
 
     texts, repairs, _ = ptx_of(source, arch)
@@ -113,8 +111,9 @@ def prepare(
     function = choose_kernel(
         {n: k for module in modules for n, k in module.kernels.items()}, kernel
     )
-    shape = launch_shape(function, grid, block, cluster)
+    shape = launch_shape(function, grid, block, cluster, target=modules[0].target)
     require_integer("shared", shared, 0, MAX_SHARED_BYTES)
+    checked_shared(function, shared, target=modules[0].target, modules=modules)
     require_integer("max_steps", max_steps, 1)
     if resident is not None:
         require_integer("resident", resident, prod(shape.cluster or ()))
@@ -129,10 +128,9 @@ def require_integer(name: str, value: object, least: int, most: int | None = Non
 
 
 def _as_bits(parameter: Variable, value: object) -> object:
-    """A launch carries each scalar as an unsigned integer, whatever its type."""
-    if not isinstance(value, np.generic):
-        return value
-    return int(value.item()) if holds_address(parameter) else value.tobytes()
+    """The simulator takes bytes for a pointer as the memory that it points to."""
+    is_address = isinstance(value, bytes) and holds_address(parameter)
+    return int.from_bytes(value, "little") if is_address else value  # type: ignore[arg-type]
 
 
 def _texts(binary: Binary, name: str) -> Compiled:

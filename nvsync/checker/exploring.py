@@ -8,7 +8,7 @@ from nvsync.checker.findings import Collector
 from nvsync.checker.monitor import Monitor
 from nvsync.checker.report import Event
 from nvsync.checker.timeline import RecordingMonitor
-from nvsync.launch_shape import Dim3
+from nvsync.launches import Dim3
 from nvsync.simulator.flow import Op
 from nvsync.simulator.machine import Launch, Machine
 from nvsync.simulator.problems import count

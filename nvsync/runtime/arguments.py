@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,78 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from nvsync.errors import InputError
-from nvsync.launch_shape import scalar_bytes
-from nvsync.ptx.model import Function, Variable
+from nvsync.launches import TensorMap
 from nvsync.runtime.device import call
-from nvsync.tensor_map import TensorMap
 
-_TENSOR_MAP_BYTES = 128
 _SCALAR_CARRIERS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
-_DLPACK_CPU = 1
-
-
-def checked_arguments(kernel: Function, args: Sequence[Any]) -> list[Any]:
-    """Scalars as NumPy scalars, and arrays in host memory as NumPy arrays. Needs no GPU."""
-    if len(args) != len(kernel.parameters):
-        kinds = ", ".join(map(_kind, kernel.parameters))
-        raise InputError(
-            f"{kernel.name} takes {len(kernel.parameters)} arguments ({kinds}), not {len(args)}"
-        )
-    checked = []
-    for index, (parameter, value) in enumerate(zip(kernel.parameters, args, strict=True)):
-        try:
-            checked.append(_checked(parameter, value))
-        except InputError as error:
-            message = f"parameter {index} of {kernel.name} {error.message}"
-            raise InputError(message, cure=error.cure) from None
-    return checked
-
-
-def _kind(parameter: Variable) -> str:
-    if parameter.is_array:
-        return "tensor map" if parameter.size == _TENSOR_MAP_BYTES else f"{parameter.size} bytes"
-    return "pointer" if parameter.pointer else parameter.type
-
-
-def _checked(parameter: Variable, value: Any) -> Any:
-    kind = _kind(parameter)
-    if kind == "tensor map":
-        if not isinstance(value, TensorMap) or not _is_array(value.array):
-            raise InputError(f"takes an nvsync.TensorMap of an array, not {type(value).__name__}")
-        return TensorMap(**vars(value) | {"array": _host_as_numpy(value.array)})
-    # libNVVM does not mark its pointers.
-    if kind in ("pointer", "u64", "s64", "b64"):
-        if _is_array(value):
-            return _host_as_numpy(value)
-        if value is None or isinstance(value, ctypes.c_void_p):
-            return np.uint64(getattr(value, "value", None) or 0)
-    if kind == "pointer":
-        raise InputError(
-            f"takes a pointer, not {type(value).__name__}",
-            cure="pass an array, None for null, or an address as ctypes.c_void_p",
-        )
-    if parameter.size not in _SCALAR_CARRIERS:
-        raise InputError(
-            f"is a struct of {parameter.size} bytes, which cuda.core cannot pass",
-            cure="pass it by pointer, or load binary.cubin with cuda-bindings",
-        )
-    return np.frombuffer(scalar_bytes(parameter, value), _SCALAR_CARRIERS[parameter.size])[0]
-
-
-def _is_array(value: object) -> bool:
-    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
-
-
-def _host_as_numpy(array: Any) -> Any:
-    if isinstance(array, np.ndarray):
-        if array.dtype.hasobject:
-            raise InputError("takes an array of numbers, not of Python objects")
-        if not array.dtype.isnative:
-            raise InputError("takes a little-endian array", cure="convert it with astype")
-        return array
-    on_host = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] == _DLPACK_CPU
-    return np.from_dlpack(array) if on_host else array
 
 
 @dataclass
@@ -119,8 +50,8 @@ class DeviceArguments:
                 call(driver.cuMemcpyDtoH, start, self._copy_of(start), end - start)
 
     def _convert(self, value: Any) -> Any:
-        if isinstance(value, np.generic):
-            return value
+        if isinstance(value, bytes):
+            return np.frombuffer(value, _SCALAR_CARRIERS[len(value)])[0]
         if isinstance(value, TensorMap):
             return _encode(value, self._view(value.array))
         if isinstance(value, np.ndarray):
@@ -143,7 +74,7 @@ class DeviceArguments:
 class _DeviceCopy:
     def __init__(self, array: np.ndarray[Any, Any], address: int) -> None:
         # Types that the interface cannot name, such as bfloat16, move as integers of their size.
-        typestr = array.dtype.str if array.dtype.kind == "f" else f"<u{array.itemsize}"
+        typestr = array.dtype.str if array.dtype.kind in "fi" else f"<u{array.itemsize}"
         self.__cuda_array_interface__ = {
             "version": 3,
             "data": (address, False),

@@ -9,12 +9,19 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from nvsync.errors import InputError, LaunchError
-from nvsync.launch_shape import LaunchShape, Sizes, choose_kernel, launch_shape, shared_bytes
+from nvsync.launches import (
+    LaunchShape,
+    Sizes,
+    checked_arguments,
+    checked_shared,
+    choose_kernel,
+    launch_shape,
+)
 from nvsync.ptx.model import Function
 from nvsync.ptx.signatures import read_signatures
 from nvsync.ptx.syntax import CO_RESIDENT
 from nvsync.runtime import watchdog
-from nvsync.runtime.arguments import DeviceArguments, checked_arguments
+from nvsync.runtime.arguments import DeviceArguments
 from nvsync.runtime.device import call, cubin_runs_on, cuda_errors, current_device, local_target
 from nvsync.target import Target
 from nvsync.watchdog_record import decode
@@ -92,7 +99,10 @@ class LoadedKernel:
         from cuda.core import launch as queue
 
         shape = launch_shape(self._signature, grid, block, cluster)
-        checked, shared = checked_arguments(self._signature, args), shared_bytes(shared)
+        checked, shared = (
+            checked_arguments(self._signature, args),
+            checked_shared(self._signature, shared),
+        )
         cooperative = cooperative or self._co_resident
         with cuda_errors(f"launch {self.name}"):
             stream = _as_stream(stream)
@@ -130,7 +140,10 @@ class LoadedKernel:
         self, *, block: Sizes | None = None, cluster: Sizes | None = None, shared: int = 0
     ) -> int:
         """The largest grid whose CTAs all run at once on this GPU."""
-        shape, shared = launch_shape(self._signature, None, block, cluster), shared_bytes(shared)
+        shape, shared = (
+            launch_shape(self._signature, None, block, cluster),
+            checked_shared(self._signature, shared),
+        )
         with cuda_errors(f"find the occupancy of {self.name}"):
             self._allow(shape, shared)
             occupancy = self._kernel.occupancy
@@ -219,7 +232,7 @@ def launch(
     # A wrong call is named as such even where there is no GPU.
     launch_shape(signature, grid, block, cluster)
     checked_arguments(signature, args)
-    shared_bytes(shared)
+    checked_shared(signature, shared)
     loaded = LoadedKernel(binary, signature, co_resident)
     loaded.launch(
         *args,

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from nvsync.errors import InputError
-from nvsync.launch_shape import scalar_bytes
+from nvsync.launches import TensorMap, scalar_bytes
 from nvsync.ptx.model import Variable
 from nvsync.simulator import memory, tensors
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.memory import Buffer, region_base
 from nvsync.simulator.program import Program
-from nvsync.tensor_map import TensorMap
 
 MISSING = object()
 _FIRST_BYTES = memory.HALO_BYTES + 4096

@@ -10,7 +10,7 @@ from nvsync.simulator.lanes import WARP, Array
 from nvsync.simulator.memory import NEVER_SET, RESERVED, Buffer, extended, round_up
 
 if TYPE_CHECKING:
-    from nvsync.launch_shape import Dim3
+    from nvsync.launches import Dim3
     from nvsync.simulator.flow import Op
     from nvsync.simulator.instructions.mbarriers import MBarrier
     from nvsync.simulator.machine import Machine

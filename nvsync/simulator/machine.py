@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from nvsync.errors import InputError, Location
-from nvsync.launch_shape import Dim3, LaunchShape
+from nvsync.launches import Dim3, LaunchShape
 from nvsync.ptx.model import Variable
 from nvsync.simulator import memory
 from nvsync.simulator.arguments import Arguments

@@ -12,7 +12,7 @@ from nvsync.simulator import memory
 from nvsync.simulator.lanes import WARP, Array
 
 if TYPE_CHECKING:
-    from nvsync.launch_shape import Dim3
+    from nvsync.launches import Dim3
     from nvsync.simulator.cta import Cta
     from nvsync.simulator.strand import Strand
 

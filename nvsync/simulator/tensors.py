@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from nvsync.launches import TensorMap
 from nvsync.simulator.lanes import Array
-from nvsync.tensor_map import TensorMap
 
 BYTES = 128
 # The GPU's layout is opaque, so this one is ours. Axes run from the innermost out.
