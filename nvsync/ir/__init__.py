@@ -1,0 +1,46 @@
+"""The one reader of LLVM IR. It reads only what LLVM 22 prints, where each thing has one spelling.
+
+    module = Module(str(llvm_module), "kernel.ll")
+    for function in module.definitions:
+        for instruction in function.instructions:
+            if instruction.opcode == "store" and instruction.pointer.type.space == 3:
+                instruction.insert_after("fence seq_cst")
+    text = str(module)
+
+A body, and then each instruction, is parsed when it is first asked about. What no pass edits is
+printed back as it was read.
+"""
+
+from nvsync.ir.cfg import Cfg, Loop
+from nvsync.ir.functions import Block, Function
+from nvsync.ir.instructions import Instruction
+from nvsync.ir.module import Module
+from nvsync.ir.operands import Asm
+from nvsync.ir.tokens import quote, unquote
+from nvsync.ir.types import Type
+from nvsync.ir.values import Constant, Parameter, Symbol, Value, Variable
+
+__all__ = [
+    "Asm",
+    "Block",
+    "Cfg",
+    "Constant",
+    "Function",
+    "Instruction",
+    "Loop",
+    "Module",
+    "Parameter",
+    "Symbol",
+    "Type",
+    "Value",
+    "Variable",
+    "parameter_names",
+    "quote",
+    "unquote",
+]
+
+
+def parameter_names(text: str, kernel: str) -> list[str]:
+    """The names of a function's parameters in printed IR, such as a binary's. Some are numbers."""
+    function = Module(text).functions.get(kernel)
+    return [parameter.name for parameter in function.parameters] if function else []

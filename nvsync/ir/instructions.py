@@ -1,0 +1,238 @@
+"""One instruction: what it says, where it came from, and how to change it.
+
+    opcode            operands                    also
+    load              pointer                     element_type, alignment, orderings, scope
+    store             value, pointer              the same
+    atomicrmw         pointer, value              the operation is flags[-1]
+    cmpxchg           pointer, expected, new      two orderings
+    getelementptr     base, indices...            element_type
+    alloca            a count, if any             element_type
+    icmp, fcmp        left, right                 the predicate is flags[-1]
+    phi               the values                  labels: the block of each
+    br                the condition, if any       labels: if true, if false
+    switch            the value, then each case   labels: the default, then each case's
+    call, invoke      the arguments               callee, called, asm, attributes
+    extractvalue      the aggregate               indices
+
+Any other has its operands in the order of its text.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, cast
+
+from nvsync.errors import Location
+from nvsync.ir.operands import CALLS, Asm, Parts, read_parts
+from nvsync.ir.phrases import typed
+from nvsync.ir.tokens import NAME, unquote
+from nvsync.ir.types import Type
+from nvsync.ir.values import Value
+
+if TYPE_CHECKING:
+    from nvsync.ir.functions import Block, Function
+
+_HEAD = re.compile(rf"(?:(%{NAME}) = )?(?:(?:tail|musttail|notail) )?(\w++)")
+# Up to the callee there are only types and attributes, where no `(` follows a name.
+_CALLEE = re.compile(
+    rf'(?:[^"%@a]++|a(?!sm )|"[^"]*+"|%{NAME}(?!\())*+(?:(@{NAME})\(|asm ([^"]*+)(".*?"), (".*?"))'
+)
+_POINTER_OPERAND = {"load": 0, "store": 1, "atomicrmw": 0, "cmpxchg": 0}
+
+
+class Instruction(Value):
+    """`position` counts the function's instructions as read. An added one has its anchor's."""
+
+    records = ""  # the lines of debug records that stand before it
+
+    def __init__(self, block: Block, text: str, position: int, printed_line: int) -> None:
+        self.block = block
+        self.position = position
+        self.printed_line = printed_line
+        self._set(text)
+
+    def _set(self, text: str) -> None:
+        head = _HEAD.match(text)
+        assert head, text
+        self.text = text
+        self.spelling = head[1] or ""  # empty if it has no result
+        self.opcode = head[2]
+        self._opcode_end = head.end()
+        self.is_call = self.opcode in CALLS
+        self.callee: str | None = None  # the name of the symbol that it calls
+        self.asm: Asm | None = None
+        if self.is_call and (callee := _CALLEE.match(text, head.end())):
+            if callee[1]:
+                self.callee = unquote(callee[1])
+            else:
+                self.asm = _asm(callee[2], callee[3], callee[4])
+
+    def __repr__(self) -> str:
+        return f"<{self.text}>"
+
+    @property
+    def function(self) -> Function:
+        return self.block.function
+
+    @property
+    def _metadata_start(self) -> int:
+        start = self.text.find(", !", self.text.rfind('"') + 1)
+        return len(self.text) if start < 0 else start
+
+    @cached_property
+    def _parts(self) -> Parts:
+        function = self.block.function
+        line = self.text[self._opcode_end : self._metadata_start]
+        return read_parts(self.opcode, function.module.phrases(line, function.scope))
+
+    @property
+    def type(self) -> Type:
+        return self._parts.type
+
+    @property
+    def operands(self) -> Sequence[Value]:
+        return self._parts.operands
+
+    @property
+    def labels(self) -> Sequence[Block]:
+        return cast("Sequence[Block]", self._parts.labels)
+
+    @property
+    def flags(self) -> Sequence[str]:
+        """The words before the first type: `nsw`, `volatile`, `atomic`, `slt`, `fastcc`."""
+        return self._parts.flags
+
+    @property
+    def pointer(self) -> Value:
+        """The address of a load, a store or an atomic."""
+        return self.operands[_POINTER_OPERAND[self.opcode]]
+
+    @property
+    def element_type(self) -> Type | None:
+        """What is accessed, allocated or indexed."""
+        parts = self._parts
+        if parts.element_type or self.opcode not in _POINTER_OPERAND:
+            return parts.element_type
+        return parts.operand_types[self.opcode != "store"]
+
+    @property
+    def indices(self) -> Sequence[int]:
+        return self._parts.indices
+
+    @property
+    def alignment(self) -> int | None:
+        return self._parts.alignment
+
+    @property
+    def orderings(self) -> Sequence[str]:
+        return self._parts.orderings
+
+    @property
+    def scope(self) -> str:
+        """Empty for the whole system."""
+        return self._parts.scope
+
+    @property
+    def called(self) -> Value | None:
+        """The function, alias or pointer that it calls; None for asm."""
+        called = self._parts.called
+        return called if isinstance(called, Value) else None
+
+    @property
+    def attributes(self) -> Sequence[str]:
+        """A call's own function attributes: `convergent`, `memory(none)`, `"key"="value"`."""
+        return self._parts.attributes
+
+    @property
+    def argument_attributes(self) -> Sequence[Sequence[str]]:
+        return self._parts.argument_attributes
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """Such as {"dbg": "!7"}. `Module.node` reads a node."""
+        attachments = self.text[self._metadata_start :].split(", !")[1:]
+        return {name: node for name, _, node in (each.partition(" ") for each in attachments)}
+
+    @property
+    def ir_location(self) -> Location:
+        """Its place in the IR that the user gave."""
+        return self.function.module.origin.of_instruction(self)
+
+    @property
+    def source_location(self) -> Location | None:
+        """The line that its debug info or its line marker names."""
+        return self.function.module.source_location(self.metadata, self.function.name)
+
+    @property
+    def location(self) -> Location:
+        """The best place to blame."""
+        return self.source_location or self.ir_location
+
+    def rewrite(self, operation: str) -> None:
+        """Replaces all from the opcode on. The result's name, and the metadata, stay."""
+        result = f"{self.spelling} = " if self.spelling else ""
+        self._set(result + operation + self.text[self._metadata_start :])
+        self.__dict__.pop("_parts", None)
+        self.function.note_edit()
+
+    def rewrite_call(
+        self,
+        *,
+        asm: Asm | None = None,
+        attributes: Sequence[str] | None = None,
+        argument_attributes: Sequence[Sequence[str]] | None = None,
+    ) -> None:
+        """Replaces the parts that are given."""
+        parts = self._parts
+        called = asm or parts.called
+        assert called
+        if argument_attributes is None:
+            argument_attributes = parts.argument_attributes
+        arguments = ", ".join(map(typed, parts.operands, argument_attributes))
+        pieces = (
+            self.text[: self._opcode_end].rpartition(" = ")[2],
+            *parts.flags,
+            parts.type.text,
+            parts.signature,
+            f"{called.spelling if isinstance(called, Value) else called}({arguments})",
+            *(parts.attributes if attributes is None else attributes),
+            parts.ending,
+        )
+        self.rewrite(" ".join(filter(None, pieces)))
+
+    def set_metadata(self, metadata: dict[str, str]) -> None:
+        attachments = "".join(f", !{name} {node}" for name, node in metadata.items())
+        self.text = self.text[: self._metadata_start] + attachments
+        self.function.note_edit()
+
+    def insert_before(self, text: str) -> Instruction:
+        """Adds an instruction that is blamed on this one's line. A result needs a name."""
+        return self._insert(text, 0)
+
+    def insert_after(self, text: str) -> Instruction:
+        return self._insert(text, 1)
+
+    def _insert(self, text: str, distance: int) -> Instruction:
+        added = Instruction(self.block, text, self.position, self.printed_line)
+        lines = {k: node for k, node in self.metadata.items() if k in ("dbg", "nvsync.line")}
+        added.set_metadata(lines | added.metadata)
+        instructions = self.block.instructions
+        instructions.insert(instructions.index(self) + distance, added)
+        if added.spelling:
+            self.function.scope[added.spelling] = added
+        return added
+
+    def remove(self) -> None:
+        """Nothing may use its result."""
+        instructions = self.block.instructions
+        index = instructions.index(self)
+        del instructions[index]
+        instructions[index].records = self.records + instructions[index].records
+        self.function.note_edit()
+
+
+@lru_cache(maxsize=4096)
+def _asm(flags: str, template: str, constraints: str) -> Asm:
+    return Asm(tuple(flags.split()), unquote(template), unquote(constraints))
