@@ -7,8 +7,8 @@ import sys
 
 import nvsync
 from ir_tests.upgrade.generator import generate
-from nvsync.passes.lexer import Lexer
 from nvsync.target import DIALECTS
+from nvsync.upgrader.lexer import Lexer
 
 _ASM = 'call void asm sideeffect "bar.sync $0, 64;", "r,~{memory}"(i32 %x) #0'
 _FRAGMENTS = [

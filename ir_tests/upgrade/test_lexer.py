@@ -6,7 +6,8 @@ import pytest
 
 import nvsync
 from ir_tests.upgrade import fuzz
-from nvsync.passes import lexer
+from nvsync import quoting
+from nvsync.upgrader import lexer
 
 CALL = "call void @llvm.nvvm.barrier0() "
 
@@ -46,5 +47,5 @@ def test_nesting_has_no_limit():
 
 def test_quoting_round_trips():
     value = 'a"b\\c\n\u00e9\udcff'
-    assert lexer.quote(value) == '"a\\22b\\5Cc\\0A\\C3\\A9\\FF"'
-    assert lexer.unquote(lexer.quote(value)) == value
+    assert quoting.quote(value) == '"a\\22b\\5Cc\\0A\\C3\\A9\\FF"'
+    assert quoting.unquote(quoting.quote(value)) == value

@@ -9,8 +9,8 @@ import nvsync
 from ir_tests.support import shared_files
 from ir_tests.upgrade.generator import DECOY, LEGACY, generate
 from ir_tests.upgrade.oracle import barrier_names, parsed, verify
-from nvsync.passes import upgrade as upgrader
 from nvsync.target import DIALECTS
+from nvsync.upgrader import planning as upgrader
 
 CORPUS = shared_files("corpus/**/*.ll")
 SEEDS = range(60)

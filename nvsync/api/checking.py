@@ -116,10 +116,6 @@ def _in_order(
 
 
 def _names_in_ir(ir: str, kernel: str) -> list[str]:
-    from nvsync.passes.lexer import Lexer, unquote
-    from nvsync.passes.parser import functions
+    from nvsync.ir import parameter_names
 
-    for function in functions(Lexer(ir)):
-        if function.name == kernel:
-            return [unquote(parameter.value.text) for parameter in function.parameters]
-    return []
+    return parameter_names(ir, kernel)

@@ -12,11 +12,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nvsync.errors import InputError, Location, NvsyncWarning
-from nvsync.passes.lexer import Lexer
-from nvsync.passes.upgrade import Planned, plan_file
-from nvsync.passes.upgrade_checks import require_ir, stale_checks
 from nvsync.source import Source, read_source, with_line_feeds
 from nvsync.target import DIALECTS, Dialect
+from nvsync.upgrader.checks import require_ir, stale_checks
+from nvsync.upgrader.lexer import Lexer
+from nvsync.upgrader.planning import Planned, plan_file
 
 if TYPE_CHECKING:
     from nvsync.source import SourceLike
@@ -69,7 +69,7 @@ class Upgraded:
 
     def diff(self) -> bytes:
         """The changes as a unified diff, which `patch -p0` applies."""
-        from nvsync.passes.diff import unified_diff
+        from nvsync.upgrader.diff import unified_diff
 
         if self.source.is_bitcode:
             raise bitcode_error(self.source, "compare")

@@ -16,9 +16,9 @@ from nvsync.ir.functions import Block, Function
 from nvsync.ir.instructions import Instruction
 from nvsync.ir.module import Module
 from nvsync.ir.operands import Asm
-from nvsync.ir.tokens import quote, unquote
 from nvsync.ir.types import Type
 from nvsync.ir.values import Constant, Parameter, Symbol, Value, Variable
+from nvsync.quoting import quote, unquote
 
 __all__ = [
     "Asm",

@@ -27,9 +27,10 @@ from typing import TYPE_CHECKING, cast
 from nvsync.errors import Location
 from nvsync.ir.operands import CALLS, Asm, Parts, read_parts
 from nvsync.ir.phrases import typed
-from nvsync.ir.tokens import NAME, unquote
+from nvsync.ir.tokens import NAME
 from nvsync.ir.types import Type
 from nvsync.ir.values import Value
+from nvsync.quoting import unquote
 
 if TYPE_CHECKING:
     from nvsync.ir.functions import Block, Function

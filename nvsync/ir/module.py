@@ -11,9 +11,10 @@ from nvsync.errors import Location
 from nvsync.ir.functions import Function
 from nvsync.ir.instructions import Instruction
 from nvsync.ir.phrases import Phrases
-from nvsync.ir.tokens import END, NAME, unquote
+from nvsync.ir.tokens import END, NAME
 from nvsync.ir.types import Type
 from nvsync.ir.values import Constant, Symbol, Value, Variable
+from nvsync.quoting import unquote
 from nvsync.target import LINE_METADATA
 
 # A definition's body ends at the first line that is a brace.

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from nvsync.ir import types
 from nvsync.ir.phrases import Phrases
-from nvsync.ir.tokens import END, quote, unquote
+from nvsync.ir.tokens import END
 from nvsync.ir.types import I1, LABEL, VOID, Type
 from nvsync.ir.values import Value
+from nvsync.quoting import quote, unquote
 
 CALLS = frozenset(["call", "invoke", "callbr"])
 CASTS = frozenset(

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 
 from nvsync.errors import TargetError
-from nvsync.passes.lexer import unquote
 from nvsync.passes.outline import Outline, word
 from nvsync.passes.program import Program, error
+from nvsync.quoting import unquote
 from nvsync.target import TARGET_METADATA, TARGETS, TRIPLE, Target
 
 DATA_LAYOUT = "e-p6:32:32-i64:64-i128:128-i256:256-v16:16-v32:32-n16:32:64"

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from nvsync.ops.records import needs_of_instruction
 from nvsync.passes.constants import Bound, bounds_of_instruction
 from nvsync.passes.effects import LOSSY_IF_REMOTE, VOLATILE, effects_of
-from nvsync.passes.lexer import unquote
 from nvsync.ptx.asm import AsmInstruction, integer, placeholder, read_asm
 from nvsync.ptx.syntax import blank_comments
+from nvsync.quoting import unquote
 from nvsync.target import Needs
 
 _PARTS = re.compile(r'([^"]*)("[^"]*")[^"]*("[^"]*")')

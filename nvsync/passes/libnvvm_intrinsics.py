@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from nvsync.ops.records import needs_of_instruction
-from nvsync.passes import parser
-from nvsync.passes.lexer import integer
 from nvsync.passes.outline import Call
 from nvsync.passes.program import Program, error
+from nvsync.upgrader import spans as parser
+from nvsync.upgrader.lexer import integer
 
 
 class _Form(NamedTuple):

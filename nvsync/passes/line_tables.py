@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import re
 
-from nvsync.passes.lexer import quote
 from nvsync.passes.locations import DEBUG_LOCATION, marked_line
 from nvsync.passes.outline import Function, Instruction, Outline, word
+from nvsync.quoting import quote
 from nvsync.target import LINE_METADATA
 
 _EMISSION_KIND = word("emissionKind", r":\s*(\w+)")

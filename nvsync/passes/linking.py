@@ -6,11 +6,11 @@ import re
 from functools import lru_cache
 
 from nvsync.errors import InputError
-from nvsync.passes.lexer import Lexer
 from nvsync.passes.outline import NAME, Call, Function, Outline, Range
-from nvsync.passes.parser import Cursor
 from nvsync.passes.program import Program, error
 from nvsync.passes.symbols import VARIABLE, check_name
+from nvsync.upgrader.lexer import Lexer
+from nvsync.upgrader.spans import Cursor
 
 _CONVENTION = re.compile(r'(?<![\w%@."])(?:(?:fast|cold|tail)cc|ptx_kernel|ptx_device|cc ?\d+)\b')
 _NUMBERED_CONVENTIONS = {"cc0": "ccc", "cc8": "fastcc", "cc71": "ptx_kernel", "cc72": "ptx_device"}

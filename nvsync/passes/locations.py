@@ -6,8 +6,8 @@ import os
 import re
 
 from nvsync.errors import Location
-from nvsync.passes.lexer import unquote
 from nvsync.passes.outline import Outline
+from nvsync.quoting import unquote
 from nvsync.target import LINE_METADATA
 
 _NODE = r"\s++(?:distinct\s++)?!(\d++|\w*+\s*+[({])"

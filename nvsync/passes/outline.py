@@ -15,7 +15,8 @@ from itertools import count, pairwise
 from typing import NamedTuple, TypeAlias
 
 from nvsync.errors import InputError
-from nvsync.passes.lexer import Edit, Lexer, apply_edits, unquote
+from nvsync.quoting import unquote
+from nvsync.upgrader.lexer import Edit, Lexer, apply_edits
 
 Range: TypeAlias = tuple[int, int]
 

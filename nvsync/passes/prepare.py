@@ -24,8 +24,8 @@ from nvsync.passes.program import Program
 from nvsync.passes.repair import Synchronization, repair
 from nvsync.passes.symbols import check_symbols
 from nvsync.passes.tensor_maps import check_tensor_maps
-from nvsync.passes.upgrade import upgrade_text
 from nvsync.target import TARGET_METADATA, Target
+from nvsync.upgrader.planning import upgrade_text
 
 
 class Use(NamedTuple):

@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from nvsync.passes import parser
 from nvsync.passes.atomics import Atomic
 from nvsync.passes.effects import (
     ACCESSES,
@@ -18,9 +17,10 @@ from nvsync.passes.effects import (
     intrinsic_effects,
 )
 from nvsync.passes.inline_asm import read_statement
-from nvsync.passes.lexer import Span
 from nvsync.passes.outline import Call, Function, Outline
 from nvsync.passes.program import Program
+from nvsync.upgrader import spans as parser
+from nvsync.upgrader.lexer import Span
 
 # Code that cannot be seen (extra PTX, a function pointer) is assumed to synchronize. The repairs
 # for it are precautions and come with no warning, so it has a bit of its own.

@@ -1,6 +1,6 @@
-"""The lexer of LLVM IR text that all passes share.
+"""The lexer of LLVM IR as it is written, which keeps every offset.
 
-A pass cares about a few statements in a large text, so nothing is tokenised in advance:
+The upgrader cares about a few statements in a large text, so nothing is tokenised in advance:
 `Lexer.find` locates candidates at the speed of a regular expression, and tokens are read from
 there in either direction. Any text can be lexed; rejecting it is the parser's job.
 """
@@ -45,8 +45,6 @@ _CLOSED = re.compile(r'(?:[^";/]++|"[^"]*+"|;[^\r\n]*+[\r\n]|/\*(?s:.*?)\*/|/(?!
 _SINGLE_LINE = re.compile(r'(?:[^";/]++|"[^"\n]*+"|;[^\r\n]*+|/(?!\*))*+')
 _BLOCK = 1 << 16
 _UNMARKED = bytes(set(range(256)) - set(b'"\r\n/*'))
-_ESCAPE = re.compile(rb"\\(\\|[0-9A-Fa-f]{2})")
-_NEEDS_ESCAPE = re.compile(rb"[^ !#-\[\]-~]")
 
 
 class Span(NamedTuple):
@@ -189,34 +187,11 @@ def _end(match: re.Match[str] | None) -> int:
     return match.end()
 
 
-def unquote(token: str) -> str:
-    """The value of a string, or a name without its sigil: `@"a\\30"` gives `a0`."""
-    token = token.lstrip("@%!")
-    if not token.startswith('"'):
-        return token
-    value = token[1:].removesuffix('"')
-    if "\\" not in value:
-        return value
-    data = _ESCAPE.sub(_unescape, value.encode("utf-8", "surrogateescape"))
-    return data.decode("utf-8", "surrogateescape")
-
-
-def _unescape(match: re.Match[bytes]) -> bytes:
-    return b"\\" if match[1] == b"\\" else bytes([int(match[1], 16)])
-
-
 def integer(token: str) -> int | None:
     """The value of an i1 or i32 literal, without a sign, or None for any other operand."""
     if match := re.fullmatch(r"(-?[0-9]{1,100})|u0x([0-9A-Fa-f]+)", token):
         return (int(match[1]) if match[1] else int(match[2], 16)) % (1 << 32)
     return {"true": 1, "false": 0, "zeroinitializer": 0}.get(token)
-
-
-def quote(value: str) -> str:
-    """The IR string, in ASCII and with its quotes, that holds `value`."""
-    data = value.encode("utf-8", "surrogateescape")
-    escaped = _NEEDS_ESCAPE.sub(lambda match: b"\\%02X" % ord(match[0]), data)
-    return f'"{escaped.decode()}"'
 
 
 def apply_edits(text: str, edits: Iterable[Edit]) -> str:

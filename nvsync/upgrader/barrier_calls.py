@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nvsync.errors import InputError
-from nvsync.passes.barrier_asm import read_asm, write_asm
-from nvsync.passes.barrier_names import ASM, Spelling, belongs, spell, takes
-from nvsync.passes.lexer import LOCAL, Edit, Lexer, Span, apply_edits, integer
-from nvsync.passes.parser import Call, Function
 from nvsync.target import Dialect
+from nvsync.upgrader.barrier_asm import read_asm, write_asm
+from nvsync.upgrader.barrier_names import ASM, Spelling, belongs, spell, takes
+from nvsync.upgrader.lexer import LOCAL, Edit, Lexer, Span, apply_edits, integer
+from nvsync.upgrader.spans import Call, Function
 
 # Inserted values have names, as an unnamed one would shift every later number.
 _TEMPORARY = r"nvsync\.(?:pred|vote)\d{1,18}\b"

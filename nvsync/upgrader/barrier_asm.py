@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from nvsync.passes.barrier_names import Barrier, Spelling
-from nvsync.passes.lexer import integer, unquote
-from nvsync.passes.parser import Call
+from nvsync.quoting import unquote
+from nvsync.upgrader.barrier_names import Barrier, Spelling
+from nvsync.upgrader.lexer import integer
+from nvsync.upgrader.spans import Call
 
 _OPERAND = (
     r"\$\d{1,3}|\$\{\d{1,3}\}|(?:0[xX][0-9a-fA-F]{1,8}|0[bB][01]{1,32}|0[0-7]{0,11}|[1-9]\d{0,9})U?"

@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nvsync.passes.lexer import Edit, apply_edits
 from nvsync.source import Source
+from nvsync.upgrader.lexer import Edit, apply_edits
 
 _CONTEXT = 3
 

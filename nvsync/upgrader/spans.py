@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nvsync.errors import InputError
-from nvsync.passes.lexer import Lexer, Span, unquote
+from nvsync.quoting import unquote
+from nvsync.upgrader.lexer import Lexer, Span
 
 
 def keyword(*words: str) -> re.Pattern[str]:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 
 from nvsync.errors import InputError, Location, NvsyncWarning
-from nvsync.passes.barrier_names import ASM, SPELLINGS, belongs, spell
-from nvsync.passes.lexer import Lexer
-from nvsync.passes.parser import STATEMENTS
 from nvsync.target import Dialect
+from nvsync.upgrader.barrier_names import ASM, SPELLINGS, belongs, spell
+from nvsync.upgrader.lexer import Lexer
+from nvsync.upgrader.spans import STATEMENTS
 
 _SNIFFED = 1 << 16
 _OTHER_KINDS = (

@@ -10,11 +10,12 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from nvsync.errors import InputError
-from nvsync.passes.barrier_calls import Rewriter
-from nvsync.passes.barrier_names import ASM, SPELLINGS, Spelling, belongs
-from nvsync.passes.lexer import Edit, Lexer, apply_edits, unquote
-from nvsync.passes.parser import STATEMENTS, Call, Function, keyword, owner, parse_function
+from nvsync.quoting import unquote
 from nvsync.target import Dialect
+from nvsync.upgrader.barrier_calls import Rewriter
+from nvsync.upgrader.barrier_names import ASM, SPELLINGS, Spelling, belongs
+from nvsync.upgrader.lexer import Edit, Lexer, apply_edits
+from nvsync.upgrader.spans import STATEMENTS, Call, Function, keyword, owner, parse_function
 
 # Any name with an escape may turn out to be a barrier's.
 _SYMBOL = re.compile(
