@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 
@@ -99,9 +100,9 @@ def _paths_in(folder: str, files: tuple[str, ...], kind: str) -> list[str]:
 def _check_outputs(paths: list[str], files: tuple[str, ...], kind: str) -> None:
     if paths == ["-"] and kind == "cubin" and sys.stdout.isatty():
         raise click.UsageError("a cubin is not for a terminal: give -o OUT")
-    inputs = {Path(file).resolve() for file in files if file != "-" and Path(file).is_file()}
+    inputs = {realpath(file) for file in files if file != "-" and Path(file).is_file()}
     for path in paths:
-        if path != "-" and Path(path).resolve() in inputs:
+        if path != "-" and realpath(path) in inputs:
             raise click.UsageError(f"the result would replace the input {path}")
 
 

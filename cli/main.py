@@ -47,6 +47,10 @@ def _reported() -> Iterator[None]:
         yield
     except nvsync.NvsyncError as error:
         _exit(2, error.render("error"))
+    except click.ClickException as error:
+        with suppress(OSError):
+            error.show()
+        _exit(error.exit_code)
     except BrokenPipeError:  # the reader, such as `head`, has left
         _exit(141)
     except OSError as error:

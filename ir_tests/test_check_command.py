@@ -11,8 +11,8 @@ from llvmlite import binding, ir
 import nvsync
 from ir_tests.kernels import start_kernel
 from ir_tests.support import ROOT, run_cli
-from nvsync.api.arguments import parse_arguments
 from nvsync.api.checking import CODES
+from nvsync_cli.arguments import parse_arguments
 from nvsync_cli.main import main
 
 I32 = ir.IntType(32)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nvsync.checker.findings import Collector
 from nvsync.checker.monitor import Monitor
-from nvsync.checker.report import Event
 from nvsync.checker.timeline import RecordingMonitor
 from nvsync.launches import Dim3
+from nvsync.reports import Collector, Event
 from nvsync.simulator.flow import Op
 from nvsync.simulator.machine import Launch, Machine
 from nvsync.simulator.problems import count
@@ -30,14 +29,14 @@ class Exploration:
 
     @property
     def is_proof(self) -> bool:
-        return self.is_clean and not self.dependence
+        return self.is_clean and not self.dependence and not self.collector.has_ignored_error
 
     def run(self, record: bool) -> None:
         schedule, was_clean = Schedule(self.runs), self.is_clean
         monitor = (RecordingMonitor if record else Monitor)(self.collector, schedule)
         machine = Machine(self.launch, monitor, schedule)
         for problem in machine.run(stop_at_fault=False):
-            self.collector.add(problem)
+            self.collector.add(problem, stops=True)
         if (
             isinstance(monitor, RecordingMonitor)
             and was_clean
@@ -55,16 +54,18 @@ class Exploration:
         what = f"{', '.join(shape)} and these inputs"
         if not self.is_clean:
             return f"Ran {what} under {count(self.runs, 'schedule')}."
-        if not self.dependence:
+        if self.is_proof:
             return f"This holds for {what}, under every schedule."
-        op, why = self.dependence
         explored = count(self.runs, "explored schedule")
+        if not self.dependence:
+            return f"This holds for {what}, under {explored}: an error is ignored."
+        op, why = self.dependence
         return f"This holds for {what}, under {explored}: {op.location} {why}."
 
 
-def explore(launch: Launch, schedules: int, record: bool) -> Exploration:
+def explore(launch: Launch, collector: Collector, schedules: int, record: bool) -> Exploration:
     """An overrun says that another schedule differs, so those are run to show what comes of it."""
-    found = Exploration(launch, Collector())
+    found = Exploration(launch, collector)
     found.run(record)
     while found.runs < schedules and not found.is_proof:
         if found.collector.has("error", "undecided", ignoring="barrier-overrun"):

@@ -15,12 +15,12 @@ from nvsync.checker.clocks import (
     MAP_RELEASED,
     VISIBLE,
 )
-from nvsync.checker.findings import Collector
 from nvsync.checker.flags import Flags
 from nvsync.checker.lifetimes import Lifetime
 from nvsync.checker.ordering import Order, Releases
 from nvsync.checker.phases import MBarrierPhases, NamedPhases, Step
 from nvsync.checker.races import Races
+from nvsync.reports import Collector
 from nvsync.simulator.cta import Cta
 from nvsync.simulator.events import Footprint, Mode, Observer, ProxyFence, Queue, Scope
 from nvsync.simulator.flow import Op

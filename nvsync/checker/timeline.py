@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nvsync.checker.findings import Collector
 from nvsync.checker.monitor import Monitor
-from nvsync.checker.report import Event, EventKind
+from nvsync.reports import MAX_EVENTS, Collector, Event, EventKind
 from nvsync.simulator.events import Footprint, Mode, ProxyFence, Queue
 from nvsync.simulator.instructions.barriers import ClusterBarrier, NamedBarrier
 from nvsync.simulator.instructions.mbarriers import MBarrier
 from nvsync.simulator.lanes import WARP, Array, Lanes, units
 from nvsync.simulator.schedule import Schedule
 from nvsync.simulator.strand import Strand
-
-MAX_EVENTS = 20_000
 
 
 class RecordingMonitor(Monitor):

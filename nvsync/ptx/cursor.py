@@ -30,6 +30,13 @@ def is_name(token: str) -> bool:
     return _NAME.fullmatch(token) is not None
 
 
+_CONTROLS = bytes.maketrans(b"bfnrt", b"\b\f\n\r\t")
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    return match[2].translate(_CONTROLS) if match[2] else bytes([int(match[1], 8)])
+
+
 class Cursor:
     """Reads `text`, which holds no comments. `token` is the next one, or "" at the end."""
 
@@ -99,9 +106,8 @@ class Cursor:
     def string(self) -> str:
         if len(self.token) < 2 or not self.token[0] == self.token[-1] == '"':
             raise self.unexpected("a string in quotes")
-        escaped = self.take()[1:-1].encode("utf-8", "replace")
-        data = _ESCAPE.sub(lambda match: match[2] or bytes([int(match[1], 8)]), escaped)
-        return data.decode("utf-8", "replace")
+        escaped = self.take()[1:-1].encode("utf-8", "surrogateescape")
+        return _ESCAPE.sub(_unescaped, escaped).decode("utf-8", "surrogateescape")
 
     def separated(self, read: Callable[[], _Item], close: str | None = None) -> list[_Item]:
         """Items between commas. With `close`, that token ends the list, which may be empty."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import product
-from math import prod
+from math import inf, prod
+from time import monotonic
 
 import numpy as np
 
@@ -36,6 +37,8 @@ class Launch:
     arguments: Arguments
     resident: int | None
     max_steps: int
+    deadline: float = inf
+    progress: Callable[[int, int], None] | None = None
 
     @property
     def grid(self) -> Dim3:
@@ -88,6 +91,13 @@ class Machine:
             while not (stop_at_fault and self.problems):
                 if self.steps > self.launch.max_steps and (self.running or self.unstarted):
                     return [*self.problems, self.stalls.out_of_steps()]
+                if self.launch.progress:
+                    self.launch.progress(self.steps, self.schedule.number + 1)
+                if monotonic() > self.launch.deadline:
+                    late = replace(self.stalls.out_of_steps(), code="time-limit")
+                    late.message = "the kernel has not ended within the timeout"
+                    late.cure = "give smaller inputs, or raise the timeout"
+                    return [*self.problems, late]
                 if self._has_room() and (not self.runnable or self.schedule.flips()):
                     self._start(self.claim_cluster())
                 elif self.runnable:

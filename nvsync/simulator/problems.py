@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from nvsync.errors import LaunchError
@@ -33,6 +33,8 @@ class Party:
     op: Op
     role: str
     threads: dict[int, int]  # the set of threads in each CTA
+    launch: int = 0
+    calls: tuple[Op, ...] = ()  # that the threads are inside, outermost first
 
 
 @dataclass
@@ -78,7 +80,7 @@ def merged(parties: Iterable[Party]) -> list[Party]:
     """One party for each line and role."""
     found: dict[object, Party] = {}
     for party in parties:
-        into = found.setdefault((party.op.location, party.role), Party(party.op, party.role, {}))
+        into = found.setdefault((party.op.location, party.role), replace(party, threads={}))
         for cta, bits in party.threads.items():
             into.threads[cta] = into.threads.get(cta, 0) | bits
     return list(found.values())

@@ -50,6 +50,7 @@ class Program:
         self._frames: dict[Routine, tuple[dict[str, int], int]] = {}
         self._addresses: dict[int, int] = {}
         self._ranks = 0
+        self.ran: set[Op] = set()
         self.functions: list[tuple[Function, str]] = []  # those whose address is taken
         self.variables: list[tuple[Variable, str]] = []  # in global and constant memory
         self.shared_starts = [_RESERVED_SHARED_BYTES]

@@ -62,7 +62,7 @@ class Strand:
         return (*[frame.call for frame in self.frames], self.op) if self.frames else (self.op,)
 
     def party(self, role: str, bits: int = -1) -> Party:
-        return Party(self.op, role, {self.cta.index: self.lanes.bits & bits})
+        return Party(self.op, role, {self.cta.index: self.lanes.bits & bits}, 0, self.path[:-1])
 
     def copy(self) -> Strand:
         other = Strand.__new__(Strand)

@@ -84,8 +84,17 @@ def first_run(strand: Strand) -> Op | None:
         run = _nothing(d) if d.opcode in _HINTS else _PREPARE.get(d.opcode, arithmetic.compute)(d)
     except Fault as fault:
         run = _failing(fault.problem)  # only for the threads that a guard lets through
-    op.run = _guarded(d, run) if op.instruction.guard and d.opcode != "bra" else run
-    return op.run(strand)
+    ran = strand.cta.machine.program.ran
+
+    def noted(strand: Strand) -> Op | None:
+        ran.add(op)
+        return run(strand)
+
+    if op.instruction.guard and d.opcode != "bra":
+        op.run = _guarded(d, noted)
+        return op.run(strand)
+    op.run = run
+    return noted(strand)
 
 
 def _nothing(d: Decoder) -> Run:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from html import escape
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING
 
-from nvsync.checker.timeline import MAX_EVENTS
-from nvsync.checker.timeline_chart import render_chart
-
-if TYPE_CHECKING:
-    from nvsync.api.checking import Finding, Report, Site
+from nvsync.reports.printable import escape
+from nvsync.reports.report import MAX_EVENTS, Finding, Report, Site
+from nvsync.reports.timeline_chart import render_chart
 
 
 def render_page(report: Report) -> str:
@@ -23,15 +19,21 @@ def render_page(report: Report) -> str:
     timeline = render_chart(report.timeline, report.findings)
     if len(report.timeline) == MAX_EVENTS:
         timeline = f"<p><b>Only the first {MAX_EVENTS:,} events are shown.</b></p>{timeline}"
-    page = template.substitute(
-        kernel=escape(report.kernel),
+    return template.substitute(
+        kernel=escape(report.source_name or report.kernel),
         verdict=report.verdict,
+        summary=report.summary(),
         facts=" &middot; ".join(facts),
         coverage=escape(report.coverage),
         findings="".join(_finding(*numbered) for numbered in enumerate(report.findings, 1)),
+        gaps="".join(_list(*titled) for titled in report.gaps().items()),
         timeline=timeline,
     )
-    return page.encode("utf-8", "replace").decode()  # a file's name need not be UTF-8
+
+
+def _list(title: str, lines: list[str]) -> str:
+    items = "".join(f"<li><code>{escape(line)}</code></li>" for line in lines)
+    return f"<h2>{title}</h2><ul>{items}</ul>"
 
 
 def _finding(number: int, finding: Finding) -> str:
@@ -45,10 +47,10 @@ def _finding(number: int, finding: Finding) -> str:
 
 
 def _site(site: Site) -> str:
-    threads = "; ".join(map(str, site.threads))
     lines = [escape(site.source.strip())] if site.source else []
     if site.instruction and site.instruction.split()[0] not in (site.source or ""):
         lines.append(f'<span class="faint">{escape(site.instruction)}</span>')
+    lines += (f'<span class="faint">  {escape(call)}</span>' for call in site.calls())
     code = "<pre>{}</pre>".format("\n".join(lines)) if lines else ""
-    role = escape(f"{threads}: {site.role}" if threads else site.role)
+    role = escape(": ".join(filter(None, (site.who(), site.role))))
     return f'\n<div class="site"><code>{escape(str(site.location))}</code> {role}{code}</div>'

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from html import escape
 from itertools import groupby
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
-if TYPE_CHECKING:
-    from nvsync.api.checking import Event, Finding
+from nvsync.reports.printable import escape
+from nvsync.reports.report import Event, Finding
 
 _ROW = 20  # pixels, as in page.html
 _WIDTH = 900  # that a short run is stretched to
@@ -111,7 +110,7 @@ def _group(classes: str, event: Event, notes: list[str], shapes: list[str]) -> s
     is_shared = "CTA" in event.object or "cluster" in event.object
     key = _phase_name(event) + ("" if is_shared else f" of CTA {event.cta}")
     phase = f' data-phase="{escape(key)}"' if event.object else ""
-    title = escape("\n".join(filter(None, notes)))
+    title = "\n".join(map(escape, filter(None, notes)))
     return f'<g class="{classes}"{phase}><title>{title}</title>{"".join(shapes)}</g>'
 
 

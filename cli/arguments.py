@@ -16,6 +16,7 @@ from nvsync.launches import TensorMap
 
 MAX_ARRAY_BYTES = 1 << 30
 
+_LONGEST_NUMBER = 400
 _TENSOR_MAP = "tensormap:"
 _TENSOR_MAP_OPTIONS = ("swizzle", "l2_promotion", "fill")
 _TENSOR_MAP_KEYS = ("file", "shape", "dtype", "box", *_TENSOR_MAP_OPTIONS)
@@ -50,6 +51,8 @@ def _value(text: str) -> Any:
     if text.lower().endswith(".npy"):
         array = _load(text)
         return array if array.ndim else array[()]
+    if len(text) > _LONGEST_NUMBER:
+        raise InputError(f"a number has at most {_LONGEST_NUMBER} characters")
     for number in (int, partial(int, base=0), float):
         with suppress(ValueError):
             return number(text)

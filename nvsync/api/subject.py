@@ -1,0 +1,153 @@
+"""Reads the kernel that `check` or `simulate` is to run, and the options that both take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, prod
+from numbers import Integral, Real
+from os import PathLike
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from nvsync.errors import InputError, NvsyncWarning
+from nvsync.launches import LaunchShape, Sizes, launch_shape
+from nvsync.ptx.model import Function, Module
+from nvsync.ptx.module import read_module
+from nvsync.reports import Sources, find_kernel, parameter_index, parameter_names, source_name
+from nvsync.source import Source, read_source
+from nvsync.target import Target
+from nvsync.toolchain.binary import Binary
+from nvsync.toolchain.job import is_ptx, text_of
+
+if TYPE_CHECKING:
+    from nvsync.source import SourceLike
+
+_DEFAULT_ARCH = "sm_90a"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A kernel among its modules. `file` names the input, and `ir` is what was compiled."""
+
+    modules: Sequence[Module]
+    kernel: Function
+    sources: Sources
+    file: str
+    repairs: Sequence[NvsyncWarning]
+    ir: str
+
+    @cached_property
+    def names(self) -> list[str | None]:
+        """Of the parameters, in the source. None for one that has only a number."""
+        if not self.ir:
+            return parameter_names(self.kernel, self.sources)
+        from nvsync.ir import parameter_names as names_in_ir
+
+        return parameter_names(self.kernel, self.sources, names_in_ir(self.ir, self.kernel.name))
+
+    def in_order(self, arguments: Sequence[Any], args: object) -> list[Any]:
+        """With None for one that is not given."""
+        given = self._by_index(arguments, args)
+        return [given.get(index) for index in range(len(self.kernel.parameters))]
+
+    def all_given(self, arguments: Sequence[Any], args: object) -> Sequence[Any]:
+        if isinstance(args, tuple) and not args:
+            return arguments
+        given = self._by_index(arguments, args)
+        for index in range(len(self.kernel.parameters)):
+            if index not in given:
+                raise InputError(f"{self._parameter(index)} is not given")
+        return [given[index] for index in sorted(given)]
+
+    def shape(
+        self,
+        grid: Sizes | None,
+        block: Sizes | None,
+        cluster: Sizes | None,
+        resident: int | None,
+        cooperative: bool,
+        *,
+        widest_block: bool = False,
+    ) -> LaunchShape:
+        target = self.modules[0].target
+        shape = launch_shape(
+            self.kernel, grid, block, cluster, target=target, widest_block=widest_block
+        )
+        if resident is not None:
+            require_integer("resident", resident, prod(shape.cluster or ()))
+            if cooperative and resident < prod(shape.grid):
+                raise InputError(
+                    f"a cooperative launch needs all its {prod(shape.grid)} CTAs to be resident",
+                    cure=f"launch at most {resident}",
+                )
+        return shape
+
+    def _by_index(self, arguments: Sequence[Any], args: object) -> dict[int, Any]:
+        if not isinstance(args, Mapping | list | tuple):
+            raise InputError(f"args must be a list or a dict, not {type(args).__name__}")
+        keyed = args.items() if isinstance(args, Mapping) else enumerate(args)
+        given: dict[int, Any] = {}
+        for key, value in [*enumerate(arguments), *keyed]:
+            is_index = isinstance(key, int) and 0 <= key < len(self.kernel.parameters)
+            index = key if is_index else parameter_index(self.kernel, self.names, key)
+            if index in given:
+                raise InputError(f"{self._parameter(index)} is given twice")
+            given[index] = value
+        return given
+
+    def _parameter(self, index: int) -> str:
+        return f"parameter {index} of {source_name(self.kernel.name)}"
+
+
+def read_subject(
+    source: Binary | SourceLike, arch: str | Target | None, kernel: str | None
+) -> Subject:
+    """IR is compiled with its lines."""
+    arch = None if arch is None else Target.parse(arch)
+    binary, own = None, {}
+    if isinstance(source, Binary):
+        binary, texts = source, _texts(source, "<ptx")
+    elif is_ptx(read := read_source(source)):
+        texts = {read.name: text_of(read)}
+    else:
+        binary = _compile(read, arch)
+        texts = _texts(binary, f"<ptx of {read.name.strip('<>')}")
+        own = {} if read.is_bitcode else {read.name: read.text}
+    is_module = not isinstance(source, Binary | Source | str | bytes | PathLike)
+    modules = [read_module(text, name=name) for name, text in texts.items()]
+    return Subject(
+        modules,
+        find_kernel(modules, kernel),
+        Sources({**own, **texts}, is_trusted=is_module),
+        next(iter(own or texts)),
+        binary.warnings if binary else (),
+        binary.ir if binary else "",
+    )
+
+
+def deadline_of(timeout: float | None) -> float:
+    """On the clock of `time.monotonic`."""
+    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+        raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    return monotonic() + (timeout or inf)
+
+
+def require_integer(name: str, value: object, least: int, most: int | None = None) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= (most or int(value)):
+        bounds = f"from {least} to {most}" if most else f"of at least {least}"
+        raise InputError(f"{name} must be an integer {bounds}, not {value!r}")
+
+
+def _texts(binary: Binary, name: str) -> dict[str, str]:
+    others = {f"{name} {number}>": text for number, text in enumerate(binary.extra_ptx, 2)}
+    return {f"{name}>": binary.ptx, **others}
+
+
+def _compile(source: Source, arch: str | Target | None) -> Binary:
+    from nvsync.api.compiling import _compile as compile_quietly
+    from nvsync.toolchain.pipeline import own_target
+
+    # The local GPU has no say, so that every machine gives the same verdict.
+    return compile_quietly(source, arch or own_target([source]) or _DEFAULT_ARCH, lines=True)

@@ -1,0 +1,27 @@
+"""Problems as findings at the user's own lines, and findings as text, JSON and a page."""
+
+from nvsync.reports.findings import Collector
+from nvsync.reports.names import find_kernel, source_name
+from nvsync.reports.never_ran import never_ran
+from nvsync.reports.parameters import parameter_index, parameter_names
+from nvsync.reports.report import MAX_EVENTS, Event, EventKind, Finding, LaunchLabel, Report, Site
+from nvsync.reports.sites import untried_pairs
+from nvsync.reports.sources import Sources
+
+__all__ = [
+    "MAX_EVENTS",
+    "Collector",
+    "Event",
+    "EventKind",
+    "Finding",
+    "LaunchLabel",
+    "Report",
+    "Site",
+    "Sources",
+    "find_kernel",
+    "never_ran",
+    "parameter_index",
+    "parameter_names",
+    "source_name",
+    "untried_pairs",
+]

@@ -1,0 +1,102 @@
+"""The code of each problem, with its kind, its severity and its meaning."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+Kind: TypeAlias = Literal["deadlock", "race", "misuse", "repair", "limit"]
+Severity: TypeAlias = Literal["error", "warning", "undecided"]
+
+CLASSES: dict[str, tuple[Kind, Severity, str]] = {
+    "deadlock": ("deadlock", "error", "Threads wait or spin for ever."),
+    "data-race": ("race", "error", "Nothing orders two accesses, and one of them writes."),
+    "weak-ordering": (
+        "race",
+        "error",
+        "Threads synchronize, but with no release and acquire of a scope that spans them.",
+    ),
+    "narrow-scope": (
+        "race",
+        "error",
+        "Two atomic accesses race, as a scope leaves the other thread out.",
+    ),
+    "missing-wait": (
+        "race",
+        "error",
+        "Memory is used before the copy or wgmma that touches it has ended.",
+    ),
+    "missing-proxy-fence": (
+        "race",
+        "error",
+        "A write reaches the async or tensormap proxy with no proxy fence.",
+    ),
+    "barrier-overrun": (
+        "race",
+        "error",
+        "In some schedule an arrival or a wait falls in another phase.",
+    ),
+    "exit-while-in-use": ("race", "error", "A CTA can exit while its shared memory is in use."),
+    "mbarrier-uninitialized": (
+        "race",
+        "error",
+        "An mbarrier is used before its init is visible, or after its end.",
+    ),
+    "mbarrier-in-use": (
+        "race",
+        "error",
+        "An mbarrier can be invalidated or initialised again while in use.",
+    ),
+    "divergent": ("misuse", "error", "Only part of a warp reaches an aligned instruction."),
+    "wrong-mask": (
+        "misuse",
+        "error",
+        "A warp operation's mask is not the set of lanes that execute it.",
+    ),
+    "count-mismatch": ("misuse", "error", "The counts of one barrier disagree."),
+    "out-of-bounds": ("misuse", "error", "An access lies outside its variable or buffer."),
+    "misaligned": ("misuse", "error", "An address is not aligned as its instruction requires."),
+    "wrong-space": ("misuse", "error", "An address is used in another state space than its own."),
+    "bad-operand": (
+        "misuse",
+        "error",
+        "An id, count, size, mask or tensor map is invalid.",
+    ),
+    "trap": ("misuse", "error", "The kernel traps on these inputs."),
+    "exit-splits-warp": (
+        "misuse",
+        "warning",
+        "Part of a warp exits instead of reaching an instruction that names it.",
+    ),
+    "lanes-can-lag": (
+        "race",
+        "warning",
+        "Lanes can miss an mbarrier's phase if one lane of their warp runs ahead.",
+    ),
+    "warp-waits-for-itself": (
+        "deadlock",
+        "warning",
+        "Lanes spin on a write by their own warp, which can hang on a GPU.",
+    ),
+    "wide-parity": ("misuse", "warning", "An mbarrier's parity is neither 0 nor 1."),
+    "peer-not-started": (
+        "race",
+        "warning",
+        "Another CTA's shared memory is used before it is known to run.",
+    ),
+    "compile-warning": ("repair", "warning", "The compile repaired the IR, or warned of it."),
+    "unknown-value": (
+        "limit",
+        "undecided",
+        "An unknown value reaches a branch, an address or a barrier.",
+    ),
+    "unmodelled": (
+        "limit",
+        "undecided",
+        "An instruction or function with effects is not modelled.",
+    ),
+    "step-limit": ("limit", "undecided", "The kernel runs for more than max_steps."),
+    "time-limit": ("limit", "undecided", "The check runs for more than its timeout."),
+    "ignored-stop": ("limit", "undecided", "Threads cannot go on past an error that is ignored."),
+    "memory-limit": ("limit", "undecided", "A buffer or the stack grows past its limit."),
+}
+CODES = {code: meaning for code, (_, _, meaning) in CLASSES.items()}
