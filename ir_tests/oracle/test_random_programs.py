@@ -6,6 +6,7 @@ from ir_tests.assembler import ptxas_errors
 from ir_tests.oracle.comparison import compare
 from ir_tests.oracle.generator import generate
 from ir_tests.oracle.printer import to_ptx
+from ir_tests.oracle.programs import Store
 
 
 @pytest.fixture(scope="module")
@@ -33,3 +34,15 @@ def test_the_checker_agrees_with_the_oracle(cases):
     assert not [outcome.case.index for outcome in wrong], str(wrong[0])
     undecided = [outcome.case.index for outcome in outcomes if outcome.result == "undecided"]
     assert len(undecided) <= len(cases) / 100
+
+
+def test_no_fault_is_one_that_a_warning_may_excuse(cases):
+    """Of the patterns that only get a warning, these programs could hold one: equal stores."""
+    for case in cases:
+        stored = [
+            (cell, value)
+            for statement in case.program.statements()
+            if isinstance(statement, Store)
+            for cell, value in enumerate(statement.values, statement.cell)
+        ]
+        assert len(stored) == len(set(stored)), case.index
