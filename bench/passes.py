@@ -8,7 +8,9 @@ from statistics import median
 
 import nvsync
 from bench.compile_kernels import KERNELS
-from nvsync.passes.prepare import prepare
+from nvsync.toolchain.job import Job
+from nvsync.toolchain.reading import read
+from nvsync.toolchain.unit import Unit
 
 TARGET = nvsync.Target.parse("sm_90a")
 ROUNDS = 40
@@ -35,8 +37,10 @@ def marked_atomics_in_one_kernel(n):
 
 
 def seconds_to_prepare(text):
+    source = nvsync.Source("bench.ll", text.encode())
+    job = Job((source,), TARGET, None, False, False, False, True)
     start = time.process_time()
-    prepare([("bench.ll", text)], TARGET)
+    Unit([read(source)], job, lines=False)
     return time.process_time() - start
 
 

@@ -35,6 +35,12 @@ _KINDS = ("ll", "ptx", "cubin")
 @click.option("-j", "--jobs", metavar="N", type=click.IntRange(1), help="[default: all cores]")
 @click.option("--lines", is_flag=True, help="Give every instruction a source line.")
 @click.option("--whole-program", is_flag=True, help="Assemble with ptxas, not nvJitLink.")
+@click.option(
+    "--export",
+    type=click.Choice(["all", "kernels"]),
+    default="all",
+    help="kernels: drop what no kernel reaches.",
+)
 @click.option("--libdevice", metavar="PATH", help="Link __nv_* functions from this bitcode.")
 @click.option("--cache", metavar="DIR", help="Keep results in DIR, and reuse them.")
 @click.option("-v", "--verbose", is_flag=True, help="Report registers and shared memory.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, Unpack, get_args, overload
 
 from nvsync.errors import InputError, NvsyncError, TargetError
 from nvsync.runtime.device import local_target
@@ -14,7 +14,7 @@ from nvsync.target import Target
 from nvsync.toolchain import pool
 from nvsync.toolchain.binary import Binary, KernelInfo
 from nvsync.toolchain.cache import Cache
-from nvsync.toolchain.job import Job, is_ptx
+from nvsync.toolchain.job import Export, Job, is_ptx
 
 if TYPE_CHECKING:
     from nvsync.source import SourceLike
@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     assemble: bool
     whole_program: bool
     lines: bool
+    export: Export
     libdevice: bool | str | os.PathLike[str]
     cache: bool | Cache
 
@@ -43,6 +44,7 @@ def compile(
     assemble: bool = True,
     whole_program: bool = False,
     lines: bool = False,
+    export: Export = "all",
     libdevice: bool | str | os.PathLike[str] = True,
     cache: bool | Cache = True,
 ) -> Binary:
@@ -58,6 +60,7 @@ def compile(
             shared addresses take fewer instructions. A module with `setmaxnreg` gets it anyway.
         lines: Gives every PTX instruction a `.loc`: the recorded Python line, the host's debug
             line, or else the line of the IR.
+        export: "kernels" drops what no kernel reaches, and hides the other functions.
         libdevice: Whether `__nv_*` functions link from NVIDIA's wheel; or the path of a libdevice.
         cache: True is a cache in memory that the whole process shares; or a `Cache`; or False.
 
@@ -73,6 +76,7 @@ def compile(
         assemble=assemble,
         whole_program=whole_program,
         lines=lines,
+        export=export,
         libdevice=libdevice,
         cache=cache,
     )
@@ -149,11 +153,14 @@ def _compile(
     assemble: bool = True,
     whole_program: bool = False,
     lines: bool = False,
+    export: Export = "all",
     libdevice: bool | str | os.PathLike[str] = True,
     cache: bool | Cache = True,
 ) -> Binary:
     if opt_level is not None and (type(opt_level) is not int or not 0 <= opt_level <= 3):
         raise InputError(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
+    if export not in get_args(Export):
+        raise InputError(f'export must be "all" or "kernels", not {export!r}')
     if not isinstance(cache, bool | Cache):
         raise InputError(
             f"cache must be True, False or a Cache, not {cache!r}",
@@ -162,7 +169,16 @@ def _compile(
     sources = _read_all(source)
     target = _default_target(sources) if arch is None else Target.parse(arch)
     library = libdevice if isinstance(libdevice, bool) else _read_libdevice(libdevice)
-    job = Job(sources, target, opt_level, bool(assemble), bool(whole_program), bool(lines), library)
+    job = Job(
+        sources,
+        target,
+        opt_level,
+        bool(assemble),
+        bool(whole_program),
+        bool(lines),
+        library,
+        export,
+    )
     store = _default_cache if cache is True else cache
     if store and (binary := store._get(job)):
         return binary

@@ -63,12 +63,12 @@ class Function(Symbol):
         return self.text.startswith("define")
 
     @property
-    def _header_text(self) -> str:
+    def header_text(self) -> str:
         return self.text[: self.text.index(" {\n")] if self.is_definition else self.text
 
     @cached_property
     def _header(self) -> _Header:
-        phrases, metadata = self.module.phrases(self._header_text), {}
+        phrases, metadata = self.module.phrases(self.header_text), {}
         phrases.take()
         while phrases.next[0] == "!":
             name = phrases.take()[1:]
@@ -117,7 +117,7 @@ class Function(Symbol):
 
     @cached_property
     def is_kernel(self) -> bool:
-        return "ptx_kernel" in self._header_text and "ptx_kernel" in self.keywords
+        return "ptx_kernel" in self.header_text and "ptx_kernel" in self.keywords
 
     def attribute(self, key: str) -> str | None:
         """The value of a string attribute, such as `nvvm.reqntid`."""
@@ -190,9 +190,9 @@ class Function(Symbol):
         self._is_header_edited = True
 
     def __str__(self) -> str:
-        header = self._printed_header() if self._is_header_edited else self._header_text
+        header = self._printed_header() if self._is_header_edited else self.header_text
         if not self._is_edited:
-            return header + self.text[len(self._header_text) :]
+            return header + self.text[len(self.header_text) :]
         lines = [f"{header} {{"]
         for block in self.blocks:
             lines.append(f"{block.spelling[1:]}:")

@@ -47,6 +47,7 @@ class Instruction(Value):
     """`position` counts the function's instructions as read. An added one has its anchor's."""
 
     records = ""  # the lines of debug records that stand before it
+    is_expansion = False  # whether LLVM made it of a call to an old intrinsic
 
     def __init__(self, block: Block, text: str, position: int, printed_line: int) -> None:
         self.block = block
@@ -95,6 +96,11 @@ class Instruction(Value):
     @property
     def operands(self) -> Sequence[Value]:
         return self._parts.operands
+
+    @property
+    def operand_types(self) -> Sequence[Type]:
+        """Of a call's or a memory access's operands, without parsing their own instructions."""
+        return self._parts.operand_types
 
     @property
     def labels(self) -> Sequence[Block]:

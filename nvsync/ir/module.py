@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from nvsync.errors import Location
@@ -13,7 +13,7 @@ from nvsync.ir.instructions import Instruction
 from nvsync.ir.phrases import Phrases
 from nvsync.ir.tokens import END, NAME
 from nvsync.ir.types import Type
-from nvsync.ir.values import Constant, Symbol, Value, Variable
+from nvsync.ir.values import Constant, Symbol, Value, Variable, mentioned
 from nvsync.quoting import unquote
 from nvsync.target import LINE_METADATA
 
@@ -35,9 +35,19 @@ class Origin:
         function = symbol.name if isinstance(symbol, Function) and symbol.is_definition else None
         return Location(symbol.module.name, symbol.printed_line, 1, function)
 
-    def of_instruction(self, instruction: Instruction) -> Location:
+    def of_instruction(self, instruction: Instruction, spot: str = "") -> Location:
+        """`spot` is a text to point at, inside the instruction."""
         function = instruction.function
-        return Location(function.module.name, instruction.printed_line, 3, function.name)
+        column = 3 + max(instruction.text.find(spot), 0)
+        return Location(function.module.name, instruction.printed_line, column, function.name)
+
+    def header(self, declaration: Symbol) -> str:
+        """Its text, before LLVM gave an intrinsic its attributes."""
+        return declaration.text
+
+    def of_word(self, word: str) -> Location | None:
+        """The first place that holds a word, if that is known."""
+        return None
 
 
 class Module:
@@ -58,6 +68,8 @@ class Module:
         end = text.find("\n!")  # All metadata stands last.
         self._metadata_text = text[end:] if end >= 0 else ""
         self._read(len(text) - len(self._metadata_text))
+        self.definitions = [each for each in self.functions.values() if each.is_definition]
+        self.definitions_read = tuple(self.definitions)  # whatever is added or removed later
 
     def _read(self, end: int) -> None:
         text, start, line = self.text, 0, 1
@@ -82,13 +94,34 @@ class Module:
             self._pieces.append(piece)
             start, line = stop + 1, line + 1
 
-    @cached_property
-    def definitions(self) -> list[Function]:
-        return [function for function in self.functions.values() if function.is_definition]
-
     @property
     def kernels(self) -> list[Function]:
         return [function for function in self.definitions if function.is_kernel]
+
+    def symbol(self, name: str) -> Symbol | None:
+        return self.functions.get(name) or self.variables.get(name)
+
+    def search(self, pattern: re.Pattern[str]) -> Location | None:
+        """The first variable, function header or instruction whose text has a match."""
+        for symbol in (*self.variables.values(), *self.definitions):
+            if not isinstance(symbol, Function):
+                if pattern.search(symbol.text):
+                    return symbol.location
+            elif pattern.search(" ".join((symbol.header_text, *symbol.attributes))):
+                return symbol.location
+            elif found := next((i for i in symbol.instructions if pattern.search(i.text)), None):
+                return found.location
+        return None
+
+    def use(self, name: str) -> Location | None:
+        """The first instruction that names a symbol; failing that, the symbol itself."""
+        if not (symbol := self.symbol(name)):
+            return None
+        for function in self.definitions:
+            for instruction in function.instructions if symbol.spelling in function.text else ():
+                if symbol in mentioned(self, instruction.text):
+                    return instruction.location
+        return symbol.location
 
     def phrases(self, line: str, scope: Mapping[str, Value] | None = None) -> Phrases:
         return Phrases(self, line, scope or {})
@@ -159,15 +192,33 @@ class Module:
     def extend_named_node(self, spelling: str, node: str) -> None:
         self.metadata[spelling] = f"!{{{', '.join((*self.node(spelling), node))}}}"
 
+    @property
+    def mentioned_in_metadata(self) -> list[Symbol]:
+        return mentioned(self, self._metadata_text) if " @" in self._metadata_text else []
+
+    def add(self, text: str) -> Function:
+        """Adds a function, spelt as LLVM prints it, whose name is new."""
+        match = _ENTITY.match(text)
+        assert match and match["symbol"], text
+        function = Function(self, match["symbol"], text, 0)
+        self.symbols[function.spelling] = self.functions[function.name] = function
+        self._pieces.append(function)
+        self.definitions += [function] * function.is_definition
+        return function
+
     def declare(self, text: str) -> Function:
         """Adds `declare void @f(i32)`, unless the module has a function of that name."""
         match = _ENTITY.match(text)
         assert match and match["symbol"], text
-        function = Function(self, match["symbol"], text, 0)
-        if function.name not in self.functions:
-            self.symbols[function.spelling] = self.functions[function.name] = function
-            self._pieces.append(function)
-        return self.functions[function.name]
+        return self.functions.get(unquote(match["symbol"])) or self.add(text)
+
+    def remove(self, symbols: Collection[Symbol]) -> None:
+        """Nothing that stays may mention them."""
+        self._pieces = [p for p in self._pieces if isinstance(p, str) or p not in symbols]
+        self.definitions = [each for each in self.definitions if each not in symbols]
+        self.symbols = {key: each for key, each in self.symbols.items() if each not in symbols}
+        self.functions = {key: each for key, each in self.functions.items() if each not in symbols}
+        self.variables = {key: each for key, each in self.variables.items() if each not in symbols}
 
     def __str__(self) -> str:
         metadata = self._metadata_text

@@ -178,14 +178,14 @@ def _call(phrases: Phrases, parts: Parts) -> None:
         parts.signature = phrases.since(start)
     parts.called = read_asm(phrases) if phrases.accept("asm") else phrases.value(types.pointer())
     phrases.at += 1
-    operands, attributes = [], []
+    operands, kinds, attributes = [], [], []
     while not phrases.accept(")"):
         if not phrases.accept("..."):
-            kind = phrases.type()
+            kinds.append(phrases.type())
             attributes.append(phrases.attributes())
-            operands.append(phrases.value(kind))
+            operands.append(phrases.value(kinds[-1]))
             phrases.accept(",")
-    parts.operands, parts.argument_attributes = operands, attributes
+    parts.operands, parts.operand_types, parts.argument_attributes = operands, kinds, attributes
     parts.attributes = phrases.attributes()
     if phrases.next != END:
         start = phrases.at

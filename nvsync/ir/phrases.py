@@ -60,7 +60,7 @@ class Phrases:
 
     def since(self, start: int) -> str:
         """The tokens from `start` on, spaced as LLVM spaces an attribute."""
-        pieces = []
+        pieces: list[str] = []
         for token in self.tokens[start : self.at]:
             if pieces and token not in "(),:]>" and pieces[-1] not in "([<":
                 pieces.append(" ")

@@ -132,8 +132,7 @@ class Symbol(Value):
     @property
     def mentions(self) -> list[Symbol]:
         """The symbols that its text names, itself among them. No instruction is parsed for it."""
-        found = map(self.module.symbols.get, dict.fromkeys(_MENTION.findall(self.text)))
-        return [symbol for symbol in found if symbol]
+        return mentioned(self.module, self.text)
 
     @property
     def ir_location(self) -> Location:
@@ -142,6 +141,11 @@ class Symbol(Value):
     @property
     def location(self) -> Location:
         return self.ir_location
+
+
+def mentioned(module: Module, text: str) -> list[Symbol]:
+    found = map(module.symbols.get, dict.fromkeys(_MENTION.findall(text)))
+    return [symbol for symbol in found if symbol]
 
 
 class Variable(Symbol):

@@ -1,1 +1,1 @@
-"""IR text in, IR text out."""
+"""What a compile checks and repairs in IR before LLVM optimises it."""

@@ -6,23 +6,18 @@ It is kept where it is both true and useful: on a kernel's pointer that is only 
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from nvsync.ir import Function, Instruction, Parameter
 from nvsync.passes.effects import AWAITS_GRID, ORDERS
-from nvsync.passes.flow import Flow, Use, Value
+from nvsync.passes.flow import Flow, Use
 from nvsync.passes.inline_asm import read_statement
-from nvsync.passes.outline import Call, Function, word
 from nvsync.passes.program import Program
-from nvsync.passes.repair import UNSEEN, Synchronization
+from nvsync.passes.synchronization import UNSEEN, Synchronization
 
 _SYNCHRONIZES = ORDERS | UNSEEN
-_NOALIAS = word("noalias", r"(?![-\w$.])")
-_PRIVATE = re.compile(r'(?<![\w%."])(?:sret|byval)\b')
-_READ_ONLY = re.compile(r'(?<![\w%."])read(?:only|none)\b')
-_POLL = word("load", r"\s+(?:atomic|volatile)\s")
+_ALIAS_METADATA = ("noalias", "alias.scope", "tbaa")
 _ONLY_READS = (
     *("llvm.dbg.", "llvm.assume", "llvm.masked.load.", "llvm.masked.gather.", "llvm.prefetch"),
     *("llvm.nvvm.ldg.", "llvm.nvvm.ldu.", "llvm.nvvm.prefetch", "llvm.nvvm.isspacep."),
@@ -32,34 +27,31 @@ _WRITES_FIRST = ("llvm.memcpy.", "llvm.memmove.", "llvm.nvvm.cp.async.")
 _CURE = "drop noalias (__restrict__) from a pointer to memory that other threads write"
 
 
-class _Parameter(NamedTuple):
-    function: Function
-    position: int
-    name: str
-    noalias: re.Match[str]
-    is_read_only: bool
-
-    @property
-    def value(self) -> Value:
-        return self.function, self.name
-
-
 def drop_noalias(program: Program, flow: Flow, synchronization: Synchronization) -> None:
-    if any("noalias" in module.code or module.has_alias_metadata for module in program.modules):
+    if program.mentions(*_ALIAS_METADATA):
         _drop_from_parameters(program, flow, synchronization)
         _drop_from_calls(program, synchronization)
+
+
+def drop_alias_metadata(instruction: Instruction) -> bool:
+    """Drops what says that an instruction leaves some memory alone. True if it had any."""
+    metadata = instruction.metadata
+    kept = {name: node for name, node in metadata.items() if name not in _ALIAS_METADATA}
+    if kept != metadata:
+        instruction.set_metadata(kept)
+    return kept != metadata
 
 
 def _drop_from_parameters(program: Program, flow: Flow, synchronization: Synchronization) -> None:
     dropped: dict[Function, list[str]] = defaultdict(list)
     for parameter in _unsafe_parameters(program, flow, synchronization):
-        parameter.function.module.replace(*parameter.noalias.span(), "")
+        parameter.attributes.remove("noalias")
+        parameter.function.note_header_edit()
         dropped[parameter.function].append(f"%{parameter.name}")
     for function, names in dropped.items():
         if synchronization.effects[function] & ORDERS:
             program.warn(
-                function.module,
-                function.start,
+                function,
                 f"noalias on {', '.join(names)} lets LLVM carry a value across this function's"
                 " synchronization, and the memory is not provably read-only: dropped here",
                 _CURE,
@@ -68,68 +60,67 @@ def _drop_from_parameters(program: Program, flow: Flow, synchronization: Synchro
 
 def _unsafe_parameters(
     program: Program, flow: Flow, synchronization: Synchronization
-) -> Iterator[_Parameter]:
+) -> Iterator[Parameter]:
     effects = synchronization.effects
-    parameters = [p for function in program.definitions for p in _noalias_parameters(function)]
+    parameters = [p for f in program.definitions for p in f.parameters if _may_be_shared(p)]
     of_kernels = [p for p in parameters if p.function.is_kernel]
-    at_risk = [p for p in of_kernels if effects[p.function] & _SYNCHRONIZES and not p.is_read_only]
-    written = flow.reaching((p.value for p in at_risk), lambda use: not _only_reads(use))
+    at_risk = [
+        parameter
+        for parameter in of_kernels
+        if effects[parameter.function] & _SYNCHRONIZES
+        and {"readonly", "readnone"}.isdisjoint(parameter.attributes)
+    ]
+    written = flow.reaching(at_risk, lambda use: not _only_reads(use))
     # Whoever polls memory expects that somebody writes it.
-    polls = any(_POLL.search(module.code) for module in program.modules)
-    polled = flow.reaching((p.value for p in of_kernels), _is_poll) if polls else set()
+    polls = program.mentions("load atomic ", "load volatile ")
+    polled = flow.reaching(of_kernels, _is_poll) if polls else set()
     for parameter in parameters:
         function = parameter.function
         if function.is_kernel:
-            value = parameter.value
-            if effects[function] & AWAITS_GRID or value in written or value in polled:
+            if effects[function] & AWAITS_GRID or parameter in written or parameter in polled:
                 yield parameter
         elif effects[function] & _SYNCHRONIZES:
             # A helper that only reads may still read what its caller's threads write.
             callers = synchronization.callers.get(function)
-            if not callers or not all(_passes_alloca(c, parameter.position) for c in callers):
+            if not callers or not all(_passes_alloca(call, parameter.index) for call in callers):
                 yield parameter
 
 
-def _noalias_parameters(function: Function) -> Iterator[_Parameter]:
-    code = function.module.code
-    for position, (start, end) in enumerate(function.parameters):
-        if (match := _NOALIAS.search(code, start, end)) and not _PRIVATE.search(code, start, end):
-            is_read_only = bool(_READ_ONLY.search(code, start, end))
-            name = function.parameter_names[position]
-            yield _Parameter(function, position, name, match, is_read_only)
+def _may_be_shared(parameter: Parameter) -> bool:
+    is_private = any(each.startswith(("sret(", "byval(")) for each in parameter.attributes)
+    return "noalias" in parameter.attributes and not is_private
 
 
-def _passes_alloca(call: Call, index: int) -> bool:
-    module = call.function.module
-    arguments = module.items(call.arguments)[0][index : index + 1]
-    return any(module.last_local(*item) in call.function.allocas for item in arguments)
+def _passes_alloca(call: Instruction, index: int) -> bool:
+    arguments = call.operands[index : index + 1]
+    return any(isinstance(each, Instruction) and each.opcode == "alloca" for each in arguments)
 
 
 def _is_poll(use: Use) -> bool:
-    return bool(_POLL.match(use.function.module.code, use.instruction.at))
+    return use.instruction.opcode == "load" and bool(use.instruction.flags)
 
 
 def _only_reads(use: Use) -> bool:
-    if not use.call:
-        return use.instruction.opcode in ("load", "icmp") and not _is_poll(use)
-    if use.call.asm:
-        return use.operand in read_statement(use.call.asm).only_read
-    callee = use.call.callee or ""
-    return callee.startswith(_ONLY_READS) or (callee.startswith(_WRITES_FIRST) and use.operand > 0)
+    user, operand = use
+    if not user.is_call:
+        return user.opcode in ("load", "icmp") and not _is_poll(use)
+    if user.asm:
+        return operand in read_statement(user.asm).only_read
+    callee = user.callee or ""
+    return callee.startswith(_ONLY_READS) or (callee.startswith(_WRITES_FIRST) and operand > 0)
 
 
 def _drop_from_calls(program: Program, synchronization: Synchronization) -> None:
-    first: dict[Function, Call] = {}
+    first: dict[Function, Instruction] = {}
     for call, effects in synchronization.calls:
-        module = call.function.module
         if not effects & ORDERS:
             continue
-        end = module.items(call.arguments)[1]
-        for match in _NOALIAS.finditer(module.code, call.arguments, end):
-            module.replace(*match.span(), "")
+        if " noalias " in call.text:
+            kept = [[a for a in each if a != "noalias"] for each in call.argument_attributes]
+            call.rewrite_call(argument_attributes=kept)
         # Inlining a function with a `noalias` parameter leaves this metadata behind.
-        if call.function.drop_alias_metadata(call.at):
+        if drop_alias_metadata(call):
             first.setdefault(call.function, call)
-    for function, call in first.items():
+    for call in first.values():
         message = "alias metadata on this synchronization lets LLVM carry a value across it"
-        program.warn(function.module, call.at, f"{message}: dropped in this function", _CURE)
+        program.warn(call, f"{message}: dropped in this function", _CURE)

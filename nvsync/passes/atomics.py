@@ -6,38 +6,19 @@ Those become inline asm. The others become compare-and-swap loops, which do keep
 
 from __future__ import annotations
 
-import re
-from typing import NamedTuple
-
+from nvsync.ir import Asm, Instruction
+from nvsync.ir.phrases import typed
+from nvsync.passes.aliasing import drop_alias_metadata
 from nvsync.passes.effects import CLOBBER, LOSSY_IF_REMOTE
-from nvsync.passes.flow import Flow
-from nvsync.passes.outline import Function, Outline, Range, word
+from nvsync.passes.flow import Flow, allocas
 from nvsync.passes.program import Program, error
+from nvsync.passes.stack_atomics import ONLY_RIGHT_ON_STACK
 from nvsync.target import Target, needs
 
-_ORDERING = r"(?:unordered|monotonic|acquire|release|acq_rel|seq_cst)\b"
-_REST = rf"""(?P<operands>(?:[^%@a-z=]++|[%@](?:[-\w$.]++|"[^"]*+")
-        |(?!syncscope\b|atomic|cmpxchg|fence|{_ORDERING})[a-z]\w*+)*+)
-    (?:syncscope\s*+\(\s*+(?P<scope>"[^"]*+")\s*+\)\s*+)?
-    (?P<ordering>{_ORDERING}(?:\s++{_ORDERING})?)
-    (?:\s*+,\s*+align\s++(?P<align>[0-9]{{1,10}}))?"""
-_PATTERNS = {
-    keyword: word(keyword, r"\s" + re.sub(r"\s", "", _REST))
-    for keyword in ("atomicrmw", "atomic", "cmpxchg", "fence")  # `atomic` follows load and store
-}
-_OPERATION = re.compile(r"\s*(volatile\s+)?(\w+)")
-# Of an opaque pointer, or before the last star of a typed one.
-_ADDRESS_SPACE = re.compile(
-    r"\s*+(?:ptr\b|[^*]*?(?:\*[^*]*?)*?(?=(?:addrspace\(\d\)\s*)?\*\s*(?!addrspace\()[%@a-z]))"
-    r"\s*+(?:addrspace\((\d++)\))?"
-)
-_VALUE_TYPE = re.compile(
-    r"\s*+(?:volatile\s++)?(?:(<[^<>]*+>)|(\w++(?:\s*+(?:addrspace\(\d++\)|\*))*+))"
-)
-
+_WORDS = ("atomicrmw ", "cmpxchg ", " fence ", " atomic ")
 _SCOPES = {"": "sys", "device": "gpu", "cluster": "cluster", "block": "cta", "singlethread": "cta"}
 _MEANT = {"gpu": "device", "agent": "device", "cta": "block", "workgroup": "block"}
-_SPACES = {"0": "", "1": ".global", "3": ".shared", "7": ".shared::cluster"}
+_SPACES = {0: "", 1: ".global", 3: ".shared", 7: ".shared::cluster"}
 _SEMANTICS = {"monotonic": "relaxed", "seq_cst": "acquire"}  # the latter after a `fence.sc`
 _RELEASING = ("release", "acq_rel", "seq_cst")
 _ACQUIRING = ("acquire", "acq_rel", "seq_cst")
@@ -88,164 +69,128 @@ _ATOMS = {
 }
 
 
-class Atomic(NamedTuple):
-    function: Function
-    keyword: str
-    match: re.Match[str]
-    scope: str  # as IR spells it
-    orderings: list[str]  # a cmpxchg has two
-    operands: list[Range]
-    type: str  # of the value, as it is written; empty for a vector and for a fence
-
-    @property
-    def kind(self) -> str:
-        """The key in `_TYPES`."""
-        return "ptr" if self.type.endswith(("*", ")")) else self.type
-
-    @property
-    def is_ordered(self) -> bool:
-        return any(ordering in _RELEASING + _ACQUIRING for ordering in self.orderings)
-
-
-def find_atomics(module: Outline) -> list[Atomic]:
+def find_atomics(program: Program) -> list[Instruction]:
+    """The fences too. Not what LLVM makes of its old intrinsics: those promise no ordering."""
     return [
-        _read_atomic(function, keyword, match)
-        for keyword, pattern in _PATTERNS.items()
-        if keyword in module.code
-        for function, match in module.find(pattern)
+        each
+        for function in program.definitions
+        if any(word in function.text for word in _WORDS)
+        for each in function.instructions
+        if (each.opcode in ("atomicrmw", "cmpxchg", "fence") and not each.is_expansion)
+        or (each.opcode in ("load", "store") and " atomic " in each.text and each.orderings)
     ]
 
 
-def _read_atomic(function: Function, keyword: str, match: re.Match[str]) -> Atomic:
-    module = function.module
-    scope = module.name_at(*match.span("scope")) if match["scope"] else ""
-    operands = module.items(*match.span("operands"))[0]
-    value = operands and _VALUE_TYPE.match(module.code, *operands[0 if keyword == "atomic" else -1])
-    value_type = " ".join((value[2] or "").split()) if value else ""
-    orderings = match["ordering"].split()
-    return Atomic(function, keyword, match, scope, orderings, operands, value_type)
+def is_ordered(atomic: Instruction) -> bool:
+    return any(ordering in _RELEASING + _ACQUIRING for ordering in atomic.orderings)
 
 
-def keep_atomics(program: Program, flow: Flow, atomics: list[Atomic]) -> None:
-    on_stack = _on_stack(program, flow, atomics)
-    pinned = set()
-    for atomic in atomics:
-        _check(program, atomic)
-        function, match = atomic.function, atomic.match
-        is_rmw = atomic.keyword == "atomicrmw"
-        # PTX has no `atom` for the stack, and only LLVM can tell whether this one is there.
-        may_be_local = (function, match.start()) in on_stack
-        fenced = atomic.is_ordered and (may_be_local or _is_beyond_llvm(atomic, program.target))
-        if fenced:
-            _add_fences(atomic)
-        if not (is_rmw and not may_be_local and _rewrite_as_asm(program, atomic)):
-            _leave_to_llvm(atomic, fenced, volatile=is_rmw and not may_be_local)
-        if atomic.is_ordered and not function.is_kernel and function not in pinned:
-            # LLVM infers that such a function touches only what its arguments point to, and
-            # then moves its callers' accesses across it.
-            pinned.add(function)
-            _pin(function)
+def _kind(atomic: Instruction) -> str:
+    """The key in `_TYPES`."""
+    kind = atomic.element_type
+    return "" if not kind else "ptr" if kind.kind == "ptr" else kind.text
 
 
-def _check(program: Program, atomic: Atomic) -> None:
-    module, match = atomic.function.module, atomic.match
+def check_atomic(program: Program, atomic: Instruction) -> None:
     if atomic.scope not in _SCOPES:
         meant = _MEANT.get(atomic.scope)
         cure = 'use "block", "cluster" or "device", or no syncscope for the whole system'
         message = f"NVPTX has no syncscope {atomic.scope!r}"
-        raise error(module, match.start(), message, f'write "{meant}"' if meant else cure)
+        raise error(atomic, message, f'write "{meant}"' if meant else cure)
     if atomic.scope == "cluster":
-        program.require(needs(90, 78), 'syncscope("cluster")', module, match.start())
-    if atomic.kind == "i128":
-        version = 83 if atomic.scope else 84
-        program.require(needs(90, version), "a 128-bit atomic", module, match.start())
-    size = _TYPES.get(atomic.kind, (0, ""))[0] // 8
-    if int(match["align"] or size) < size:
-        message = f"an atomic access of {size} bytes is only aligned to {match['align']}"
-        raise error(module, match.start(), message, f"align the address to {size}, and say so")
+        program.require(needs(90, 78), 'syncscope("cluster")', atomic)
+    if _kind(atomic) == "i128":
+        program.require(needs(90, 83 if atomic.scope else 84), "a 128-bit atomic", atomic)
+    size = _TYPES.get(_kind(atomic), (0, ""))[0] // 8
+    if (atomic.alignment or size) < size:
+        message = f"an atomic access of {size} bytes is only aligned to {atomic.alignment}"
+        raise error(atomic, message, f"align the address to {size}, and say so")
 
 
-def _is_beyond_llvm(atomic: Atomic, target: Target) -> bool:
+def keep_atomics(program: Program, flow: Flow | None, atomics: list[Instruction]) -> None:
+    """Without a `flow`, none of them is on the stack."""
+    on_stack = _on_stack(program, flow, atomics) if flow else set()
+    # LLVM infers that a helper touches only what its arguments point to, and then moves its
+    # callers' accesses across it.
+    helpers = dict.fromkeys(
+        a.function for a in atomics if is_ordered(a) and not a.function.is_kernel
+    )
+    entries = [helper.instructions[0] for helper in helpers]
+    for atomic in atomics:
+        # PTX has no `atom` for the stack, and only LLVM can tell whether this one is there.
+        may_be_local = atomic in on_stack
+        needs_asm = atomic.opcode == "atomicrmw" and not may_be_local
+        fenced = is_ordered(atomic) and (may_be_local or _is_beyond_llvm(atomic, program.target))
+        if fenced:
+            _add_fences(atomic)
+        if may_be_local and _SCOPES[atomic.scope] == "sys":
+            mark = atomic.function.module.add_node("!{}")
+            atomic.set_metadata(atomic.metadata | {ONLY_RIGHT_ON_STACK: mark})
+        if not (needs_asm and _rewrite_as_asm(program, atomic)):
+            _leave_to_llvm(atomic, fenced, volatile=needs_asm)
+    for entry in entries:
+        entry.insert_before(CLOBBER)
+
+
+def _is_beyond_llvm(atomic: Instruction, target: Target) -> bool:
     """Whether LLVM aborts on the instruction's ordering, or drops it."""
-    is_wide = atomic.kind == "i128" and atomic.orderings == ["seq_cst"]
-    return atomic.keyword != "fence" and (target.sm < 70 or is_wide)
+    is_wide = _kind(atomic) == "i128" and list(atomic.orderings) == ["seq_cst"]
+    return atomic.opcode != "fence" and (target.sm < 70 or is_wide)
 
 
-def _on_stack(program: Program, flow: Flow, atomics: list[Atomic]) -> set[tuple[Function, int]]:
+def _on_stack(program: Program, flow: Flow, atomics: list[Instruction]) -> set[Instruction]:
     """The `atomicrmw`s whose address may come from an alloca."""
-    if not any(atomic.keyword == "atomicrmw" for atomic in atomics):
-        return set()
-    uses = flow.final_uses((f, name) for f in program.definitions for name in f.allocas)
-    return {
-        (use.function, use.instruction.at)
-        for _, use in uses
-        if use.instruction.opcode == "atomicrmw" and use.operand == 0
-    }
+    updates = {a for a in atomics if a.opcode == "atomicrmw" and a.operand_types[0].space in (0, 5)}
+    roots = (root for f in (program.definitions if updates else ()) for root in allocas(f))
+    return updates & {user for _, (user, operand) in flow.final_uses(roots) if operand == 0}
 
 
-def _add_fences(atomic: Atomic) -> None:
-    module = atomic.function.module
-    instruction = atomic.function.instruction_at(atomic.match.start())
-    if not instruction:
-        return
+def _add_fences(atomic: Instruction) -> None:
     scope = "block" if atomic.scope == "singlethread" else atomic.scope
-    fence = f' fence syncscope("{scope}") '
+    fence = f'fence syncscope("{scope}")'
     if any(ordering in _RELEASING for ordering in atomic.orderings):
-        ordering = "seq_cst" if "seq_cst" in atomic.orderings else "release"
-        module.insert(instruction.start, f"{fence}{ordering} ")
-    if instruction.opcode != "store" and any(o in _ACQUIRING for o in atomic.orderings):
-        module.insert(instruction.end, f"{fence}acquire ")
+        atomic.insert_before(f"{fence} {'seq_cst' if 'seq_cst' in atomic.orderings else 'release'}")
+    if atomic.opcode != "store" and any(ordering in _ACQUIRING for ordering in atomic.orderings):
+        atomic.insert_after(f"{fence} acquire")
 
 
-def _leave_to_llvm(atomic: Atomic, fenced: bool, *, volatile: bool) -> None:
+def _leave_to_llvm(atomic: Instruction, fenced: bool, *, volatile: bool) -> None:
     """Gives the instruction a form that LLVM compiles faithfully."""
-    module, match = atomic.function.module, atomic.match
-    if atomic.scope == "singlethread":  # PTX has no scope narrower than a CTA
-        module.replace(*match.span("scope"), '"block"')
-    if fenced:
-        module.replace(*match.span("ordering"), " ".join("monotonic" for _ in atomic.orderings))
-    if volatile and not match["operands"].lstrip().startswith("volatile"):
-        # Otherwise some constants turn it into an exchange or an `or`, which loses both again.
-        module.insert(match.start("operands"), "volatile ")
+    if not (fenced or volatile or atomic.scope == "singlethread"):
+        return
+    scope = "block" if atomic.scope == "singlethread" else atomic.scope  # PTX has none narrower
+    # Otherwise some constants turn it into an exchange or an `or`, which loses both again.
+    flags = ["volatile"] * (volatile and "volatile" not in atomic.flags) + list(atomic.flags)
+    operands = [str(atomic.type)] * (atomic.opcode == "load") + list(map(typed, atomic.operands))
+    orderings = ("monotonic" if fenced else ordering for ordering in atomic.orderings)
+    words = (atomic.opcode, *flags, ", ".join(operands), f'syncscope("{scope}")', *orderings)
+    alignment = f", align {atomic.alignment}" if atomic.alignment else ""
+    atomic.rewrite(" ".join(filter(None, words)) + alignment)
 
 
-def _pin(function: Function) -> None:
-    if function.instructions:
-        function.module.insert(function.instructions[0].start, CLOBBER)
-
-
-def _rewrite_as_asm(program: Program, atomic: Atomic) -> bool:
-    module, match, sm = atomic.function.module, atomic.match, program.target.sm
-    operation = _OPERATION.match(module.code, *match.span("operands"))
-    if not operation or len(atomic.operands) != 2 or len(atomic.orderings) != 1:
-        return False
-    address = _ADDRESS_SPACE.match(module.code, operation.end(), atomic.operands[0][1])
-    space = _SPACES.get(address[1] or "0") if address else None
-    kind = atomic.kind
-    atom, oldest = _ATOMS.get((operation[2], kind), ("", 0))
+def _rewrite_as_asm(program: Program, atomic: Instruction) -> bool:
+    sm, operation, kind = program.target.sm, atomic.flags[-1], _kind(atomic)
+    space = _SPACES.get(atomic.operand_types[0].space or 0)
+    atom, oldest = _ATOMS.get((operation, kind), ("", 0))
     ordering, scope = atomic.orderings[0], _SCOPES[atomic.scope]
     is_bare = sm < 60 or (scope == "gpu" and (sm < 70 or ordering == "monotonic"))
     may_be_remote = space == ".shared::cluster" or (space == "" and program.maps_addresses)
     is_lossy = may_be_remote and bool(LOSSY_IF_REMOTE.search(f".{atom}"))
-    if not atom or sm < oldest or space is None or ordering == "unordered":
-        return False
-    if is_bare and not is_lossy:
+    if not atom or sm < oldest or space is None or (is_bare and not is_lossy):
         return False
     constraint = _TYPES[kind][1]
     if kind == "half":
-        program.require(needs(70, 63), "atomicrmw fadd half", module, match.start())
+        program.require(needs(70, 63), "atomicrmw fadd half", atomic)
     semantics = f".{_SEMANTICS.get(ordering, ordering)}" if sm >= 70 else ""
-    text = _atom_text(f"atom{semantics}.{scope}{space}.{atom}", operation[2], kind)
+    text = _atom_text(f"atom{semantics}.{scope}{space}.{atom}", operation, kind)
     if is_lossy:
         text = _swap_loop(atom, semantics, scope, space)
     if ordering == "seq_cst" and sm >= 70:
         text = f"fence.sc.{scope}; {text}"
-    constraints = f"={constraint},l,{constraint},~{{memory}}"
-    call = f'call {atomic.type} asm sideeffect "{text}", "{constraints}"('
-    module.replace(match.start(), operation.end(), call)
-    module.replace(match.end("operands"), match.end(), ")")
+    asm = Asm(("sideeffect",), text, f"={constraint},l,{constraint},~{{memory}}")
+    atomic.rewrite(f"call {atomic.type} {asm}({', '.join(map(typed, atomic.operands))})")
     # On a call it would speak of all that the call orders, and not only of the address.
-    atomic.function.drop_alias_metadata(match.start())
+    drop_alias_metadata(atomic)
     return True
 
 

@@ -17,7 +17,7 @@ AWAITS_GRID = 16  # after it, memory holds what another kernel wrote
 HIDDEN = 32  # LLVM does not know its effect on memory, and may have called its function pure
 
 # An instruction that adds nothing to the PTX, and that LLVM moves no memory access across.
-CLOBBER = ' call void asm sideeffect "", "~{memory}"() '
+CLOBBER = 'call void asm sideeffect "", "~{memory}"()'
 
 # The atomics that ptxas compiles to a load and a store if the address is in another CTA.
 LOSSY_IF_REMOTE = re.compile(r"\.(?:and|or|xor|min|max)\..*64\b|\.add\..*f16x2\b")

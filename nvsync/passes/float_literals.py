@@ -7,17 +7,14 @@ approximates.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from math import frexp
 
-from nvsync.passes.outline import Outline
+from nvsync.upgrader.lexer import Edit, Lexer
 
 # The bits of each type's exponent and fraction.
 _FORMATS = {"half": (5, 10), "bfloat": (8, 7), "float": (8, 23), "double": (11, 52)}
-# Most modules fail these searches, each of which is quick because it begins with a literal.
-_HINTS = [
-    re.compile(hint) for hint in ("f0x", "inf(?<=[-+]inf)", "nan(?<=[-+qs]nan)", r"\.\d++e[-+]")
-]
 _TYPE_OR_LITERAL = re.compile(
     rf"""(?<![-\w$.%@!"])(?:(?P<type>{"|".join(_FORMATS)}|fp128)
       | f0x[0-9A-Fa-f]{{4,16}}
@@ -28,16 +25,14 @@ _TYPE_OR_LITERAL = re.compile(
 )
 
 
-def respell_floats(module: Outline) -> None:
-    if not any(hint.search(module.code) for hint in _HINTS):
-        return
+def float_edits(lexer: Lexer) -> Iterator[Edit]:
     kind = ""  # a literal has the floating-point type that was named last
-    for match in _TYPE_OR_LITERAL.finditer(module.code):
+    for match in lexer.find(_TYPE_OR_LITERAL):
         if match["type"]:
             kind = match["type"]
         elif kind in _FORMATS and (bits := _bits(match[0], *_FORMATS[kind])) is not None:
             width = 1 + sum(_FORMATS[kind])
-            module.replace(*match.span(), f"bitcast (i{width} {bits} to {kind})")
+            yield *match.span(), f"bitcast (i{width} {bits} to {kind})"
 
 
 @lru_cache(maxsize=1024)

@@ -1,49 +1,49 @@
-"""Where a pointer ends up: through address arithmetic, spills to the stack, and calls."""
+"""Where a pointer ends up: through address arithmetic, spills to the stack, calls and returns."""
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from nvsync.passes.outline import NAME, Call, Function, Instruction
+from nvsync.ir import Function, Instruction, Parameter, Value
 from nvsync.passes.program import Program
 
-Value: TypeAlias = tuple[Function, str]
+Local: TypeAlias = Instruction | Parameter
 
-_LOCAL = re.compile(f"%({NAME})")
 _DERIVING = {
     *("getelementptr", "bitcast", "addrspacecast", "ptrtoint", "inttoptr", "trunc", "zext"),
-    *("phi", "select", "freeze", "add", "sub", "and", "or"),
+    *("phi", "select", "freeze", "add", "sub", "and", "or", "xor"),
     *("insertvalue", "extractvalue", "insertelement", "extractelement", "shufflevector"),
 }
-_RELOAD = -1  # the operand of a load that gives back a spilt pointer
 
 
 class Use(NamedTuple):
-    function: Function
     instruction: Instruction
-    operand: int  # which of a call's arguments, or of a store's or atomicrmw's operands; else 0
-    call: Call | None
+    operand: int
 
 
 class Flow:
-    """Functions are indexed when a pointer first reaches them."""
+    """A function is parsed when a pointer first reaches it."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._uses: dict[Function, _Uses] = {}
+        self._users: dict[Function, dict[Value, list[tuple[Instruction, int]]]] = {}
+        self._reloads: dict[Value, list[Instruction] | None] = {}
 
-    def final_uses(self, roots: Iterable[Value]) -> Iterator[tuple[Value, Use]]:
+    def final_uses(self, roots: Iterable[Local]) -> Iterator[tuple[Local, Use]]:
         """The uses that do not just pass the pointer on, each with one root that reaches it."""
         for root, _, step in self._steps(roots):
             if isinstance(step, Use):
                 yield root, step
 
-    def reaching(self, roots: Iterable[Value], is_wanted: Callable[[Use], bool]) -> set[Value]:
+    def derived(self, roots: Iterable[Local]) -> set[Local]:
+        """The values that may point into a root."""
+        return {value for _, value, _ in self._steps(roots)}
+
+    def reaching(self, roots: Iterable[Local], is_wanted: Callable[[Use], bool]) -> set[Local]:
         """The roots, and the values derived from them, that have a wanted final use."""
-        sources: dict[Value, list[Value]] = defaultdict(list)
+        sources: dict[Local, list[Local]] = defaultdict(list)
         pending = []
         for _, value, step in self._steps(roots):
             if not isinstance(step, Use):
@@ -56,70 +56,73 @@ class Flow:
             pending += sources.pop(value, ())
         return found
 
-    def _steps(self, roots: Iterable[Value]) -> Iterator[tuple[Value, Value, Value | Use]]:
-        """A root, a value that it reaches, and a value derived from that or its final use."""
-        seen: set[Value] = set()
+    def _steps(self, roots: Iterable[Local]) -> Iterator[tuple[Local, Local, Local | Use]]:
+        """A root, a value that it reaches, and a value derived from that or its final use.
+
+        A value is followed together with the parameter through which it entered its function, so
+        that it returns only to the calls that passed it.
+        """
+        seen: set[tuple[Local, Parameter | None]] = set()
+        returned: set[Parameter] = set()
+        calls: dict[Parameter, list[tuple[Local, Parameter | None]]] = defaultdict(list)
         for root in roots:
-            pending = [root]
+            pending: list[tuple[Local, Parameter | None]] = [(root, None)]
             while pending:
-                value = pending.pop()
-                if value in seen:
+                value, entry = state = pending.pop()
+                if state in seen:
                     continue
-                seen.add(value)
-                for use in self._index(value[0]).of[value[1]]:
-                    derived = self._derived(use)
-                    yield root, value, derived or use
-                    if derived:
-                        pending.append(derived)
+                seen.add(state)
+                for user, operand in self._uses(value):
+                    derived = self._derived(user, operand)
+                    if derived is None:
+                        yield root, value, Use(user, operand)
+                    if user.opcode == "ret" and entry and entry not in returned:
+                        returned.add(entry)
+                        pending += calls[entry]
+                    for step in derived or ():
+                        yield root, value, step
+                        if isinstance(step, Parameter):
+                            calls[step].append((user, entry))
+                            pending += [(user, entry)] * (step in returned)
+                        pending.append((step, step if isinstance(step, Parameter) else entry))
 
-    def _index(self, function: Function) -> _Uses:
-        if function not in self._uses:
-            self._uses[function] = _Uses(function)
-        return self._uses[function]
+    def _uses(self, value: Local) -> list[tuple[Instruction, int]]:
+        if value.function not in self._users:  # An edit would make the function index them again.
+            self._users[value.function] = value.function.users
+        return self._users[value.function].get(value, [])
 
-    def _derived(self, use: Use) -> Value | None:
-        function, instruction, operand, call = use
-        if call:
-            callee = self._program.definition(function.module, call.callee)
-            names = callee.parameter_names if callee else []
-            return (callee, names[operand]) if callee and 0 <= operand < len(names) else None
-        if instruction.opcode in _DERIVING and instruction.result:
-            return function, instruction.result
-        if instruction.opcode == "store" and operand == 0:
-            slot = self._index(function).slot_of.get(instruction.at)
-            return None if slot is None else (function, slot)
-        if instruction.opcode == "load" and operand == _RELOAD and instruction.result:
-            return function, instruction.result
-        return None
+    def _derived(self, user: Instruction, operand: int) -> list[Local] | None:
+        """None for a final use."""
+        if user.is_call:
+            callee = self._program.callee(user)
+            return list(callee.parameters[operand : operand + 1]) or None if callee else None
+        if user.opcode == "store" and operand == 0:
+            reloads = self._reloads_of(user.pointer)
+            return None if reloads is None else list(reloads)
+        return [user] if user.opcode in _DERIVING else None
+
+    def _reloads_of(self, slot: Value) -> list[Instruction] | None:
+        """The loads of an alloca that is only loaded and stored, as every variable is at -O0."""
+        if slot not in self._reloads:
+            self._reloads[slot] = None
+            if isinstance(slot, Instruction) and slot.opcode == "alloca":
+                uses = self._uses(slot)
+                if all((user.opcode, n) in (("load", 0), ("store", 1)) for user, n in uses):
+                    self._reloads[slot] = [user for user, _ in uses if user.opcode == "load"]
+        return self._reloads[slot]
 
 
-class _Uses:
-    """The uses of each value of one function."""
+def allocas(function: Function) -> list[Instruction]:
+    instructions = function.instructions if " = alloca " in function.text else ()
+    return [instruction for instruction in instructions if instruction.opcode == "alloca"]
 
-    def __init__(self, function: Function) -> None:
-        self.of: dict[str, list[Use]] = defaultdict(list)
-        # For each store to a spill slot, the name that stands for the slot's content.
-        self.slot_of: dict[int, str] = {}
-        module, calls = function.module, {call.at: call for call in function.calls}
-        for instruction in function.instructions:
-            call = calls.get(instruction.at)
-            operands = [(instruction.at, instruction.end)]
-            if call or instruction.opcode in ("store", "atomicrmw"):
-                operands = module.items(
-                    call.arguments if call else instruction.at, instruction.end
-                )[0]
-            for operand, (start, end) in enumerate(operands):
-                for match in _LOCAL.finditer(module.code, start, end):
-                    use = Use(function, instruction, operand, call)
-                    self.of[module.name_at(*match.span(1))].append(use)
-        for name in function.allocas:
-            self._find_spill_slot(name)
 
-    def _find_spill_slot(self, name: str) -> None:
-        """An alloca that is only loaded and stored, as every variable is at -O0."""
-        loads = [use for use in self.of[name] if use.instruction.opcode == "load"]
-        stores = [u for u in self.of[name] if u.instruction.opcode == "store" and u.operand == 1]
-        if len(loads) + len(stores) == len(self.of[name]):
-            content = f"\0{name}"  # LLVM allows no NUL in a name
-            self.of[content] = [use._replace(operand=_RELOAD) for use in loads]
-            self.slot_of.update((use.instruction.at, content) for use in stores)
+def on_stack(function: Function) -> list[Local]:
+    """The allocas, and the parameters of which the function has a copy."""
+    copied = [
+        parameter
+        for parameter in (function.parameters if "byval(" in function.text else ())
+        if parameter.is_byval
+        and not (function.is_kernel and '"nvvm.grid_constant"' in parameter.attributes)
+    ]
+    return [*copied, *allocas(function)]

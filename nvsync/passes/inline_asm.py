@@ -6,15 +6,14 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from nvsync.ir import Asm
 from nvsync.ops.records import needs_of_instruction
 from nvsync.passes.constants import Bound, bounds_of_instruction
 from nvsync.passes.effects import LOSSY_IF_REMOTE, VOLATILE, effects_of
 from nvsync.ptx.asm import AsmInstruction, integer, placeholder, read_asm
 from nvsync.ptx.syntax import blank_comments
-from nvsync.quoting import unquote
 from nvsync.target import Needs
 
-_PARTS = re.compile(r'([^"]*)("[^"]*")[^"]*("[^"]*")')
 _DOLLAR = re.compile(
     r"\$(?:[$(|)]|([0-9]{1,9})|\{([0-9]{1,9})(?::[a-zA-Z])?\}|\{:(?:uid|comment|private)\}|())"
 )
@@ -33,7 +32,6 @@ class Mistake(NamedTuple):
 class Statement(NamedTuple):
     name: str  # of its most demanding instruction, for messages
     effects: int
-    has_side_effect: bool
     clobbers_memory: bool
     inputs: tuple[str, ...]  # the constraint of each argument
     needs: tuple[tuple[str, Needs], ...]
@@ -46,12 +44,9 @@ class Statement(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def read_statement(spelling: str) -> Statement:
-    """`spelling` is a call's `asm sideeffect "template", "constraints"`."""
-    parts = _PARTS.match(spelling)
-    assert parts
-    template = unquote(parts[2])
-    constraints = [code for code in unquote(parts[3]).split(",") if code]
+def read_statement(asm: Asm) -> Statement:
+    template = asm.template
+    constraints = [code for code in asm.constraints.split(",") if code]
     operands = [code for code in constraints if not code.startswith("~")]
     inputs = [code for code in operands if "*" in code or not code.startswith("=")]
     results = len(operands) - len(inputs)
@@ -63,7 +58,6 @@ def read_statement(spelling: str) -> Statement:
     return Statement(
         name=max(each, key=lambda pair: pair[0].bit_count(), default=(0, "asm"))[1],
         effects=effects,
-        has_side_effect="sideeffect" in parts[1].split(),
         clobbers_memory="~{memory}" in constraints,
         inputs=tuple(inputs),
         needs=_needs(instructions),

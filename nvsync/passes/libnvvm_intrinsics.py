@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from nvsync.ir import Asm, Instruction
 from nvsync.ops.records import needs_of_instruction
-from nvsync.passes.outline import Call
 from nvsync.passes.program import Program, error
-from nvsync.upgrader import spans as parser
-from nvsync.upgrader.lexer import integer
 
 
 class _Form(NamedTuple):
@@ -48,21 +46,19 @@ def replace_libnvvm_intrinsics(program: Program) -> None:
             _replace(program, call, _FORMS[call.callee])
 
 
-def _replace(program: Program, call: Call, form: _Form) -> None:
-    module = call.function.module
-    parsed = parser.parse_call(module.lexer, call.at)
-    types = tuple(argument.type.text for argument in parsed.arguments)
-    if ("".join(parsed.type.text.split()), types) != ("{i32,i1}", form.parameters):
-        message = f"{call.callee} is called as {parsed.type.text} ({', '.join(types)})"
+def _replace(program: Program, call: Instruction, form: _Form) -> None:
+    types = tuple(kind.text for kind in call.operand_types)
+    if (call.type.text, types) != ("{ i32, i1 }", form.parameters):
+        result = call.type.text.replace("{ ", "{").replace(" }", "}")
+        message = f"{call.callee} is called as {result} ({', '.join(types)})"
         cure = f"its type in libNVVM is {{i32, i1}} ({', '.join(form.parameters)})"
-        raise error(module, call.at, message, cure)
-    mode = integer(parsed.arguments[1].value.text) if len(form.by_mode) > 1 else 0
-    if mode is None or mode >= len(form.by_mode):
-        message = f"{call.callee} has the mode {parsed.arguments[1].value.text}"
-        raise error(module, call.at, message, f"pass a constant from 0 to {len(form.by_mode) - 1}")
+        raise error(call, message, cure)
+    mode = call.operands[1].integer if len(form.by_mode) > 1 else 0
+    if mode is None or mode not in range(len(form.by_mode)):
+        message = f"{call.callee} has the mode {call.operands[1].spelling}"
+        raise error(call, message, f"pass a constant from 0 to {len(form.by_mode) - 1}")
     text = form.by_mode[mode]
     if needs := needs_of_instruction(text.partition(";")[0]):
-        program.require(needs, str(call.callee), module, call.at)
-    asm = f' asm sideeffect "{text}", "=r,=b,{form.constraints}"'
-    module.replace(parsed.callee.start, parsed.callee.end, asm)
-    module.insert(parsed.parentheses.end, " convergent ")
+        program.require(needs, str(call.callee), call)
+    asm = Asm(("sideeffect",), text, f"=r,=b,{form.constraints}")
+    call.rewrite_call(asm=asm, attributes=["convergent", *call.attributes])

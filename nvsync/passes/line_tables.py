@@ -7,110 +7,93 @@ would make LLVM discard them all.
 
 from __future__ import annotations
 
-import re
+from collections.abc import Sequence
 
-from nvsync.passes.locations import DEBUG_LOCATION, marked_line
-from nvsync.passes.outline import Function, Instruction, Outline, word
+from nvsync.ir import Function, Instruction, Module
 from nvsync.quoting import quote
 from nvsync.target import LINE_METADATA
 
-_EMISSION_KIND = word("emissionKind", r":\s*(\w+)")
-_MARKER = re.compile(rf",\s*!{re.escape(LINE_METADATA)}\s+!(?:\d+|\{{[^{{}}]*\}})")
 _VERSION_FLAG = '!"Debug Info Version"'
+_EMISSION_KINDS = ("NoDebug", "FullDebug", "LineTablesOnly")
 
 
-def needs_line_tables(text: str) -> bool:
-    return f"!{LINE_METADATA}" in text or "!DICompileUnit" in text
-
-
-def add_line_tables(module: Outline, *, ir_lines: bool) -> None:
-    for match in _EMISSION_KIND.finditer(module.code):
-        module.replace(*match.span(1), "DebugDirectivesOnly")
+def add_line_tables(module: Module, *, ir_lines: bool) -> None:
+    """With `ir_lines`, an instruction that has no source line gets its own line in the IR."""
+    has_lines = ir_lines or f"!{LINE_METADATA}" in module.text
+    if not has_lines and "!DICompileUnit" not in module.text:
+        return
+    for name, text in module.metadata.items():
+        for kind in _EMISSION_KINDS if "!DICompileUnit(" in text else ():
+            text = text.replace(f"emissionKind: {kind}", "emissionKind: DebugDirectivesOnly")
+            module.metadata[name] = text
     tables = _Tables(module, ir_lines)
-    has_lines = ir_lines or f"!{LINE_METADATA}" in module.code
     for function in module.definitions:
-        start, end = function.body
-        if subprogram := DEBUG_LOCATION.search(module.code, function.start, start):
-            if subprogram[1].isdigit():
-                tables.locate_instructions(function, f"!{subprogram[1]}")
+        if subprogram := function.metadata.get("dbg"):
+            tables.locate_instructions(function, subprogram)
         # Locations without a subprogram belong to some other function's, and cannot be mixed.
-        elif has_lines and start < end and not DEBUG_LOCATION.search(module.code, start, end):
+        elif has_lines and ", !dbg !" not in function.text and function.printed_line:
             tables.locate_instructions(function, tables.add_subprogram(function))
 
 
 class _Tables:
-    def __init__(self, module: Outline, ir_lines: bool) -> None:
+    def __init__(self, module: Module, ir_lines: bool) -> None:
         self._module = module
         self._ir_lines = ir_lines
         self._nodes: dict[str, str] = {}
-        self._markers: dict[tuple[str, str], str | None] = {}
-        self._scopes: dict[tuple[str, str], str] = {}
+        self._locations: dict[tuple[str, int | None, str], str] = {}
         self._unit = ""
 
     def add_subprogram(self, function: Function) -> str:
-        module = self._module
-        file = self._file(module.name)
+        file = self._file(self._module.name)
         if not self._unit:
             self._add_unit(file)
-        line = module.lexer.line(function.start) if self._ir_lines else 0
-        subprogram = self._node(
+        line = function.ir_location.line if self._ir_lines else 0
+        function.metadata["dbg"] = self._node(
             f"distinct !DISubprogram(name: {quote(function.name)}, scope: {file}, file: {file},"
             f" line: {line}, scopeLine: {line}, type: !DISubroutineType(types: !{{}}),"
             f" spFlags: DISPFlagDefinition | DISPFlagOptimized, unit: {self._unit})"
         )
-        module.insert(function.body[0] - 1, f" !dbg {subprogram} ")
-        return subprogram
+        function.note_header_edit()
+        return function.metadata["dbg"]
 
     def _add_unit(self, file: str) -> None:
         self._unit = self._node(
             f'distinct !DICompileUnit(language: DW_LANG_C, file: {file}, producer: "nvsync",'
             " isOptimized: true, emissionKind: DebugDirectivesOnly)"
         )
-        # A second definition of named metadata adds to the first.
-        self._module.additions.append(f"!llvm.dbg.cu = !{{{self._unit}}}")
+        self._module.extend_named_node("!llvm.dbg.cu", self._unit)
         if _VERSION_FLAG not in self._module.text:
             flag = self._node(f"!{{i32 2, {_VERSION_FLAG}, i32 3}}")
-            self._module.additions.append(f"!llvm.module.flags = !{{{flag}}}")
+            self._module.extend_named_node("!llvm.module.flags", flag)
 
     def locate_instructions(self, function: Function, subprogram: str) -> None:
-        module = self._module
-        lines: dict[int, list[Instruction]] = {}
-        for instruction in function.instructions:
-            lines.setdefault(module.lexer.line(instruction.start), []).append(instruction)
-        for line, instructions in lines.items():
-            own = [self._own_location(instruction, subprogram) for instruction in instructions]
-            # What a pass has inserted stands on the line of the instruction that it serves.
-            shared = next(filter(None, own), None) or self._fallback(line, subprogram)
-            for instruction, location in zip(instructions, own, strict=True):
-                if not DEBUG_LOCATION.search(module.code, instruction.at, instruction.end):
-                    module.insert(instruction.end, f", !dbg {location or shared}")
+        instructions = function.instructions
+        attached = [instruction.metadata for instruction in instructions]
+        own = [self._own_location(metadata, subprogram) for metadata in attached]
+        for index, instruction in enumerate(instructions):
+            location = own[index] or own[_served(instructions, index)]
+            attached[index]["dbg"] = location or self._fallback(instruction, subprogram)
+            instruction.set_metadata(attached[index])
 
-    def _own_location(self, instruction: Instruction, subprogram: str) -> str | None:
+    def _own_location(self, metadata: dict[str, str], subprogram: str) -> str | None:
         """Takes the marker away, since metadata that LLVM does not know can block it."""
-        module = self._module
-        marker = _MARKER.search(module.code, instruction.at, instruction.end)
-        if marker:
-            module.replace(*marker.span(), "")
-        if host := DEBUG_LOCATION.search(module.code, instruction.at, instruction.end):
-            return f"!{host[1]}" if host[1].isdigit() else None
-        if not marker:
-            return None
-        key = module.text[marker.start() : marker.end()], subprogram
-        if key not in self._markers:
-            source = marked_line(module, *marker.span())
-            self._markers[key] = source and self._location(source[0], source[1], subprogram)
-        return self._markers[key]
+        marker = metadata.pop(LINE_METADATA, None)
+        if "dbg" in metadata or not marker:
+            return metadata.get("dbg")
+        source = self._module.source_location({LINE_METADATA: marker}, "")
+        return self._location(source.file, source.line, subprogram) if source else None
 
-    def _fallback(self, line: int, subprogram: str) -> str:
+    def _fallback(self, instruction: Instruction, subprogram: str) -> str:
         if self._ir_lines:
-            return self._location(self._module.name, line, subprogram)
+            return self._location(self._module.name, instruction.ir_location.line, subprogram)
         return self._node(f"!DILocation(line: 0, scope: {subprogram})")
 
-    def _location(self, path: str, line: int, subprogram: str) -> str:
-        if (path, subprogram) not in self._scopes:
+    def _location(self, path: str, line: int | None, subprogram: str) -> str:
+        if (key := (path, line, subprogram)) not in self._locations:
             fields = f"scope: {subprogram}, file: {self._file(path)}, discriminator: 0"
-            self._scopes[path, subprogram] = self._node(f"!DILexicalBlockFile({fields})")
-        return self._node(f"!DILocation(line: {line}, scope: {self._scopes[path, subprogram]})")
+            scope = self._node(f"!DILexicalBlockFile({fields})")
+            self._locations[key] = self._node(f"!DILocation(line: {line or 0}, scope: {scope})")
+        return self._locations[key]
 
     def _file(self, path: str) -> str:
         name = quote(path.replace('"', "'"))  # PTX has no way to spell a quote in a string
@@ -118,6 +101,12 @@ class _Tables:
 
     def _node(self, definition: str) -> str:
         if definition not in self._nodes:
-            self._nodes[definition] = f"!{self._module.fresh_number()}"
-            self._module.additions.append(f"{self._nodes[definition]} = {definition}")
+            self._nodes[definition] = self._module.add_node(definition)
         return self._nodes[definition]
+
+
+def _served(instructions: Sequence[Instruction], index: int) -> int:
+    """The barrier that one of the upgrader's conversions belongs to; otherwise `index`."""
+    if instructions[index].spelling.startswith("%nvsync.pred"):
+        return index + 1
+    return index - 1 if instructions[index - 1].spelling.startswith("%nvsync.vote") else index

@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import re
-from functools import lru_cache
+from collections.abc import Iterable
 
-from nvsync.errors import InputError
-from nvsync.passes.outline import NAME, Call, Function, Outline, Range
+from nvsync.ir import Function, Instruction, Type
 from nvsync.passes.program import Program, error
-from nvsync.passes.symbols import VARIABLE, check_name
-from nvsync.upgrader.lexer import Lexer
-from nvsync.upgrader.spans import Cursor
-
-_CONVENTION = re.compile(r'(?<![\w%@."])(?:(?:fast|cold|tail)cc|ptx_kernel|ptx_device|cc ?\d+)\b')
-_NUMBERED_CONVENTIONS = {"cc0": "ccc", "cc8": "fastcc", "cc71": "ptx_kernel", "cc72": "ptx_device"}
-_VALUE_NAME = re.compile(rf"(?<=\S)\s++%{NAME}\s*+\Z")
-_POINTER = re.compile(r"(addrspace\([1-9]\d*+\))?\s*+\*?\Z")
-_SPACE = re.compile(r"addrspace\((\d++)\)")
+from nvsync.passes.symbols import check_name
 
 
-def check_callee(program: Program, call: Call, name: str) -> None:
+def check_callee(program: Program, call: Instruction, name: str) -> None:
     module = call.function.module
     if callee := program.definition(module, name):
-        _check_convention(call, "ptx_kernel" if callee.is_kernel else _convention(callee.prefix))
-        _check_types(program, call, callee)
-    elif declaration := module.by_name.get(name):
-        check_name(module, call.at, name, "")  # It reaches the PTX only if it is called.
-        _check_types(program, call, declaration)
+        _check_convention(call, _convention(callee.keywords))
+        _check_types(call, callee)
+    elif declaration := module.functions.get(name):
+        check_name(program, declaration, call)  # It reaches the PTX only if it is called.
+        _check_types(call, declaration)
         if name.startswith("__nv_"):
             _check_convention(call, "ccc")
 
@@ -35,78 +25,47 @@ def check_address_spaces(program: Program) -> None:
     """A variable that another module defines is declared in its space, or in the generic one."""
     if len(program.modules) == 1:
         return
-    defined, declared = {}, []
-    for module in program.modules:
-        for match in VARIABLE.finditer(module.code):
-            name, space = module.name_at(*match.span(1)), "".join(_SPACE.findall(match[2]))
-            if "extern" in match[2]:
-                declared.append((name, space, module, match.start()))
-            elif "internal" not in match[2] and "private" not in match[2]:
-                defined[name] = (space.lstrip("0") or "1", module)  # a generic one is global
-    for name, space, module, offset in declared:
-        wanted, owner = defined.get(name, (space, module))
-        if space not in ("", "0", wanted):
-            message = f"{name} is declared in addrspace({space}), but {owner.name} defines it in"
-            cure = f"declare it in addrspace({wanted}), or rename one of them"
-            raise error(module, offset, f"{message} addrspace({wanted})", cure)
+    variables = [each for module in program.modules for each in module.variables.values()]
+    defined = {each.name: each for each in variables if each.is_definition and not each.is_local}
+    for variable in variables:
+        if not variable.is_definition and (definition := defined.get(variable.name)):
+            space, wanted = variable.type.space, definition.type.space or 1  # generic is global
+            if space not in (0, wanted):
+                raise error(
+                    variable,
+                    f"{variable.name} is declared in addrspace({space}), but"
+                    f" {definition.module.name} defines it in addrspace({wanted})",
+                    f"declare it in addrspace({wanted}), or rename one of them",
+                )
 
 
-def _check_convention(call: Call, wanted: str) -> None:
+def _check_convention(call: Instruction, wanted: str) -> None:
     # LLVM takes a call by another convention for unreachable, and deletes the code around it.
-    module = call.function.module
-    used = _convention(module.code[call.at : call.arguments])
-    if used != wanted:
+    if (used := _convention(call.flags)) != wanted:
         message = f"{call.callee} has the calling convention {wanted}, but is called with {used}"
         cure = "give both the same; to share a kernel's code, move it into a plain function"
-        raise error(module, call.at, message, cure)
+        raise error(call, message, cure)
 
 
-def _convention(prefix: str) -> str:
-    match = _CONVENTION.search(prefix)
-    spelling = match[0].replace(" ", "") if match else "ccc"
-    return _NUMBERED_CONVENTIONS.get(spelling, spelling)
+def _convention(keywords: Iterable[str]) -> str:
+    found = (w for w in keywords if w.endswith("cc") or w.startswith(("cc", "ptx_", "spir_")))
+    return next(found, "ccc")
 
 
-def _check_types(program: Program, call: Call, callee: Function) -> None:
-    module = call.function.module
-    result = module.code[call.at + len("call") : call.arguments]
-    used = _signature(module, result, module.items(call.arguments)[0])
-    if callee not in program.signatures:
-        types = _signature(callee.module, callee.prefix, callee.parameters)
-        program.signatures[callee] = types if all(types) else []
-    if not (wanted := program.signatures[callee]):
-        return
-    if wanted[-1] == "...":
-        used[len(wanted) - 1 :] = ["..."]
-    if used != wanted and all(used):
+def _check_types(call: Instruction, callee: Function) -> None:
+    used = [_shape(kind) for kind in (call.type, *call.operand_types)]
+    wanted = [_shape(kind) for kind in (callee.result, *(p.type for p in callee.parameters))]
+    if callee.is_variadic:
+        used[len(wanted) :] = ["..."]
+        wanted.append("...")
+    if used != wanted:
         found, expected = (f"{types[0]} ({', '.join(types[1:])})" for types in (used, wanted))
-        place = callee.module.lexer.locate(callee.start)
         verb = "defined" if callee.is_definition else "declared"
-        message = f"{callee.name} is called as {found}, but {verb} as {expected} at {place}"
-        raise error(module, call.at, message, "give both the same types")
+        message = f"{callee.name} is called as {found}, but {verb} as {expected}"
+        raise error(call, f"{message} at {callee.ir_location}", "give both the same types")
 
 
-def _signature(module: Outline, result: str, items: list[Range]) -> list[str]:
-    operands = (_VALUE_NAME.sub("", module.code[start:end]) for start, end in items)
-    return [_type(text) for text in (result, *operands)]
-
-
-@lru_cache(maxsize=4096)
-def _type(text: str) -> str:
-    """The first type in the text, as far as it means the same in every module; empty if none."""
-    if text.strip() == "...":
-        return "..."
-    cursor = Cursor(Lexer(text), 0)
-    try:
-        cursor.attributes()
-        spelling = " ".join(cursor.type().text.split())
-    except InputError:
-        return ""
-    if spelling.startswith("ptr") or spelling.endswith("*"):
-        pointer = _POINTER.search(spelling)
-        return f"ptr {pointer[1]}" if pointer and pointer[1] else "ptr"
-    if spelling.replace(" ", "").startswith(("%", "{", "<{", "[")):
-        return "aggregate"
-    if spelling.startswith("<"):
-        return "vector"
-    return spelling
+def _shape(kind: Type) -> str:
+    """The type, as far as it means the same in every module."""
+    shapes = {"struct": "aggregate", "array": "aggregate", "vector": "vector"}
+    return shapes.get(kind.kind, kind.text)

@@ -2,37 +2,27 @@
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
 from nvsync.errors import TargetError
+from nvsync.ir import Instruction, Module, Parameter
 from nvsync.ops.records import INTRINSIC_PREFIX, needs_of_intrinsic
 from nvsync.passes.constants import Bound, bounds_of_intrinsic
-from nvsync.passes.inline_asm import Statement, read_statement
+from nvsync.passes.inline_asm import Mistake, Statement, read_statement
 from nvsync.passes.linking import check_callee
-from nvsync.passes.outline import Call, Outline, Range
 from nvsync.passes.program import Program, error
 from nvsync.target import Needs
 
-_BARRIER = re.compile(
-    r"llvm\.nvvm\.barrier\.cta\.(sync|arrive|red\.(?:and|or|popc))(?:\.aligned)?\.(all|count)"
+_BARRIERS = frozenset(
+    f"llvm.nvvm.barrier.cta.{operation}{aligned}"
+    for operation in ("sync", "arrive", "red.and", "red.or", "red.popc")
+    for aligned in ("", ".aligned")
 )
-_UNSYNCHRONIZED = re.compile(r"llvm\.nvvm\.(?:shfl\.(?!sync)|vote\.(?:all|any|uni|ballot)\Z)")
+_UNSYNCHRONIZED_VOTES = [f"llvm.nvvm.vote.{mode}" for mode in ("all", "any", "uni", "ballot")]
 _OTHER_MACHINES = ("llvm.amdgcn.", "llvm.spv.", "llvm.x86.", "llvm.aarch64.")
-_INTEGER = re.compile(r"i\d++\s(?:[^%]*\s)?(-?[0-9]{1,40})")
-_TYPE = re.compile(
-    r"(?:i(?P<bits>[0-9]{1,8})|(?P<double>double))\s(?!.*\*)"
-    r"|(?:ptr\b|[^*]*\*)(?<!\(3\)\*)(?P<pointer>(?!\s*addrspace\([3-7]\)))",
-    re.DOTALL,
-)
 _CONSTRAINT_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32}
-_ANY_SCALAR = re.compile(r"(?:[^][(){}<>,=]++|\(\d\))++[,)]")
-_PLAIN_ARGUMENTS = {
-    **dict.fromkeys("in", re.compile(r" ?i\d++ -?\d++[,)]")),
-    **dict.fromkeys("rf", re.compile(r" ?(?:i32|float) [^(,)*]++[,)]")),
-    **dict.fromkeys("bch", re.compile(r" ?i1 [^(,)*]++[,)]")),
-}
+_NARROW_SPACES = range(3, 8)  # their addresses fit 32 bits
 # Code that asks for the architecture may hold operations for others, which are then removed.
 _REFLECTION = ("__nvvm_reflect", "llvm.nvvm.reflect")
 
@@ -41,12 +31,17 @@ class _Intrinsic(NamedTuple):
     needs: Needs | None
     bounds: tuple[tuple[int, Bound], ...]
     signature: tuple[tuple[str, str], ...]  # of a barrier: each parameter's type and role
+    lacks_sync: bool
 
 
-def check_calls(program: Program, module: Outline) -> None:
-    reflects = any(name in module.by_name for name in _REFLECTION)
+def check_calls(program: Program, module: Module) -> None:
+    reflects = any(name in module.functions for name in _REFLECTION)
     for function in module.definitions:
+        checked = set()  # A kernel repeats many of its calls to the letter.
         for call in function.calls:
+            if call.text in checked:
+                continue
+            checked.add(call.text)
             if call.asm:
                 _check_asm(program, call, read_statement(call.asm), reflects)
             elif call.callee and call.callee.startswith(INTRINSIC_PREFIX):
@@ -55,102 +50,91 @@ def check_calls(program: Program, module: Outline) -> None:
                 check_callee(program, call, call.callee)
             elif call.callee and call.callee.startswith(_OTHER_MACHINES):
                 message = f"{call.callee} is an intrinsic of another machine, not of NVIDIA GPUs"
-                raise error(module, call.at, message, "use its llvm.nvvm counterpart, or a builder")
+                raise error(call, message, "use its llvm.nvvm counterpart, or a builder")
 
 
 @lru_cache(maxsize=4096)
 def _intrinsic(name: str) -> _Intrinsic:
     signature = []
-    if barrier := _BARRIER.fullmatch(name):
+    family, _, form = name.rpartition(".")
+    if family in _BARRIERS and form in ("all", "count"):
         signature.append(("i32", "barrier id"))
-        signature += [("i32", "thread count")] * (barrier[2] == "count")
-        signature += [("i1", "predicate")] * barrier[1].startswith("red")
-    return _Intrinsic(needs_of_intrinsic(name), bounds_of_intrinsic(name), tuple(signature))
+        signature += [("i32", "thread count")] * (form == "count")
+        signature += [("i1", "predicate")] * (".red." in family)
+    is_old_shuffle = name.startswith("llvm.nvvm.shfl.") and ".shfl.sync" not in name
+    lacks_sync = is_old_shuffle or name in _UNSYNCHRONIZED_VOTES
+    return _Intrinsic(
+        needs_of_intrinsic(name), bounds_of_intrinsic(name), tuple(signature), lacks_sync
+    )
 
 
-def _check_intrinsic(program: Program, call: Call, name: str, reflects: bool) -> None:
-    needs, bounds, signature = _intrinsic(name)
-    module = call.function.module
+def _check_intrinsic(program: Program, call: Instruction, name: str, reflects: bool) -> None:
+    needs, bounds, _, lacks_sync = _intrinsic(name)
     if needs and (not reflects or needs.allows(program.target)):
-        program.require(needs, name, module, call.at)
-    if program.target.sm >= 70 and not reflects and _UNSYNCHRONIZED.match(name):
+        program.require(needs, name, call)
+    if lacks_sync and program.target.sm >= 70 and not reflects:
         message = f"{name} needs a target below sm_70, target is {program.target}"
         cure = "use its .sync form, which takes the mask of the threads first, or nvsync.warp"
-        raise error(module, call.at, message, cure, TargetError)
+        raise error(call, message, cure, TargetError)
     if not bounds:
         return
-    arguments = _arguments(call)
-    if not signature and _BARRIER.fullmatch(f"{name}.all"):
-        is_counted = len(arguments) > 1 + (".red." in name) or ".arrive" in name
+    if mistake := barrier_mistake(name, [kind.text for kind in call.operand_types]):
+        raise error(call, mistake.message, mistake.cure)
+    _check_bounds(call, name, bounds)
+
+
+def barrier_mistake(name: str, types: list[str]) -> Mistake | None:
+    """What is wrong with a call of a CTA barrier whose arguments have these types."""
+    if name in _BARRIERS:
+        is_counted = len(types) > 1 + (".red." in name) or ".arrive" in name
         cure = f"the nearest that it has is {name}.{'count' if is_counted else 'all'}"
-        raise error(module, call.at, f"LLVM has no intrinsic {name}", cure)
-    types = [argument.split(None, 1)[0] for argument in arguments if argument]
+        return Mistake(f"LLVM has no intrinsic {name}", cure, "")
+    signature = _intrinsic(name).signature
     if signature and types != [kind for kind, _ in signature]:
         wanted = " and ".join(f"an {kind} {role}" for kind, role in signature)
         message = f"{name} takes {wanted}, but is called with ({', '.join(types)})"
         cure = f"declare and call it with ({', '.join(kind for kind, _ in signature)})"
-        raise error(module, call.at, message, f"{cure}; __syncthreads() is barrier 0")
-    _check_bounds(call, name, arguments, bounds)
+        return Mistake(message, f"{cure}; __syncthreads() is barrier 0", "")
+    return None
 
 
-def _check_asm(program: Program, call: Call, statement: Statement, reflects: bool) -> None:
-    module = call.function.module
+def _check_asm(program: Program, call: Instruction, statement: Statement, reflects: bool) -> None:
     if mistake := statement.mistake:
-        spot = module.text.find(mistake.spot, call.at, call.arguments)
-        raise error(module, max(spot, call.at), mistake.message, mistake.cure)
+        raise error(call, mistake.message, mistake.cure, spot=mistake.spot)
     for name, needs in statement.needs:
         if not reflects or needs.allows(program.target):
-            program.require(needs, name, module, call.at)
+            program.require(needs, name, call)
     for name in statement.lossy:
         message = f"ptxas compiles {name} to code that loses updates in another CTA's shared memory"
-        program.warn(module, call.at, message, "use nvsync.atomic or atomicrmw, which avoid it")
-    if statement.bounds:
-        _check_bounds(call, statement.name, _arguments(call), statement.bounds)
-    if not _are_plain(module, call, statement.inputs):
-        for code, span in zip(statement.inputs, module.items(call.arguments)[0], strict=False):
-            _check_constraint(program, call, code, span)
+        program.warn(call, message, "use nvsync.atomic or atomicrmw, which avoid it")
+    _check_bounds(call, statement.name, statement.bounds)
+    for index, code in enumerate(statement.inputs and statement.inputs[: len(call.operands)]):
+        if code in ("i", "n"):
+            _check_constant(call, index, code)
+        elif code in _CONSTRAINT_BITS:
+            _check_width(program, call, index, code)
 
 
-def _are_plain(module: Outline, call: Call, constraints: tuple[str, ...]) -> bool:
-    """A quick test that nearly all asm passes: each argument has just its constraint's type."""
-    offset = call.arguments
-    for code in constraints:
-        match = _PLAIN_ARGUMENTS.get(code, _ANY_SCALAR).match(module.code, offset)
-        if not match:
-            return False
-        offset = match.end()
-    return True
-
-
-def _arguments(call: Call) -> list[str]:
-    module = call.function.module
-    return [module.code[start:end].strip() for start, end in module.items(call.arguments)[0]]
-
-
-def _check_bounds(
-    call: Call, name: str, arguments: list[str], bounds: tuple[tuple[int, Bound], ...]
-) -> None:
+def _check_bounds(call: Instruction, name: str, bounds: tuple[tuple[int, Bound], ...]) -> None:
     for index, bound in bounds:
-        constant = index < len(arguments) and _INTEGER.fullmatch(arguments[index])
-        if constant and int(constant[1]) not in bound.values:
-            raise error(call.function.module, call.at, *bound.complaint(name, int(constant[1])))
+        for argument in call.operands[index : index + 1]:
+            if argument.integer is not None and argument.integer not in bound.values:
+                raise error(call, *bound.complaint(name, argument.integer))
 
 
-def _check_constraint(program: Program, call: Call, code: str, span: Range) -> None:
-    module = call.function.module
-    if code in ("i", "n"):
-        # Any other value may become a constant, by inlining or unrolling.
-        if call.function.is_kernel and module.last_local(*span) in call.function.parameter_names:
-            message = f"the asm constraint '{code}' takes a constant, but is given a run-time value"
-            raise error(module, call.at, message, "pass a constant, or use the constraint 'r'")
-        return
-    room, argument = _CONSTRAINT_BITS.get(code), module.code[slice(*span)].strip()
-    kind = _TYPE.match(argument)
-    if not room or not kind or int(kind["bits"] or 64) <= room:
-        return
-    what = "a 64-bit address" if kind.lastgroup == "pointer" else f"an operand of type {kind[0]}"
-    message = f"the asm constraint '{code}' cuts {what.strip()} down to {room} bits"
-    if kind.lastgroup == "pointer":
-        raise error(module, call.at, message, "use 'l', or cast a shared address to addrspace(3)")
-    if not _INTEGER.fullmatch(argument):
-        program.warn(module, call.at, message, "convert the operand, or use a wider constraint")
+def _check_constant(call: Instruction, index: int, code: str) -> None:
+    # Any other value may become a constant, by inlining or unrolling.
+    if call.function.is_kernel and isinstance(call.operands[index], Parameter):
+        message = f"the asm constraint '{code}' takes a constant, but is given a run-time value"
+        raise error(call, message, "pass a constant, or use the constraint 'r'")
+
+
+def _check_width(program: Program, call: Instruction, index: int, code: str) -> None:
+    room, kind = _CONSTRAINT_BITS[code], call.operand_types[index]
+    if kind.kind == "ptr" and kind.space not in _NARROW_SPACES:
+        message = f"the asm constraint '{code}' cuts a 64-bit address down to {room} bits"
+        raise error(call, message, "use 'l', or cast a shared address to addrspace(3)")
+    is_cut = (kind.kind == "int" or kind.text == "double") and kind.bits > room
+    if is_cut and call.operands[index].integer is None:
+        message = f"the asm constraint '{code}' cuts an operand of type {kind} down to {room} bits"
+        program.warn(call, message, "convert the operand, or use a wider constraint")

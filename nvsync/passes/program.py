@@ -2,68 +2,88 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from nvsync.errors import CompileError, NvsyncError, NvsyncWarning, TargetError
-from nvsync.passes.locations import locate
-from nvsync.passes.outline import Call, Function, Outline
+from nvsync.ir import Function, Instruction, Module, Symbol
 from nvsync.target import Needs, Target
 
+Place: TypeAlias = Instruction | Symbol
 _Diagnostic = TypeVar("_Diagnostic", NvsyncError, NvsyncWarning)
-_MAPPING = re.compile(r"mapa\.|nvvm\.mapa\b|addrspace\(7\)")
+_MAPPING = ("mapa.", "nvvm.mapa", "addrspace(7)")
 
 
 class Program:
-    def __init__(self, modules: Sequence[Outline], target: Target) -> None:
+    def __init__(
+        self, modules: Sequence[Module], target: Target, hidden: Collection[Symbol] = ()
+    ) -> None:
         self.modules = modules
         self.target = target
         self.ptx = target.oldest_ptx
         self.warnings: list[NvsyncWarning] = []
-        self.signatures: dict[Function, list[str]] = {}  # of callees; empty if unreadable
         self.definitions = [function for module in modules for function in module.definitions]
-        self._exported = {f.name: f for f in reversed(self.definitions) if not f.is_local}
-        self._defined = {
-            (function.module, function.name): function for function in self.definitions
-        }
+        self.hidden = hidden  # those that become local once all are linked
 
-    def calls(self) -> Iterator[Call]:
+    def calls(self) -> Iterator[Instruction]:
         for function in self.definitions:
             yield from function.calls
+
+    def mentions(self, *words: str) -> bool:
+        """A quick test that spares most modules a pass."""
+        return any(word in module.text for module in self.modules for word in words)
 
     @cached_property
     def maps_addresses(self) -> bool:
         """Whether a generic address may lie in another CTA's shared memory."""
-        texts = (module.text for module in self.modules)
-        return self.target.sm >= 90 and any(map(_MAPPING.search, texts))
+        return self.target.sm >= 90 and self.mentions(*_MAPPING)
 
-    def definition(self, module: Outline, name: str | None) -> Function | None:
+    @cached_property
+    def _exported(self) -> dict[str, Function]:
+        return {f.name: f for f in reversed(self.definitions) if not f.is_local}
+
+    def definition(self, module: Module, name: str | None) -> Function | None:
         """The function that `name` means in `module` once all are linked."""
-        return self._defined.get((module, name or "")) or self._exported.get(name or "")
+        own = module.functions.get(name or "")
+        if own and own.is_definition:
+            return own
+        return self._exported.get(name or "") if own and len(self.modules) > 1 else None
 
-    def require(self, needs: Needs, what: str, module: Outline, offset: int) -> None:
+    def callee(self, call: Instruction) -> Function | None:
+        """The definition that a call reaches, through any aliases."""
+        module, name = call.function.module, call.callee
+        for _ in module.variables:  # which bounds a cycle of aliases
+            alias = module.variables.get(name or "")
+            if not (alias and alias.is_alias and alias.initialiser):
+                break
+            name = alias.initialiser.name
+        return self.definition(module, name)
+
+    def require(self, needs: Needs, what: str, place: Place) -> None:
         if self.target not in needs.targets:
             message = f"{what} needs {needs}, target is {self.target}"
             cure = f"compile for {needs}, or avoid the operation on {self.target}"
-            raise error(module, offset, message, cure, TargetError)
+            raise error(place, message, cure, TargetError)
         self.ptx = max(self.ptx, needs.ptx)
 
-    def warn(self, module: Outline, offset: int, message: str, cure: str) -> None:
-        self.warnings.append(_diagnostic(NvsyncWarning, module, offset, message, cure))
+    def warn(self, place: Place, message: str, cure: str) -> None:
+        self.warnings.append(_diagnostic(NvsyncWarning, place, message, cure))
 
 
 def error(
-    module: Outline, offset: int, message: str, cure: str, kind: type[NvsyncError] = CompileError
+    place: Place, message: str, cure: str, kind: type[NvsyncError] = CompileError, spot: str = ""
 ) -> NvsyncError:
-    return _diagnostic(kind, module, offset, message, cure)
+    """`spot` is the text to point at, inside an instruction."""
+    return _diagnostic(kind, place, message, cure, spot)
 
 
 def _diagnostic(
-    kind: type[_Diagnostic], module: Outline, offset: int, message: str, cure: str
+    kind: type[_Diagnostic], place: Place, message: str, cure: str, spot: str = ""
 ) -> _Diagnostic:
-    location, in_ir = locate(module, offset)
-    if location is not in_ir:
+    location, in_ir = place.location, place.ir_location
+    if location != in_ir:
         message += f" (IR line {in_ir.line} of {in_ir.file})"
+    elif spot and isinstance(place, Instruction):
+        location = place.function.module.origin.of_instruction(place, spot)
     return kind(message, location=location, cure=cure)

@@ -91,7 +91,7 @@ class Inputs:
         if "setmaxnreg" not in note.text:
             location = self._locate(note, notes, lambda again: again.notes)
             return NvsyncWarning(f"assembler: {note.text}", location=location)
-        use = self.unit and self.unit.prepared.setmaxnreg
+        use = self.unit and self.unit.setmaxnreg
         location = use.location if use else self._find(r"\bsetmaxnreg\.")[0]
         if "across compilation units" not in note.text:
             return NvsyncWarning(

@@ -9,10 +9,15 @@ from math import prod
 from typing import NamedTuple
 
 from nvsync.errors import CompileError, NvsyncWarning
+from nvsync.ir import Module
+from nvsync.passes.initialisers import misprinted
+from nvsync.passes.program import Program
+from nvsync.passes.stack_atomics import may_update_stack, updates_stack
 from nvsync.source import Source, read_source
 from nvsync.target import MAX_THREADS, ptx_version_text
 from nvsync.toolchain import llvm_errors, pool
 from nvsync.toolchain.job import Job
+from nvsync.toolchain.plain import may_be_plain
 from nvsync.toolchain.requests import LLVM_VERSIONS, Output, Rejected, Request
 from nvsync.toolchain.unit import Unit
 
@@ -25,32 +30,53 @@ _learned: dict[tuple[str, frozenset[str]], int] = {}
 
 
 class Generated(NamedTuple):
+    unit: Unit  # the one that was given, or that with its stack guarded
     output: Output
     warnings: list[NvsyncWarning]
 
 
 def generate(unit: Unit, job: Job) -> Generated:
-    arch, needed = str(job.target), unit.prepared.ptx
-    version = _learned.get((arch, unit.prepared.intrinsics), 0)
-    version = max(version, min(needed, LLVM_VERSIONS[-1]))
-    request = Request(unit.texts, _libdevice(unit, job), arch, version, job.opt_level)
+    request = _request(unit, job)
+    may_need_guards = not unit.guards_stack and may_update_stack(unit.program)
+    miswritten = {v.name: error for module in unit.modules for v, error in misprinted(module)}
     try:
         output, printed = _generate_in_lowest_version(unit, request)
     except Rejected as rejection:
-        raise llvm_errors.from_rejection(rejection, unit, request, job) from None
+        raise llvm_errors.from_rejection(rejection, unit, job) from None
     except pool.Crash as crash:
+        if may_need_guards:
+            return generate(unit.with_stack_guards(), job)
+        if miswritten and "Assertion" in crash.output:
+            raise next(iter(miswritten.values())) from None
         raise llvm_errors.from_crash(crash, unit, request) from None
     except UnicodeError:
         raise CompileError("inline asm is not UTF-8", location=unit.whole()) from None
+    # Only the optimiser can tell which of these remain.
+    if may_need_guards and updates_stack(
+        Program([Module(output.ir)], job.target), infers_spaces=job.opt_level != 0
+    ):
+        return generate(unit.with_stack_guards(), job)
+    for variable, error in misprinted(Module(output.ir)) if miswritten else ():
+        raise miswritten.get(variable.name, error)
     for name in _EXTERNAL.findall(output.ptx):
         if name.startswith("llvm."):
             raise llvm_errors.unknown_intrinsic(name, unit.use(name))
         if not job.assemble and len(job.sources) == len(unit.texts):
             raise llvm_errors.undefined(name, unit.use(name), job)
     _check_blocks(output.ptx, unit)
-    if needed > LLVM_VERSIONS[-1]:
+    if (needed := unit.program.ptx) > LLVM_VERSIONS[-1]:
         output = output._replace(ptx=with_version(output.ptx, needed))
-    return Generated(output, [*unit.prepared.warnings, *llvm_errors.warnings(printed, unit)])
+    return Generated(unit, output, [*unit.program.warnings, *llvm_errors.warnings(printed, unit)])
+
+
+def _request(unit: Unit, job: Job) -> Request:
+    arch, libdevice = str(job.target), _libdevice(unit, job)
+    learned = _learned.get((arch, unit.intrinsics), 0)
+    version = max(learned, min(unit.program.ptx, LLVM_VERSIONS[-1]))
+    hidden = frozenset(symbol.name for symbol in unit.program.hidden)
+    is_short = job.opt_level is None and libdevice is None and not hidden
+    is_short = is_short and all(map(may_be_plain, unit.modules))
+    return Request(unit.texts, libdevice, arch, version, job.opt_level, is_short, hidden)
 
 
 def _check_blocks(ptx: str, unit: Unit) -> None:
@@ -79,12 +105,12 @@ def _generate_in_lowest_version(unit: Unit, request: Request) -> tuple[Output, s
             raise
         request = later[bisect_left(later[:-1], True, key=llvm_errors.survives)]
         if "Cannot select: intrinsic" in crash.output and len(_learned) < _MOST_LEARNED:
-            _learned[request.arch, unit.prepared.intrinsics] = request.version
+            _learned[request.arch, unit.intrinsics] = request.version
     return pool.call("llvm.generate", request)
 
 
 def _libdevice(unit: Unit, job: Job) -> bytes | None:
-    if not (unit.prepared.libdevice and job.libdevice):
+    if not (unit.calls_libdevice and job.libdevice):
         return None
     source = installed_libdevice() if job.libdevice is True else job.libdevice
     return source.data if source else None

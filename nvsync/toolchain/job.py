@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from nvsync.errors import InputError, Location
 from nvsync.source import Source
 from nvsync.target import Target
 from nvsync.toolchain.requests import PTX_START
+
+Export: TypeAlias = Literal["all", "kernels"]
 
 _BINARY = (
     (b"\x7fELF", "a cubin or an object file"),
@@ -26,6 +29,7 @@ class Job:
     whole_program: bool
     lines: bool
     libdevice: bool | Source
+    export: Export = "all"
 
     @property
     def all_sources(self) -> tuple[Source, ...]:

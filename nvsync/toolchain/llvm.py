@@ -15,8 +15,9 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from nvsync.errors import ToolchainError
+from nvsync.ir import Module
 from nvsync.target import TRIPLE, Target
-from nvsync.toolchain.plain import is_plain, may_be_plain
+from nvsync.toolchain.plain import is_plain
 from nvsync.toolchain.requests import Output, Rejected, Request
 
 if llvm.llvm_version_info < (22,):
@@ -46,6 +47,25 @@ def disassemble(bitcode: bytes) -> str:
         return str(module)
 
 
+def reprint(text: str) -> tuple[str, str]:
+    """The text as LLVM prints it, and the verifier's complaint."""
+    with llvm.create_context() as context, _parse((text,), 0, context) as module:
+        try:
+            module.verify()
+        except RuntimeError as error:
+            return str(module), str(error)
+        return str(module), ""
+
+
+def reprint_broken(text: str) -> tuple[str, str]:
+    """With debug info the parser verifies the module itself, and aborts."""
+    llvm.set_option("nvsync", "-disable-auto-upgrade-debug-info=true")
+    try:
+        return reprint(text)
+    finally:
+        llvm.set_option("nvsync", "-disable-auto-upgrade-debug-info=false")
+
+
 def generate(request: Request) -> Output:
     machine = _machine(request.arch, request.version, _level(request))
     start = perf_counter()
@@ -53,6 +73,9 @@ def generate(request: Request) -> Output:
         for index in range(1, len(request.texts)):
             with _blame("link", index):
                 module.link_in(_parse(request.texts, index, context))
+        for function in module.functions if request.hidden else ():
+            if function.name in request.hidden and not function.is_declaration:
+                function.linkage = "internal"
         if request.libdevice is not None:
             with _blame("link", len(request.texts)):
                 _link_libdevice(module, request.libdevice, context)
@@ -61,6 +84,8 @@ def generate(request: Request) -> Output:
         ir = str(module)
         optimised = perf_counter()
         ptx = machine.emit_assembly(module)
+    if "// callseq" in ptx:  # A machine goes on numbering calls, so the next PTX would differ.
+        _machine.cache_clear()
     timings = {
         "parse": parsed - start,
         "optimise": optimised - parsed,
@@ -98,7 +123,7 @@ def _machine(arch: str, version: int, level: int) -> Any:
 
 
 @contextmanager
-def _blame(stage: Literal["parse", "verify", "link"], index: int) -> Iterator[None]:
+def _blame(stage: Literal["parse", "link"], index: int) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
@@ -107,14 +132,7 @@ def _blame(stage: Literal["parse", "verify", "link"], index: int) -> Iterator[No
 
 def _parse(texts: tuple[str, ...], index: int, context: Any) -> Any:
     with _blame("parse", index):
-        module = llvm.parse_assembly(texts[index], context)
-    try:
-        with _blame("verify", index):
-            module.verify()
-    except Rejected:
-        module.close()  # now, because a module must not outlive its context
-        raise
-    return module
+        return llvm.parse_assembly(texts[index], context)
 
 
 def _level(request: Request) -> int:
@@ -122,7 +140,7 @@ def _level(request: Request) -> int:
 
 
 def _optimise(module: Any, machine: Any, request: Request) -> None:
-    if request.opt_level is None and _turns_out_plain(module, machine, request):
+    if request.may_be_plain and _turns_out_plain(module, machine, request):
         for function in module.functions:
             if not function.is_declaration:
                 with _pass_builder(machine, 1) as builder:
@@ -133,14 +151,12 @@ def _optimise(module: Any, machine: Any, request: Request) -> None:
 
 
 def _turns_out_plain(module: Any, machine: Any, request: Request) -> bool:
-    if request.libdevice is not None or not all(map(may_be_plain, request.texts)):
-        return False
     with _pass_builder(machine, 0) as builder:
         manager = builder.getModulePassManager()  # which gives special registers their ranges
         manager.add_sroa_pass()
         manager.add_global_dead_code_eliminate_pass()
         _run(manager, module, builder)
-    return is_plain(str(module), Target.parse(request.arch).sm)
+    return is_plain(Module(str(module)), Target.parse(request.arch).sm)
 
 
 def _pass_builder(machine: Any, level: int) -> Any:

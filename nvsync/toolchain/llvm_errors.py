@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from nvsync.errors import (
     CompileError,
@@ -15,16 +15,17 @@ from nvsync.errors import (
     NvsyncWarning,
     TargetError,
 )
-from nvsync.passes.outline import Outline
 from nvsync.source import Source
 from nvsync.target import TARGETS, Target, describe_targets
 from nvsync.toolchain import pool
 from nvsync.toolchain.job import Job
 from nvsync.toolchain.requests import LLVM_VERSIONS, Rejected, Request
-from nvsync.toolchain.unit import Unit
+
+if TYPE_CHECKING:
+    from nvsync.toolchain.unit import Unit
 
 _SEARCH_SECONDS = 10  # for the targets that would work; a large module may get no answer
-_MARK = "nvsync.at."
+_LAST_WORDS = re.compile(r"(?:LLVM ERROR|error): (.*(?:\n\w.*)*)|Assertion .*")
 _CURES = {
     "unsupported library call": "NVPTX has no code for this type or operation, such as fp128",
     "initial value of": "give shared memory the initialiser undef, and store to it in the kernel",
@@ -34,7 +35,7 @@ _CURES = {
 _MATH = "sin|cos|tan|asin|acos|atan|atan2|sinh|cosh|tanh|exp|exp2|exp10|log|log2|log10|pow"
 
 
-def from_rejection(rejection: Rejected, unit: Unit, request: Request, job: Job) -> NvsyncError:
+def from_rejection(rejection: Rejected, unit: Unit, job: Job) -> NvsyncError:
     if rejection.index == len(unit.texts):
         if wrong := re.fullmatch(r"(\w+) has the type (.*)", rejection.text):
             message = f"{wrong[1]} is declared with other types than libdevice's"
@@ -42,27 +43,30 @@ def from_rejection(rejection: Rejected, unit: Unit, request: Request, job: Job) 
         name = job.libdevice.name if isinstance(job.libdevice, Source) else "libdevice"
         reason = rejection.text.strip().splitlines()[-1]
         return InputError(f"cannot link this as libdevice: {reason}", location=Location(name))
-    if rejection.stage == "parse":
-        return _syntax_error(rejection, unit)
-    if rejection.stage == "verify":
-        return _invalid(rejection.text, unit, request)
     if twice := re.search(r"named '(.*)': symbol multiply defined", rejection.text):
         return defined_twice(twice[1], unit.definitions(twice[1]) or [unit.whole(rejection.index)])
     location = unit.whole(rejection.index)
-    return CompileError(f"cannot link the module: {rejection.text.strip()}", location=location)
+    return CompileError(
+        f"cannot {rejection.stage} the module: {rejection.text.strip()}", location=location
+    )
+
+
+def crashed(crash: pool.Crash, location: Location) -> CompileError:
+    if reason := _reason(crash):
+        cure = next((cure for words, cure in _CURES.items() if words in reason), None)
+        return CompileError(f"LLVM cannot compile this: {reason}", location=location, cure=cure)
+    cure = "look for very deep nesting or a lack of memory, or try another opt_level"
+    return CompileError(f"LLVM crashed ({crash})", location=location, cure=cure)
+
+
+def _reason(crash: pool.Crash) -> str:
+    said = _LAST_WORDS.search(crash.output)
+    return " ".join((said[1] or said[0]).partition("\nIn function")[0].split()) if said else ""
 
 
 def from_crash(crash: pool.Crash, unit: Unit, request: Request) -> NvsyncError:
-    if "Broken module found" in crash.output:  # With debug info, the parser verifies and aborts.
-        return _invalid(crash.output, unit, request)
-    said = re.search(r"(?:LLVM ERROR|error): (.*(?:\n\w.*)*)|Assertion .*", crash.output)
-    if not said:
-        return CompileError(
-            f"LLVM crashed ({crash})",
-            location=unit.whole(),
-            cure="look for very deep nesting or a lack of memory, or try another opt_level",
-        )
-    reason = " ".join((said[1] or said[0]).partition("\nIn function")[0].split())
+    if not (reason := _reason(crash)):
+        return crashed(crash, unit.whole())
     if intrinsic := re.match(r"Cannot select: intrinsic %(\S+)", reason):
         return _unavailable(intrinsic[1], _use_of_intrinsic(intrinsic[1], unit), unit, request)
     if reason.startswith("Cannot select"):
@@ -70,14 +74,17 @@ def from_crash(crash: pool.Crash, unit: Unit, request: Request) -> NvsyncError:
     location = _mentioned(reason, unit)
     if (working := _working_targets(request)) and unit.target not in working:
         return lacking(f"this code ({reason})", location, unit.target, working)
-    cure = next((cure for words, cure in _CURES.items() if words in reason), None)
-    return CompileError(f"LLVM cannot compile this: {reason}", location=location, cure=cure)
+    return crashed(crash, location)
 
 
 def warnings(printed: str, unit: Unit) -> list[NvsyncWarning]:
     """What LLVM printed on its way to success."""
-    found = re.findall(r"warning: (.*?)(?: in <string>)?$", printed, re.MULTILINE)
-    return [NvsyncWarning(f"LLVM: {text}", location=unit.whole()) for text in dict.fromkeys(found)]
+    found = {
+        (text, location): NvsyncWarning(f"LLVM: {text}", location=location)
+        for said, location in (*unit.said, (printed, unit.whole()))
+        for text in re.findall(r"warning: (.*?)(?: in <string>)?$", said, re.MULTILINE)
+    }
+    return list(found.values())
 
 
 def unknown_intrinsic(name: str, location: Location) -> CompileError:
@@ -157,7 +164,7 @@ def _unavailable(what: str, location: Location, unit: Unit, request: Request) ->
 
 def _use_of_intrinsic(name: str, unit: Unit) -> Location:
     """LLVM names an overloaded intrinsic without its types."""
-    overloads = sorted(n for n in unit.prepared.intrinsics if f"{n}.".startswith(f"{name}."))
+    overloads = sorted(n for n in unit.intrinsics if f"{n}.".startswith(f"{name}."))
     return unit.use(overloads[0] if overloads else name)
 
 
@@ -199,73 +206,3 @@ def _mentioned(reason: str, unit: Unit) -> Location:
         patterns += [rf"\basm\b.*{word}.*\$"] if "asm string" in reason else []
         patterns += [rf'[@"]{word}(?![-\w$.])']
     return unit.first(*patterns) or unit.whole()
-
-
-def _syntax_error(rejection: Rejected, unit: Unit) -> NvsyncError:
-    index = rejection.index
-    said = re.search(r"<string>:(\d+):(\d+): error: (.*)\n(.*)", rejection.text)
-    if not said:
-        return InputError(rejection.text.strip(), location=unit.whole(index))
-    line, column, reason, statement = int(said[1]), int(said[2]), said[3], said[4].strip()
-    name, text = unit.modules[index]
-    if re.search(r"\b__(?:global|device)__\s|(?m:^#include)\b", text):
-        cure = "nvsync compiles LLVM IR and PTX: get them from clang or nvcc"
-        return InputError("this is CUDA or C++ source", location=Location(name), cure=cure)
-    lines = text.rstrip().split("\n")
-    if line > len(lines):  # LLVM ran on into what the passes added, or to the end
-        place = Location(name, len(lines))
-        return InputError(f"the IR ends too early: {reason}", location=place)
-    location = unit.prepared.locate(index, line)
-    if unknown := re.match("unknown intrinsic '(.*)'", reason):
-        return unknown_intrinsic(unknown[1], location)
-    written = lines[line - 1].strip()
-    if location.file == name and written == statement:  # else the passes have moved the columns
-        location = replace(location, column=column)
-    return InputError(f"invalid IR: {reason}: {_shorten(written)}", location=location)
-
-
-def _invalid(report: str, unit: Unit, request: Request) -> InputError:
-    reason, *details = report.strip().split("\n")[:3]
-    if intrinsic := re.match(r"ptr @(llvm\.\S+)", details[0] if details else ""):
-        return InputError(
-            f"{intrinsic[1]} is declared with the wrong argument or result types",
-            location=unit.use(intrinsic[1]),
-            cure="see its signature in LLVM's NVPTX guide, or use the builder",
-        )
-    shown = "; ".join(_shorten(line.strip()) for line in details if line.startswith("  "))
-    symbol = re.search(r"""in function '(.*?)'|^ptr[^@\n]* @"?([^"\n]+)""", report, re.MULTILINE)
-    location = _blamed_instruction(unit, request) or (
-        unit.definition(symbol[1] or symbol[2]) if symbol else unit.whole()
-    )
-    message = ": ".join(filter(None, ("invalid IR", reason.rstrip("!"), shown)))
-    return InputError(message, location=location)
-
-
-def _blamed_instruction(unit: Unit, request: Request) -> Location | None:
-    """The verifier knows no lines, but it prints an instruction with its metadata."""
-    texts = tuple(_marked(index, text) for index, text in enumerate(unit.texts))
-    try:
-        report = pool.call("llvm.generate", request._replace(texts=texts))[1]
-    except Rejected as rejection:
-        report = rejection.text if rejection.stage == "verify" else ""
-    except pool.Crash as crash:
-        report = crash.output
-    first_complaint = "\n".join(report.strip().split("\n")[:3])
-    marks = re.findall(rf"!{_MARK}(\d+)\.(\d+)", first_complaint)
-    if not marks:
-        return None
-    index, offset = marks[-1 if "does not dominate" in first_complaint else 0]
-    return unit.at(int(index), int(offset))
-
-
-def _marked(index: int, text: str) -> str:
-    module = Outline("", text)
-    for function in module.definitions:
-        for instruction in function.instructions:
-            module.insert(instruction.end, f", !{_MARK}{index}.{instruction.start} !{{}}")
-    return module.edited()
-
-
-def _shorten(statement: str) -> str:
-    statement = re.sub(r", !(?:dbg|nvsync\.line) !\d+", "", statement)
-    return statement if len(statement) < 160 else f"{statement[:157]}..."

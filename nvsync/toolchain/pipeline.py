@@ -7,24 +7,27 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from nvsync.errors import InputError, Location, NvsyncWarning
-from nvsync.passes.prepare import stored_target
+from nvsync.passes.header import stored_targets
 from nvsync.source import Source
-from nvsync.target import OLDEST_CUBIN_SM, TARGETS, Target
+from nvsync.target import OLDEST_CUBIN_SM, TARGET_METADATA, TARGETS, Target
 from nvsync.toolchain import assembling
 from nvsync.toolchain.assembler_errors import Inputs
 from nvsync.toolchain.binary import Binary
 from nvsync.toolchain.generating import generate, with_version
 from nvsync.toolchain.job import Job, is_ptx, text_of
 from nvsync.toolchain.llvm_errors import lacking
-from nvsync.toolchain.unit import Unit, read_module
+from nvsync.toolchain.reading import read
+from nvsync.toolchain.unit import Unit
 
+_STORED = TARGET_METADATA.encode()
 _STATED_TARGET = re.compile(r"^[ \t]*+\.target\s++(sm_\w+)", re.MULTILINE)
 _TOO_MANY_REGISTERS = re.compile(r"<[1-9]\d{7,}+>\s*+[;,]")
 
 
 def own_target(sources: Sequence[Source]) -> Target | None:
     """The target that the modules store or, with none, that the PTX states."""
-    stored = stored_target([read_module(source)[1] for source in sources if not is_ptx(source)])
+    storing = (s for s in sources if s.is_bitcode or (_STORED in s.data and not is_ptx(s)))
+    stored = max(stored_targets([read(source).module() for source in storing]), default=None)
     stated = (_STATED_TARGET.search(source.text) for source in sources if is_ptx(source))
     return stored or max((Target.parse(match[1]) for match in stated if match), default=None)
 
@@ -46,18 +49,18 @@ def _read_ptx(source: Source, target: Target) -> str:
 
 def build(job: Job) -> Binary:
     start = perf_counter()
-    modules = [read_module(source) for source in job.sources if not is_ptx(source)]
+    readings = [read(source) for source in job.sources if not is_ptx(source)]
     names = [source.name for source in job.sources if is_ptx(source)]
     texts = [_read_ptx(source, job.target) for source in job.sources if is_ptx(source)]
-    unit = Unit(modules, job.target, job.lines) if modules else None
+    unit = Unit(readings, job, lines=job.lines) if readings else None
     timings = {"prepare": perf_counter() - start}
     ir, cubin, log = "", None, ""
     warnings: list[NvsyncWarning] = []
     if unit:
         _let_assembler_start(unit, job)
-        output, warnings = generate(unit, job)
+        unit, output, warnings = generate(unit, job)
         ir = output.ir
-        names.insert(0, modules[0][0])
+        names.insert(0, readings[0].name)
         texts.insert(0, output.ptx)
         timings |= output.timings
     if job.assemble:
@@ -73,8 +76,8 @@ def build(job: Job) -> Binary:
 
 def _let_assembler_start(unit: Unit, job: Job) -> None:
     is_alone = len(job.sources) == len(unit.texts)
-    if job.assemble and is_alone and not (job.whole_program or unit.prepared.setmaxnreg):
-        assembling.expect(job.target, unit.prepared.ptx)
+    if job.assemble and is_alone and not (job.whole_program or unit.setmaxnreg):
+        assembling.expect(job.target, unit.program.ptx)
 
 
 def _assemble(

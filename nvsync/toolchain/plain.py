@@ -7,102 +7,93 @@ A wrong verdict can cost speed, never correctness; in doubt, a module is not pla
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
+from itertools import pairwise
+
+from nvsync.ir import Cfg, Constant, Function, Instruction, Loop, Module, Parameter, Value
+from nvsync.ir.cfg import closure
 
 _LONGEST_BODY = 600  # lines; a longer kernel has more to gain, and the search below stays short
 _WORK_IN_SOURCE = ("noalias", "define internal", "llvm.mem", "llvm.assume", " switch ")
-_WORK = re.compile(
-    r"""\ =\ (?:
-        (?:alloca|sdiv|srem|shufflevector)\b
-        | (?:udiv|urem)\ (?!i32)
-        | (?:f?add|f?sub|f?mul)\ [a-z\ ]*?(?:half|bfloat|i8|i16|<)
-        | (?:internal|private)\ (?![\w\ ]*addrspace\(3\))
-    )""",
-    re.VERBOSE,
-)
-_FLOAT_MATH = re.compile(r" = f(?:add|sub|mul) |@llvm\.fm")
+_WORK = frozenset(["alloca", "sdiv", "srem", "shufflevector"])
+_DIVISIONS = frozenset(["udiv", "urem"])
+_FLOAT_MATH = frozenset(["fadd", "fsub", "fmul"])
+_MATH = _FLOAT_MATH | {"add", "sub", "mul"}
+_NARROW = ("half", "bfloat", "i8", "i16")
 _PAIRED_FLOATS_SM = 100
-_BODY = re.compile(r"\ndefine (.*)\{\n((?:[^}\n].*\n|\n)*+)")
-_NAME = r'([-\w$.]+|"[^"]*")'
-_LABEL = re.compile(rf"\n{_NAME}:")
-_LOCAL = re.compile(f"%{_NAME}")
-_SUCCESSOR = re.compile(f"label %{_NAME}")
-_DEFINITION = re.compile(rf"\n  %{_NAME} = (.*)")
-_PHI = re.compile(rf"\n  %{_NAME} = phi ")
-_CONSTANT_STEP = re.compile(rf" = (?:add|sub|getelementptr) .*%{_NAME}, (?:i\d+ )?-?\d")
-_CONDITION = re.compile(r"\n  br i1 ([^,]*)")
-_COLLECTIVE = re.compile(r"@llvm\.nvvm\.(?:bar|shfl|vote|match|redux|elect)")
+_COLLECTIVE = tuple(f"llvm.nvvm.{n}" for n in ("bar", "shfl", "vote", "match", "redux", "elect"))
 
 
-def may_be_plain(source: str) -> bool:
-    """A first look, at text that LLVM has not seen."""
-    code = source.partition("\n!")[0]  # Line tables must not sway the verdict.
-    return not any(words in code for words in _WORK_IN_SOURCE)
-
-
-def is_plain(ir: str, sm: int) -> bool:
-    """`ir` is as LLVM prints it, after its variables have left the stack."""
-    if _WORK.search(ir) or (sm >= _PAIRED_FLOATS_SM and _FLOAT_MATH.search(ir)):
-        return False
-    return all(_is_plain_kernel(header, body) for header, body in _BODY.findall(ir))
-
-
-def _is_plain_kernel(header: str, body: str) -> bool:
-    if "ptx_kernel " not in header or body.count("\n") - body.count("#dbg_") > _LONGEST_BODY:
-        return False
-    entry, *parts = _LABEL.split(f"\n{body}")
-    blocks = dict(zip(parts[::2], parts[1::2], strict=True))
-    if entry:  # It has no label.
-        blocks = {"": entry, **blocks}
-    successors = {label: _SUCCESSOR.findall(text) for label, text in blocks.items()}
-    loops = _loops(next(iter(blocks)), successors)
-    if sum(map(len, loops)) > len(set().union(*loops)):  # They are nested.
-        return False
-    definitions = dict(_DEFINITION.findall(body)) if loops else {}
-
-    def depends_on_data(test: str) -> bool:
-        values = _closure(_LOCAL.findall(test), lambda v: _LOCAL.findall(definitions.get(v, "")))
-        texts = (definitions.get(value, "") for value in values)
-        is_read = any(text.startswith("load ") or " asm " in text for text in texts)
-        return is_read or not values.isdisjoint(_LOCAL.findall(header))
-
-    for loop in loops:
-        text = "".join(blocks[label] for label in loop)
-        exits = "".join(blocks[label] for label in loop if not loop.issuperset(successors[label]))
-        if not all(map(depends_on_data, _CONDITION.findall(exits))):
-            return False  # The number of turns may be known.
-        is_counted = not set(_PHI.findall(text)).isdisjoint(_CONSTANT_STEP.findall(text))
-        if is_counted and not _COLLECTIVE.search(text):
-            return False  # LLVM unrolls such a loop for any number of turns.
+def may_be_plain(module: Module) -> bool:
+    """A first look, before LLVM has moved the variables off the stack."""
+    for symbol in module.symbols.values():
+        text = str(symbol)
+        if symbol.name.startswith("llvm.") and " noalias" in text:  # LLVM adds it to some
+            text = symbol.name + module.origin.header(symbol)
+        if any(words in text for words in _WORK_IN_SOURCE):
+            return False
     return True
 
 
-def _loops(entry: str, successors: dict[str, list[str]]) -> list[set[str]]:
-    """The blocks of the loop that each back edge closes."""
-    predecessors: dict[str, list[str]] = {label: [] for label in successors}
-    for label, targets in successors.items():
-        for successor in targets:
-            predecessors[successor].append(label)
-    loops, seen = [], {entry}
-    path = {entry: iter(successors[entry])}
-    while path:
-        label = next(reversed(path))
-        target = next(path[label], None)
-        if target is None:
-            path.popitem()
-        elif target in path:
-            loops.append(_closure([label], {**predecessors, target: []}.__getitem__))
-        elif target not in seen:
-            seen.add(target)
-            path[target] = iter(successors[target])
-    return loops
+def is_plain(module: Module, sm: int) -> bool:
+    pairs_floats = sm >= _PAIRED_FLOATS_SM
+    if any(v.is_local and "addrspace(3)" not in v.keywords for v in module.variables.values()):
+        return False
+    if pairs_floats and any(name.startswith("llvm.fm") for name in module.functions):
+        return False
+    return all(_is_plain_kernel(function, pairs_floats) for function in module.definitions)
 
 
-def _closure(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    found, pending = set(), list(start)
-    while pending:
-        if (item := pending.pop()) not in found:
-            found.add(item)
-            pending += neighbours(item)
-    return found
+def _is_plain_kernel(function: Function, pairs_floats: bool) -> bool:
+    length = function.text.count("\n") - 1 - function.text.count("#dbg_")
+    if not function.is_kernel or length > _LONGEST_BODY:
+        return False
+    if any(_offers_work(instruction, pairs_floats) for instruction in function.instructions):
+        return False
+    cfg = Cfg(function)
+    return cfg.is_reducible and all(map(_is_plain_loop, cfg.loops))
+
+
+def _offers_work(instruction: Instruction, pairs_floats: bool) -> bool:
+    opcode = instruction.opcode
+    if opcode in _DIVISIONS:
+        return bool(instruction.flags) or instruction.type.text != "i32"
+    if opcode in _MATH:
+        is_narrow = instruction.type.kind == "vector" or instruction.type.text in _NARROW
+        return is_narrow or (pairs_floats and opcode in _FLOAT_MATH)
+    return opcode in _WORK
+
+
+def _is_plain_loop(loop: Loop) -> bool:
+    if loop.parent or len(loop.latches) > 1:
+        return False
+    tests = (test for block, _ in loop.exits for test in block.terminator.operands)
+    if not all(map(_depends_on_data, tests)):
+        return False  # The number of turns may be known.
+    body = [instruction for block in loop.blocks for instruction in block.instructions]
+    if any((instruction.callee or "").startswith(_COLLECTIVE) for instruction in body):
+        return True
+    # LLVM unrolls a counted loop for any number of turns.
+    return not any(_is_counted(instruction, loop) for instruction in body)
+
+
+def _depends_on_data(test: Value) -> bool:
+    def operands(value: Value) -> Sequence[Value]:
+        return value.operands if isinstance(value, Instruction) else ()
+
+    return any(
+        isinstance(value, Parameter)
+        or (isinstance(value, Instruction) and (value.opcode == "load" or value.asm))
+        for value in closure([test], operands)
+    )
+
+
+def _is_counted(step: Instruction, loop: Loop) -> bool:
+    """Whether it adds a constant to one of the loop's phi nodes."""
+    return step.opcode in ("add", "sub", "getelementptr") and any(
+        isinstance(counter, Instruction)
+        and counter.opcode == "phi"
+        and counter.block in loop.blocks
+        and isinstance(stride, Constant)
+        for counter, stride in pairwise(step.operands)
+    )

@@ -22,6 +22,8 @@ class Request(NamedTuple):
     arch: str
     version: int
     opt_level: int | None
+    may_be_plain: bool
+    hidden: frozenset[str]  # the functions that become internal once all are linked
 
 
 class Output(NamedTuple):
@@ -33,7 +35,7 @@ class Output(NamedTuple):
 class Rejected(Exception):
     """LLVM refused a module. The index after the last module stands for libdevice."""
 
-    def __init__(self, stage: Literal["parse", "verify", "link"], index: int, text: str) -> None:
+    def __init__(self, stage: Literal["parse", "link"], index: int, text: str) -> None:
         super().__init__(stage, index, text)
         self.stage, self.index, self.text = stage, index, text
 

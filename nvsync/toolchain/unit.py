@@ -3,70 +3,89 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 
 from nvsync.errors import Location
+from nvsync.ir import Instruction
+from nvsync.passes.exports import keep_kernels
+from nvsync.passes.preflight import check_calls
 from nvsync.passes.prepare import prepare
-from nvsync.source import Source
-from nvsync.target import Target
-from nvsync.toolchain.bitcode import bitcode_to_text
-from nvsync.toolchain.job import text_of
-
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
-
-
-def read_module(source: Source) -> tuple[str, str]:
-    return source.name, bitcode_to_text(source) if source.is_bitcode else text_of(source)
+from nvsync.passes.program import Program
+from nvsync.passes.registers import register_request
+from nvsync.toolchain.job import Job, is_ptx
+from nvsync.toolchain.reading import Reading, invalid
 
 
 class Unit:
-    def __init__(self, modules: Sequence[tuple[str, str]], target: Target, lines: bool) -> None:
-        self.modules = modules
-        self.target = target
-        self.prepared = prepare(modules, target, ir_lines=lines)
-        self.texts = tuple(map(_escape_bytes, self.prepared.texts))
+    """With `guards_stack`, each atomic on a generic address asks whether that is on the stack."""
+
+    def __init__(
+        self, readings: Sequence[Reading], job: Job, *, lines: bool, guards_stack: bool = False
+    ) -> None:
+        self._readings, self._job, self._lines = readings, job, lines
+        self.guards_stack = guards_stack
+        self.target = job.target
+        self.modules = [reading.module() for reading in readings]
+        for reading, module in zip(readings, self.modules, strict=True):
+            if reading.complaint:
+                check_calls(Program([module], job.target), module)  # It may know a better cure.
+                raise invalid(reading)
+        hidden = keep_kernels(self.modules, _named_in_ptx(job)) if job.export == "kernels" else ()
+        self.program = Program(self.modules, job.target, hidden)
+        layouts = {m: each.stated_layout for m, each in zip(self.modules, readings, strict=True)}
+        prepare(self.program, layouts, ir_lines=lines, guards_stack=guards_stack)
+        self.texts = tuple(map(str, self.modules))
 
     def with_lines(self) -> Unit:
-        return Unit(self.modules, self.target, lines=True)
+        return Unit(self._readings, self._job, lines=True, guards_stack=self.guards_stack)
+
+    def with_stack_guards(self) -> Unit:
+        return Unit(self._readings, self._job, lines=self._lines, guards_stack=True)
+
+    @property
+    def said(self) -> Iterator[tuple[str, Location]]:
+        """What LLVM printed as it read each module."""
+        return ((reading.said, Location(reading.name)) for reading in self._readings)
+
+    @cached_property
+    def intrinsics(self) -> frozenset[str]:
+        names = (name for module in self.modules for name in module.functions)
+        return frozenset(name for name in names if name.startswith("llvm."))
+
+    @property
+    def calls_libdevice(self) -> bool:
+        return self.program.mentions("@__nv_") and any(
+            (call.callee or "").startswith("__nv_") and not self.program.callee(call)
+            for call in self.program.calls()
+        )
+
+    @cached_property
+    def setmaxnreg(self) -> Instruction | None:
+        """The first."""
+        calls = self.program.calls() if self.program.mentions("setmaxnreg") else ()
+        return next(filter(register_request, calls), None)
 
     def whole(self, index: int = 0) -> Location:
-        return Location(self.modules[index][0])
-
-    def at(self, index: int, offset: int) -> Location:
-        """The user's line for an offset into the prepared text of a module."""
-        line = self.texts[index].count("\n", 0, offset) + 1
-        if line > self.modules[index][1].count("\n") + 1:  # in what the passes added
-            return self.whole(index)
-        return self.prepared.locate(index, line)
-
-    def search(self, pattern: str) -> list[Location]:
-        """The first match outside a comment, in each module that has one."""
-        code = re.compile(rf"^[^;\n]*?(?:{pattern})", re.MULTILINE)
-        matches = ((index, code.search(text)) for index, text in enumerate(self.texts))
-        return [self.at(index, match.end() - 1) for index, match in matches if match]
+        return Location(self.modules[index].name)
 
     def first(self, *patterns: str) -> Location | None:
-        return next((found for pattern in patterns for found in self.search(pattern)), None)
+        """Where LLVM prints a match, of the first pattern that has one."""
+        places = (m.search(re.compile(pattern)) for pattern in patterns for m in self.modules)
+        return next(filter(None, places), None)
 
     def definitions(self, name: str) -> list[Location]:
-        symbol = _symbol(name)
-        return self.search(rf"\bdefine\b[^@\n]*{symbol}|{symbol}\s*=(?!\s*external\b)")
+        symbols = (module.symbol(name) for module in self.modules)
+        return [symbol.location for symbol in symbols if symbol and symbol.is_definition]
 
     def definition(self, name: str) -> Location:
         return next(iter(self.definitions(name)), self.whole())
 
     def use(self, name: str) -> Location:
-        """The first call of a function, or the first mention of a variable."""
-        symbol = _symbol(name)
-        return self.prepared.uses(name) or self.first(rf"{symbol}(?!\s*=)", symbol) or self.whole()
+        return next(filter(None, (module.use(name) for module in self.modules)), self.whole())
 
 
-def _symbol(name: str) -> str:
-    return rf'@(?:"{re.escape(name)}"|{re.escape(name)}(?![-\w$.]))'
-
-
-def _escape_bytes(text: str) -> str:
-    """llvmlite takes only UTF-8. In a string, an escape is the same byte; in a comment, no harm."""
-    if text.isascii():
-        return text
-    return _NOT_UTF8.sub(lambda byte: f"\\{ord(byte[0]) & 0xFF:02X}", text)
+def _named_in_ptx(job: Job) -> Collection[str]:
+    """What the PTX inputs may need of the IR. They need not be PTX that we can read."""
+    texts = (source.text for source in job.sources if is_ptx(source))
+    return {word for text in texts for word in re.findall(r"[\w$]++", text)}

@@ -21,10 +21,11 @@ Edit: TypeAlias = tuple[int, int, str]  # start, end, and the text that replaces
 _STRING = r'"[^"]*+"?'
 _BLOCK_COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)"
 _COMMENT = rf";[^\r\n]*+|{_BLOCK_COMMENT}"
+GAP = rf"(?:[\s\0]++|{_COMMENT})*+"  # between two tokens
 _NAME = r"[-\w$.]++"
 LOCAL = rf"%(?:{_NAME}|{_STRING})"
 _TOKEN = re.compile(
-    rf"""(?:[\s\0]++|{_COMMENT})*+(?:
+    rf"""{GAP}(?:
       (?P<label>(?:{_NAME}|{_STRING}):)
     | (?P<word>[A-Za-z_]\w*+)
     | (?P<local>{LOCAL})

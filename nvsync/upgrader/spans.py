@@ -1,4 +1,4 @@
-"""Calls and function headers of LLVM 7 to 22, parsed into spans that a pass can edit.
+"""Calls and function headers of LLVM 7 to 22, parsed into spans that the upgrader can edit.
 
 Only the shape is read: types, constants and attributes stay text. Nothing here recurses, so
 nesting has no limit.
@@ -7,7 +7,6 @@ nesting has no limit.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from nvsync.errors import InputError
@@ -27,19 +26,22 @@ def _words(words: str) -> frozenset[str]:
 
 CALLS = _words("call invoke callbr")
 HEADERS = _words("declare define")
-_TAILS = _words("tail musttail notail")
+TAILS = _words("tail musttail notail")
 _TYPES = _words(
     "void half bfloat float double fp128 x86_fp80 ppc_fp128 x86_mmx x86_amx ptr label metadata"
     " token target { < ["
 )
-# The words that begin a statement, and so end the attributes of the one before.
-STATEMENTS = (CALLS | HEADERS | _TAILS) | _words(
+OPCODES = CALLS | _words(
     "ret br switch indirectbr resume unreachable cleanupret catchret catchswitch catchpad"
     " cleanuppad landingpad fneg add fadd sub fsub mul fmul udiv sdiv fdiv urem srem frem shl lshr"
     " ashr and or xor extractelement insertelement shufflevector extractvalue insertvalue alloca"
     " load store fence cmpxchg atomicrmw getelementptr trunc zext sext fptrunc fpext fptoui fptosi"
     " uitofp sitofp ptrtoint ptrtoaddr inttoptr bitcast addrspacecast icmp fcmp phi select freeze"
-    " va_arg uselistorder uselistorder_bb attributes target source_filename module deplibs"
+    " va_arg"
+)
+# The words that begin a statement, and so end the attributes of the one before.
+STATEMENTS = (OPCODES | HEADERS | TAILS) | _words(
+    "uselistorder uselistorder_bb attributes target source_filename module deplibs"
 )
 _CONSTANTS = STATEMENTS | _words(
     "true false null none undef poison zeroinitializer c splat blockaddress dso_local_equivalent"
@@ -49,8 +51,6 @@ _TAKES_OPERAND = _words("align cc section partition gc")
 _TAKES_CONSTANT = _words("prefix prologue personality")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _ENDS_VALUE = _words(", ) ] } >")
-_CALL = keyword("call")
-_HEADER = keyword("declare", "define")
 
 
 class Argument(NamedTuple):
@@ -305,7 +305,7 @@ def result_and_tail(lexer: Lexer, offset: int) -> tuple[Span | None, Span | None
     """The `%name` and the tail marker of the instruction whose opcode is at `offset`."""
     before = lexer.tokens_before(offset)
     token, tail = next(before, None), None
-    if token and token.text in _TAILS:
+    if token and token.text in TAILS:
         tail, token = token, next(before, None)
     result = next(before, None) if token and token.text == "=" else None
     return (result if result and result.kind == "local" else None), tail
@@ -337,16 +337,6 @@ def parse_function(lexer: Lexer, offset: int) -> Function:
         attributes,
         tuple(metadata),
     )
-
-
-def calls(lexer: Lexer, start: int = 0, end: int | None = None) -> Iterator[Call]:
-    """Every `call` in a range."""
-    return (parse_call(lexer, match.start()) for match in lexer.find(_CALL, start, end))
-
-
-def functions(lexer: Lexer) -> Iterator[Function]:
-    """Every declaration and definition."""
-    return (parse_function(lexer, match.start()) for match in lexer.find(_HEADER))
 
 
 def owner(lexer: Lexer, offset: int) -> Call | Function | None:

@@ -1,0 +1,41 @@
+"""Warns of non-coherent loads in a kernel that overlaps the launch before it."""
+
+from __future__ import annotations
+
+from nvsync.ir import Function, Instruction
+from nvsync.ir.cfg import closure
+from nvsync.passes.effects import AWAITS_GRID
+from nvsync.passes.inline_asm import read_statement
+from nvsync.passes.program import Program
+from nvsync.passes.synchronization import Synchronization
+
+
+def check_non_coherent_loads(program: Program, synchronization: Synchronization) -> None:
+    """`noalias` gives such loads too, but is dropped from these kernels."""
+    waiting = [
+        f for f, bits in synchronization.effects.items() if bits & AWAITS_GRID and f.is_kernel
+    ]
+
+    def callees(function: Function) -> list[Function]:
+        return [callee for call in function.calls if (callee := program.callee(call))]
+
+    reached = closure(waiting, callees)
+    for function in (each for each in program.definitions if each in reached):
+        if loads := list(filter(_is_non_coherent, function.instructions)):
+            others = f", as do {len(loads) - 1} more" if len(loads) > 1 else ""
+            program.warn(
+                loads[0],
+                f"this load becomes ld.global.nc{others}, which the assembler may move above the"
+                " kernel's griddepcontrol.wait: it then misses what the earlier launch writes",
+                "use a plain load, without !invariant.load, ldg or .nc, unless no earlier launch"
+                " that may still run writes this memory",
+            )
+
+
+def _is_non_coherent(instruction: Instruction) -> bool:
+    if instruction.asm:
+        mnemonics = read_statement(instruction.asm).mnemonics
+        return any(name.startswith("ld.") and "nc" in name.split(".") for name in mnemonics)
+    if instruction.opcode == "load" and "invariant.load" in instruction.metadata:
+        return instruction.operand_types[0].space in (0, 1)
+    return (instruction.callee or "").startswith("llvm.nvvm.ldg.")

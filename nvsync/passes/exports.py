@@ -1,0 +1,42 @@
+"""Drops what no kernel reaches, before any other pass or the optimiser spends time on it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from nvsync.ir import Function, Module, Symbol
+from nvsync.ir.cfg import closure
+
+
+def keep_kernels(modules: Sequence[Module], wanted: Collection[str]) -> set[Symbol]:
+    """Keeps the kernels, the symbols named in `wanted`, and all that they reach.
+
+    Returns the functions that nothing outside needs. A variable that stays keeps its linkage, as a
+    host may look it up by name.
+    """
+    definitions: dict[str, list[Symbol]] = defaultdict(list)
+    roots: list[Symbol] = []
+    for module in modules:
+        roots += module.mentioned_in_metadata
+        for symbol in module.symbols.values():
+            if symbol.is_definition and not symbol.is_local:
+                definitions[symbol.name].append(symbol)
+            is_kernel = isinstance(symbol, Function) and symbol.is_kernel
+            is_list = symbol.name.startswith("llvm.") and symbol.is_definition
+            if is_kernel or is_list or symbol.name in wanted:
+                roots.append(symbol)
+                roots += symbol.mentions if is_list else ()
+
+    def neighbours(symbol: Symbol) -> list[Symbol]:
+        return symbol.mentions + ([] if symbol.is_local else definitions[symbol.name])
+
+    reached = closure(roots, neighbours)
+    for module in modules:
+        module.remove({symbol for symbol in module.symbols.values() if symbol not in reached})
+    visible = {symbol.name for symbol in roots}
+    return {
+        symbol
+        for symbol in reached
+        if isinstance(symbol, Function) and symbol.name not in visible and definitions[symbol.name]
+    }
