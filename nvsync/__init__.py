@@ -14,7 +14,7 @@ __all__ = [  # noqa: RUF022
     # Builders and protocols
     "asm", "get_target", "kernel", "record_lines", "set_target", "source_line",
     "atomic", "barrier", "cluster", "control", "convert", "copy", "fastmath", "fence", "mbarrier",
-    "memory", "shared", "sreg", "warp", "wgmma",
+    "memory", "mma", "shared", "sreg", "tcgen05", "warp", "wgmma",
     "collective", "flags", "grid", "named", "pipeline", "semaphore", "tiles", "watchdog",
     # Verbs
     "check", "compile", "compile_many", "gpu_available", "info", "launch", "load", "local_target",
@@ -49,7 +49,7 @@ _HOMES = {
 }
 _MODULES = {
     "ops": "atomic barrier cluster control convert copy fastmath fence mbarrier memory shared sreg"
-    " warp wgmma",
+    " warp mma wgmma tcgen05",
     "protocols": "collective flags grid named pipeline semaphore tiles watchdog",
 }
 
@@ -84,8 +84,10 @@ if TYPE_CHECKING:
         fence,
         mbarrier,
         memory,
+        mma,
         shared,
         sreg,
+        tcgen05,
         warp,
         wgmma,
     )

@@ -12,7 +12,7 @@ from nvsync.ops.operands import I32, VOID
 
 EFFECT = re.compile(
     r"(?<![\w.$])(?:bar|barrier|mbarrier|fence|membar|atom|red|cp|shfl|vote|match|redux|elect|wgmma"
-    r"|tcgen05|setmaxnreg|griddepcontrol|clusterlaunchcontrol|nanosleep|prefetch|activemask"
+    r"|tcgen05|ldmatrix|stmatrix|mma|setmaxnreg|griddepcontrol|clusterlaunchcontrol|nanosleep|prefetch|activemask"
     r"|(?:ld|st)\.(?:acquire|release|relaxed|volatile|mmio))\.[\w.:]+"
     r"|%(?:clock|globaltimer|warpid|smid|pm\d)\w*"
 )

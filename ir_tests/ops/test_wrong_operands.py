@@ -18,8 +18,20 @@ from llvmlite import ir
 
 import nvsync
 from ir_tests.ops.cases import Case, all_cases
-from nvsync import collective, flags, grid, named, pipeline, semaphore, tiles, watchdog
+from nvsync import (
+    collective,
+    flags,
+    grid,
+    named,
+    pipeline,
+    semaphore,
+    tcgen05,
+    tiles,
+    watchdog,
+    wgmma,
+)
 from nvsync.ops.operands import F16, F32, F64, I1, I8, I16, I32, I64, I128, VOID
+from nvsync.ops.settings import settings_of
 
 ARCH = "sm_90a"
 SEED = os.environ.get("NVSYNC_SEED", "0")
@@ -69,6 +81,7 @@ def protocols(b, arg):
         broadcast(b, number)
     pipe = pipeline.create(b, 2, producers=1, consumers=32, feed="bulk")
     pipeline.bulk_load(b, pipe, arg.shared, words, 16)
+    pipeline.tensor_load(b, pipe, arg.shared, arg.tensor_map, [number], size=64)
     pipeline.tail(b, pipe)
     watchdog.check(b, watchdog.start(b), label="mine", expected=1, seen=number)
     with tiles.each(b, number), pipeline.produce(b, pipe), pipeline.consume(b, pipe):
@@ -151,6 +164,9 @@ def test_a_wrong_argument_is_refused_or_assembles(name):
     case = rng.choice(cases_by_builder()[name])
     b, calls = run_traced(case, watched=name in ("mbarrier/wait", "watchdog/check"))
     arguments, values = calls[name][0] | FOR_ANY_TYPE.get(name, {}), wrong_values(b)
+    settings_of(b.module).state.pop(tcgen05.__name__, None)  # the case may have relinquished
+    if name == "wgmma/mma_async":
+        wgmma.fence(b, arguments["accumulator"])
     assert not refusal(b, build, arguments)
     for key in (key for key in inspect.signature(build).parameters if key not in ("b", "text")):
         for value in rng.sample(values, 10 if key == "name" else len(values) // 2):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
+from nvsync.ops import sreg
 from nvsync.ops.addresses import (
     SharedAddress,
     cluster_address,
@@ -15,6 +17,7 @@ from nvsync.ops.addresses import (
     tensor_map_address,
 )
 from nvsync.ops.builder import emits
+from nvsync.ops.control import TENSOR_MEMORY
 from nvsync.ops.emit import emit
 from nvsync.ops.mbarrier import ALIGN, BYTES
 from nvsync.ops.operands import (
@@ -63,10 +66,10 @@ _TO_PEER = Op(
     since=None,
 )
 _TENSOR_LOAD = Op(
-    f"cp.async.bulk.tensor.<rank>d.<space>.global<.tile>.{_ON_MBARRIER}<.multicast><.hint>"
+    f"cp.async.bulk.tensor.<rank>d.<space>.global<.tile>.{_ON_MBARRIER}<.multicast><.pair><.hint>"
     " [$0], [$2, {<coords>}], [$1]<optional>",
     BULK_COPIES,
-    qualifiers=_INTO_OWN_CTA,
+    qualifiers=_INTO_OWN_CTA | {"cta_group::2": TENSOR_MEMORY},
     intrinsic="cp.async.bulk.tensor.g2s<.cta>.<mode>.<rank>",
     since=None,
 )
@@ -176,6 +179,7 @@ def tensor_load(
     mbarrier: ir.Value,
     rank: Int | None = None,
     multicast: Int | None = None,
+    cta_group: Literal[1, 2] = 1,
     cache_hint: Int | None = None,
     pred: Bool | None = None,
 ) -> ir.Value:
@@ -183,9 +187,11 @@ def tensor_load(
 
     It completes the whole box's bytes on `mbarrier`, even where the box overhangs the tensor.
     `dst` is aligned to 128 bytes, or to the pattern of a swizzled map: up to 1024. `rank` and
-    `multicast` are as for `bulk_load`.
+    `multicast` are as for `bulk_load`. With `cta_group=2` the bytes that reach either CTA of a
+    `tcgen05` pair complete on the even one's mbarrier.
     """
-    targets, mask, fields = _destination(b, dst, _TILE_ALIGN, mbarrier, rank, multicast)
+    targets, mask, fields = _destination(b, dst, _TILE_ALIGN, mbarrier, rank, multicast, cta_group)
+    fields["pair"] = "cta_group::2" if cta_group == 2 else None
     required, box = _with_box(b, targets, tensor_map, coords)
     return _start(b, _TENSOR_LOAD, required, mask, cache_hint, pred, fields | box)
 
@@ -236,6 +242,11 @@ def prefetch_tensor_map(
     return emit(b, _PREFETCH, tensor_map_address(b, tensor_map), pred=pred)
 
 
+def multicast_mask(b: ir.IRBuilder, ranks: Int) -> ir.Value:
+    masks = (1, (1 << most_cluster_ctas(b)) - 1)
+    return integer(b, ranks, "the multicast mask", I16, within=masks)
+
+
 def cache_policy(cache_hint: Int | None) -> ir.Value | None:
     return None if cache_hint is None else exact(cache_hint, "cache_hint", I64)
 
@@ -274,9 +285,12 @@ def _destination(
     mbarrier: ir.Value,
     rank: Int | None,
     multicast: Int | None,
+    cta_group: int = 1,
 ) -> tuple[list[ir.Value], ir.Value | None, Fields]:
     """Where a load goes: the two addresses, the multicast mask and the fields that say so."""
     data, barrier = _in_one_cta(b, dst, align, mbarrier, rank)
+    if cta_group == 2 and data.remote:
+        raise BuilderError("cta_group=2 excludes rank and pointers from cluster.mapa")
     mask = None
     if multicast is not None:
         if data.remote:
@@ -284,9 +298,11 @@ def _destination(
                 "multicast chooses the CTAs, so it excludes rank and pointers from cluster.mapa",
                 cure="pass this CTA's own dst and mbarrier",
             )
-        masks = (1, (1 << most_cluster_ctas(b)) - 1)
-        mask = integer(b, multicast, "the multicast mask", I16, within=masks)
-    own = mask is None and data.space == "shared"
+        mask = multicast_mask(b, multicast)
+    if cta_group == 2:
+        even = b.and_(sreg.cluster_ctarank(b), I32(-2))
+        barrier = cluster_address(b, mbarrier, "the mbarrier", ALIGN, even)
+    own = mask is None and data.space == barrier.space == "shared"
     fields: Fields = {
         "space": "shared::cta" if own else "shared::cluster",
         "multicast": mask and "multicast::cluster",

@@ -38,11 +38,12 @@ _GRIDDEPCONTROL = {
     )
     for action in ("wait", "launch_dependents")
 }
+TENSOR_MEMORY = needs("100f 110f", 86)
 # The intrinsics let loads and stores cross them.
-_TCGEN05_WAIT = {
+TCGEN05_WAITS = {
     access: Op(
         f"tcgen05.wait::{access}.sync.aligned",
-        needs("100f 110f", 86),
+        TENSOR_MEMORY,
         intrinsic=f"tcgen05.wait.{access}",
         since=None,
     )
@@ -85,7 +86,7 @@ def griddepcontrol(b: ir.IRBuilder, action: Literal["wait", "launch_dependents"]
     return emit(b, _GRIDDEPCONTROL[action])
 
 
-@emits(*_TCGEN05_WAIT.values())
+@emits(*TCGEN05_WAITS.values())
 def tcgen05_wait(
     b: ir.IRBuilder, access: Literal["ld", "st"], registers: Sequence[ir.Value] = ()
 ) -> tuple[ir.Value, ...]:
@@ -93,5 +94,5 @@ def tcgen05_wait(
 
     Pass the loaded `registers`, and use those returned: no use of them can move above the wait.
     """
-    emit(b, _TCGEN05_WAIT[access])
+    emit(b, TCGEN05_WAITS[access])
     return tie(b, registers, "registers")

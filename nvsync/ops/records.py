@@ -15,7 +15,7 @@ from nvsync.target import ANY, Dialect, Needs
 
 FAMILIES = (
     *("barrier", "mbarrier", "cluster", "fence", "warp", "atomic", "memory", "copy"),
-    *("wgmma", "control", "sreg", "shared", "fastmath", "convert"),
+    *("mma", "wgmma", "tcgen05", "control", "sreg", "shared", "fastmath", "convert"),
 )
 INTRINSIC_PREFIX = "llvm.nvvm."
 

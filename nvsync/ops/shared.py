@@ -7,10 +7,13 @@ import re
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
+from nvsync.ops.addresses import own_address
 from nvsync.ops.builder import emits
+from nvsync.ops.matrix import SWIZZLE_BYTES, Swizzle
 from nvsync.ops.operands import (
     ADDRESS_SPACES,
     I8,
+    I32,
     Int,
     bit_width,
     describe,
@@ -20,7 +23,7 @@ from nvsync.ops.operands import (
 )
 from nvsync.ptx.syntax import RESERVED_NAMES
 
-__all__ = ["array", "dynamic"]
+__all__ = ["array", "dynamic", "swizzle"]
 
 _SHARED = ADDRESS_SPACES["shared"]
 _MAX_BYTES = 1 << 20  # above every GPU's; the assembler and the launch apply the exact limit
@@ -70,6 +73,19 @@ def dynamic(
     if known_integer(start) != 0:
         view = b.gep(view, [start], source_etype=I8)
     return b.bitcast(view, element.as_pointer(_SHARED), name=name)
+
+
+@emits()
+def swizzle(b: ir.IRBuilder, pointer: ir.Value, pattern: Swizzle, *, name: str = "") -> ir.Value:
+    """Where the element at `pointer` really lies in a tile that is swizzled with `pattern`.
+
+    A tensor copy and a descriptor of the same pattern agree with it. It moves pieces of 16 bytes.
+    """
+    width = SWIZZLE_BYTES[pattern]
+    own = own_address(b, pointer, "the pointer", 1 if pattern == "none" else 8 * width).value
+    address = b.ptrtoint(own, I32)
+    moved = b.xor(address, b.and_(b.lshr(address, I32(3)), I32(width - 16)))
+    return b.inttoptr(moved, own.type, name=name)
 
 
 def _alignment(element: ir.Type, align: int | None) -> int:

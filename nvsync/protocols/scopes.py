@@ -9,17 +9,14 @@ from typing import TypeVar
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
+from nvsync.ops import stack
 
 T = TypeVar("T")
 
 
 def variable(b: ir.IRBuilder, initial: ir.Value, name: str) -> ir.Value:
-    """A stack slot in the entry block, which the optimiser turns into registers and phi nodes."""
-    at_entry = b
-    if b.block is not b.function.entry_basic_block:
-        at_entry = ir.IRBuilder()
-        at_entry.position_at_start(b.function.entry_basic_block)
-    slot = at_entry.alloca(initial.type, name=name)
+    """A stack slot that is set to `initial` here."""
+    slot = stack.slot(b, initial.type, name)
     b.store(initial, slot)
     return slot
 

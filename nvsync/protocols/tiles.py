@@ -10,15 +10,18 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops import atomic, cluster, control, fence, mbarrier, shared, sreg
+from nvsync.ops.accumulator import groups_of
 from nvsync.ops.builder import builder
 from nvsync.ops.emit import available
+from nvsync.ops.inline_asm import call_asm
 from nvsync.ops.lines import user_location
-from nvsync.ops.operands import I32, I64, Int, integer
+from nvsync.ops.operands import I32, I64, Int, integer, known_integer
 from nvsync.ops.settings import settings_of
 from nvsync.protocols import collective
 from nvsync.protocols.common import global_word
-from nvsync.protocols.named import leads
+from nvsync.protocols.named import Group, leads
 from nvsync.protocols.scopes import is_open, require_end_of_block, variable
+from nvsync.ptx.syntax import CO_RESIDENT
 from nvsync.target import CLUSTERS
 
 __all__ = ["each", "persistent"]
@@ -48,20 +51,27 @@ def persistent(
     counter: ir.Value,
     *,
     scope: Literal["cta", "cluster"] = "cta",
+    group: Group | None = None,
     launch_control: bool = True,
 ) -> AbstractContextManager[ir.Value]:
     """Gives each of `count` tiles to one CTA, or one cluster, whichever is free first.
 
-    All threads enter `with tiles.persistent(...) as tile`, and pass a barrier after each tile.
-    `counter` is an i32 in global memory that starts at 0 and is 0 again when the kernel ends.
+    All threads, or those of `group`, enter `with tiles.persistent(...) as tile`, and pass a barrier
+    after each tile. `counter` is an i32 in global memory that starts at 0 and ends at 0.
 
-    From sm_100 on, unless `launch_control` is off, a CTA instead cancels one that has not started
-    and takes its tiles. A cancelled CTA runs nothing, not even the code outside the loop.
+    From sm_100 on, unless `launch_control` is off or the kernel has a grid barrier, a CTA instead
+    cancels one that has not started and takes its tiles. A cancelled CTA runs nothing, not even the
+    code outside the loop.
     """
     require_end_of_block(b)
     count = integer(b, count, "count", within=_INDICES)
     counter = global_word(b, counter, "counter")
-    workers = _Workers(b, clusters=scope == "cluster" and available(b, CLUSTERS))
+    if group is not None and scope == "cluster":
+        raise BuilderError(
+            "a cluster's tiles are announced at the cluster barrier, which takes all threads",
+            cure="leave out group, or give each cluster fixed tiles with tiles.each",
+        )
+    workers = _Workers(b, scope == "cluster" and available(b, CLUSTERS), group)
     if launch_control and _can_cancel(b, workers):
         return _loop(b, workers.index, count, _by_launch_control(b, workers, count))
     return _loop(b, workers.index, count, _by_counter(b, workers, count, counter))
@@ -70,12 +80,12 @@ def persistent(
 class _Workers:
     """The CTAs, or the clusters, that share the tiles."""
 
-    def __init__(self, b: ir.IRBuilder, clusters: bool) -> None:
-        self._b, self.clusters = b, clusters
+    def __init__(self, b: ir.IRBuilder, clusters: bool, group: Group | None) -> None:
+        self._b, self.clusters, self._group = b, clusters, group
         self._extent = [(sreg.nclusterid if clusters else sreg.nctaid)(b, axis) for axis in _AXES]
         self.count = b.mul(b.mul(*self._extent[:2]), self._extent[2])
         self.index = self.index_of(*(sreg.ctaid(b, axis) for axis in _AXES))
-        self.leader = leads(b, None)
+        self.leader = leads(b, group)
         if clusters:
             self.leader = b.and_(
                 self.leader, b.icmp_unsigned("==", sreg.cluster_ctarank(b), I32(0))
@@ -90,15 +100,24 @@ class _Workers:
         return index
 
     def from_leader(self, value: ir.Value) -> ir.Value:
-        share = collective.cluster_broadcast if self.clusters else collective.broadcast
-        return share(self._b, value)
+        if self.clusters:
+            return collective.cluster_broadcast(self._b, value)
+        return collective.broadcast(self._b, value, group=self._group)
 
 
 def _can_cancel(b: ir.IRBuilder, workers: _Workers) -> bool:
     """A module with no target stays portable. Only whole clusters can be cancelled."""
     settings = settings_of(b.module)
     whole = workers.clusters or b.function.name not in settings.clusters
-    return whole and settings.target is not None and available(b, cluster.LAUNCH_CONTROL)
+    has_it = settings.target is not None and available(b, cluster.LAUNCH_CONTROL)
+    return whole and has_it and not _has_grid_barrier(b.function)
+
+
+def _has_grid_barrier(function: ir.Function) -> bool:
+    callees = (
+        getattr(each, "callee", None) for block in function.blocks for each in block.instructions
+    )
+    return any(CO_RESIDENT in getattr(callee, "asm", "") for callee in callees)
 
 
 def _by_counter(b: ir.IRBuilder, workers: _Workers, count: ir.Value, counter: ir.Value) -> _Turn:
@@ -114,7 +133,10 @@ def _by_counter(b: ir.IRBuilder, workers: _Workers, count: ir.Value, counter: ir
 
 def _by_launch_control(b: ir.IRBuilder, workers: _Workers, count: ir.Value) -> _Turn:
     """Worker w owns the tiles w, w + workers..., and asks for another's during its last."""
-    _refuse_a_second_loop(b)
+    refuse_after_cancelling(
+        b, "this one", "pass launch_control=False to both, with a counter for each"
+    )
+    settings_of(b.module).state.setdefault(__name__, {})[b.function.name] = user_location()
     if not workers.clusters:  # a launch in clusters would lose the tiles of all CTAs but one
         control.trap(b, pred=b.icmp_unsigned(">", sreg.cluster_nctarank(b), I32(1)))
     response = shared.array(b, I64, 2, align=16, name="cancelled")
@@ -142,18 +164,17 @@ def _by_launch_control(b: ir.IRBuilder, workers: _Workers, count: ir.Value) -> _
     return turn
 
 
-def _refuse_a_second_loop(b: ir.IRBuilder) -> None:
-    loops = settings_of(b.module).state.setdefault(__name__, {})
-    if b.function.name in loops:
+def refuse_after_cancelling(b: ir.IRBuilder, what: str, cure: str) -> None:
+    """For `what` needs every CTA of the grid to run."""
+    if loop := settings_of(b.module).state.get(__name__, {}).get(b.function.name):
         raise BuilderError(
-            f"the loop at {loops[b.function.name]} cancels CTAs, so they never reach this one",
-            cure="pass launch_control=False to both, with a counter for each",
+            f"the loop at {loop} cancels CTAs, so they never reach {what}", cure=cure
         )
-    loops[b.function.name] = user_location()
 
 
 @contextmanager
 def _loop(b: ir.IRBuilder, start: ir.Value, stop: ir.Value, turn: _Turn) -> Iterator[ir.Value]:
+    may_not_run, groups = known_integer(stop) is None or known_integer(start) is None, groups_of(b)
     # Unsigned, an index may pass 2^31 on its last step and still end the loop.
     stop = b.select(b.icmp_signed("<", stop, I32(0)), I32(0), stop)
     slot = variable(b, start, "tile")
@@ -164,8 +185,23 @@ def _loop(b: ir.IRBuilder, start: ir.Value, stop: ir.Value, turn: _Turn) -> Iter
     b.cbranch(b.icmp_unsigned("<", index, stop), body, end)
     b.position_at_end(body)
     finish = turn(index)
+    committed = groups.committed
     yield index
+    if may_not_run and groups.committed > max(committed, groups.finished):
+        _keep_test_at_head(head)
     if is_open(b):
         b.store(finish(), slot)
         b.branch(head)
     b.position_at_end(end)
+
+
+def _keep_test_at_head(head: ir.Block) -> None:
+    """For a loop that leaves products pending.
+
+    LLVM would copy the test to before the loop, and set the accumulators once more on the path that
+    skips it. The assembler answers that by serializing every product.
+    """
+    b = ir.IRBuilder()
+    b.position_before(head.terminator)
+    call: ir.CallInstr = call_asm(b, "", (), memory=False, convergent=False)
+    set.add(call.attributes, "noduplicate")

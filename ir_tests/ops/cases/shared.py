@@ -11,3 +11,9 @@ def static_arrays(b, arg):
 @case(pure=True)
 def dynamic_views(b, arg):
     return shared.dynamic(b, I32, align=128), shared.dynamic(b, F64, offset=arg.i64)
+
+
+@case(pure=True)
+def swizzle(b, arg):
+    element = b.gep(shared.array(b, I32, 256, align=1024), [arg.i32])
+    return [b.load(shared.swizzle(b, element, each)) for each in ("none", "32B", "64B", "128B")]

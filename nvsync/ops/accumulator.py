@@ -1,0 +1,86 @@
+"""The registers that wgmma's products are summed in, and what may be done with them when.
+
+The state follows the order in which the builders are called, not the kernel's control flow.
+`nvsync.check` follows that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from llvmlite import ir
+
+from nvsync.errors import BuilderError, Location
+from nvsync.ops.lines import user_location
+from nvsync.ops.matrix import SUM_REGISTERS, Sum
+from nvsync.ops.operands import I32
+from nvsync.ops.settings import settings_of
+from nvsync.ops.stack import slot
+
+
+class Groups:
+    """How many groups a function has committed, and how many of those it has waited for."""
+
+    def __init__(self) -> None:
+        self.committed = self.finished = 0
+
+
+def groups_of(b: ir.IRBuilder) -> Groups:
+    by_function: dict[str, Groups] = settings_of(b.module).state.setdefault(__name__, {})
+    return by_function.setdefault(b.function.name, Groups())
+
+
+class Accumulator:
+    """The 64 x `n` sums of a warpgroup, on which products may be pending. It is no `ir.Value`.
+
+    Only `wgmma.wait_group` gives its values. It is a variable, so a loop needs no phi node.
+    """
+
+    def __init__(self, b: ir.IRBuilder, n: int, sums: Sum) -> None:
+        self.n, self.sums = n, sums
+        self._count = n // (4 if sums == "f16" else 2)
+        self._register = I32 if sums == "f16" else SUM_REGISTERS[sums]
+        self._struct = ir.LiteralStructType([self._register] * self._count)
+        self._slot = slot(b, self._struct, "sums")
+        self._fenced = False
+        self._group = 0  # of its last product, counted from 1
+        self._issued_at: Location | None = None
+
+    def _load(self, b: ir.IRBuilder) -> list[ir.Value]:
+        if self._slot.function is not b.function:
+            raise BuilderError(
+                f"the accumulator belongs to the function {self._slot.function.name}",
+                cure="wait for it there, and pass its values",
+            )
+        whole = b.load(self._slot, typ=self._struct)
+        return [b.extract_value(whole, index) for index in range(self._count)]
+
+    def _store(self, b: ir.IRBuilder, results: Sequence[ir.Value]) -> None:
+        """Keeps the `results` of one asm, as the struct that they were taken from."""
+        b.store(results[0].aggregate, self._slot)
+
+    def _require_finished(self, b: ir.IRBuilder, finished: int) -> None:
+        """The first `finished` groups must include that of its last product."""
+        if self._group <= finished:
+            return
+        newer = groups_of(b).committed - self._group
+        if newer < 0:
+            raise BuilderError(
+                f"the product at {self._issued_at} is in no group, so no wait covers it",
+                cure="call wgmma.commit_group first",
+            )
+        raise BuilderError(
+            f"the product at {self._issued_at} is still pending",
+            cure=f"use its accumulator only after wgmma.wait_group(b, {newer})",
+        )
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise BuilderError(
+            "an accumulator has no values while a product may be pending",
+            location=user_location(),
+            cure="use those that wgmma.wait_group(b, 0, accumulator) returns",
+        )
+
+    __iter__ = __getitem__ = _refuse
+    type = property(_refuse, doc="Refuses, since an accumulator is no operand.")
