@@ -8,7 +8,11 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from nvsync.forking import guard_forks
+
 __version__ = "0.1.0"
+
+guard_forks()
 
 __all__ = [  # noqa: RUF022
     # Builders and protocols

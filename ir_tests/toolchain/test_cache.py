@@ -1,10 +1,14 @@
 import shutil
+import subprocess
+import sys
 import time
 import zlib
+from functools import partial
 
 import pytest
 
 import nvsync
+from ir_tests.support import ROOT
 from ir_tests.toolchain.modules import compile_quietly, kernel, start_script, storing
 from nvsync.toolchain import disk
 
@@ -108,8 +112,21 @@ class TestDisk:
 
     def test_a_folder_that_cannot_be_made(self, tmp_path):
         (tmp_path / "file").touch()
-        with pytest.raises(nvsync.InputError, match="cannot make the cache's folder"):
-            nvsync.Cache(tmp_path / "file")
+        for folder in (tmp_path / "file", "~no-such-user/cache", "a\0b"):
+            with pytest.raises(nvsync.InputError, match="cannot make the cache's folder"):
+                nvsync.Cache(folder)
+
+    def test_a_change_of_our_own_code_is_a_miss(self, tmp_path):
+        shutil.copytree(ROOT / "nvsync", tmp_path / "nvsync")
+        host = f"""import nvsync
+cache = nvsync.Cache("cache")
+nvsync.compile({storing(1)!r}, "sm_90", cache=cache, assemble=False)
+raise SystemExit(cache.hits)"""
+        hits = partial(subprocess.call, [sys.executable, "-c", host], cwd=tmp_path)
+        assert [hits(), hits()] == [0, 1]
+        with (tmp_path / "nvsync/passes/__init__.py").open("a") as file:
+            file.write("CHANGED = True\n")
+        assert hits() == 0
 
     def test_a_folder_that_goes_away_costs_no_result(self, tmp_path):
         folder = tmp_path / "cache"

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -141,6 +143,59 @@ def test_a_forked_child_has_workers_of_its_own():
         print(right, os.wait()[1], list(nvsync.compile(storing(2), "sm_90").kernels))
     """)
     assert output == "True 0 ['k']\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "call"),
+    [
+        ("nvsync.toolchain.pool", "nvsync.compile(storing(1), 'sm_90')"),
+        ("nvsync.toolchain.disk", "nvsync.Cache(sys.argv[1])"),
+        ("nvsync.ops.emit", "nvsync.barrier"),
+    ],
+)
+def test_a_fork_during_another_threads_first_call(tmp_path, module, call):
+    host = f"""if True:
+        import os, signal, sys, threading, time, nvsync
+        storing = lambda _: {storing(1)!r}
+        loading = threading.Event()
+        def linger(event, arguments):
+            if event == "import" and arguments[0] == {module!r} and not loading.is_set():
+                loading.set()
+                time.sleep(0.3)
+        sys.addaudithook(linger)
+        threading.Thread(target=lambda: {call}).start()
+        assert loading.wait(30)
+        if not os.fork():
+            signal.alarm(30)
+            {call}
+            os._exit(0)
+        sys.exit(os.wait()[1] != 0)"""
+    assert subprocess.call([sys.executable, "-W", "ignore", "-c", host, tmp_path]) == 0
+
+
+def test_a_host_with_no_standard_streams_may_still_write_to_them():
+    run_script("""
+        import contextlib, os
+        os.closerange(0, 3)
+        for number in range(2):
+            nvsync.compile(storing(number), "sm_90")
+            for stream in range(3):
+                with contextlib.suppress(OSError):
+                    os.write(stream, b"error: a log line of the host")
+    """)
+
+
+@pytest.mark.parametrize("stray", ["nvsync.py", "socket.py"])
+def test_a_worker_ignores_the_folder_that_the_host_moved_to(tmp_path, stray):
+    (tmp_path / stray).write_text("raise SystemExit('a script of the user')")
+    script = """
+        import os
+        compile = nvsync.compile
+        sys.path.insert(0, "")
+        os.chdir(sys.argv[1])
+        print(list(compile(storing(1), "sm_90").kernels))
+    """
+    assert run_script(script, tmp_path) == "['k']\n"
 
 
 def test_the_caller_loads_no_native_tool():

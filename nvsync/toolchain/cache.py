@@ -16,16 +16,22 @@ if TYPE_CHECKING:
 _ENTRY_BYTES = 2000  # what Python spends on an entry's objects
 
 _lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Cache:
     """Binaries by their inputs and options; the least recently used go first.
 
-    With a `directory`, they also go to disk, where the versions of the tools are part of the key
-    and any number of processes may share them. `hits` and `misses` count this object's look-ups.
+    With a `directory`, they also go to disk, where our own code and the tools' versions are part
+    of the key, and any number of processes may share them. `hits` and `misses` count this
+    object's look-ups.
     """
 
     def __init__(
@@ -82,5 +88,5 @@ class Cache:
                 return
             self._entries[job] = binary, size
             self._room -= size
-            while self._room < 0:
+            while self._room < 0 and self._entries:
                 self._room += self._entries.pop(next(iter(self._entries)))[1]

@@ -35,14 +35,15 @@ _HEADROOM = 16  # A process trims the folder whenever it has written this fracti
 
 class Folder:
     def __init__(self, directory: str | os.PathLike[str], limit: int) -> None:
-        self._path = Path(directory).expanduser().absolute()
         self._limit = limit
+        _own_code()  # now, while the files are most likely those that this process runs
         self._room = 0  # what we may write before we look at the folder's size again
         try:
+            self._path = Path(directory).expanduser().absolute()
             self._path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
+        except (OSError, RuntimeError, ValueError) as error:  # no such user; a NUL in the name
             raise InputError(
-                f"cannot make the cache's folder: {error.strerror}",
+                f"cannot make the cache's folder: {getattr(error, 'strerror', error)}",
                 location=Location(os.fspath(directory)),
             ) from None
 
@@ -101,9 +102,19 @@ def _on_disk(size: int) -> int:
 
 
 @cache
+def _own_code() -> str:
+    """The version stays the same from one commit to the next, and the results need not."""
+    root, digest = Path(nvsync.__file__).parent, hashlib.sha256(nvsync.__version__.encode())
+    for path in sorted(root.rglob("*.py")):
+        with contextlib.suppress(OSError):  # an editor's lock may be a link to nowhere
+            digest.update(bytes(path.relative_to(root)) + b"\0" + path.read_bytes())
+    return digest.hexdigest()
+
+
+@cache
 def _tools() -> str:
     nvidia = pool.call("nvidia.fingerprint")[0]
-    return repr((_FORMAT, nvsync.__version__, llvmlite.__version__, nvidia))
+    return repr((_FORMAT, _own_code(), llvmlite.__version__, nvidia))
 
 
 def _key(job: Job) -> str:

@@ -17,15 +17,21 @@ import subprocess
 import sys
 import tempfile
 import threading
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 from nvsync.errors import ToolchainError
 from nvsync.toolchain.worker import receive, send
 
+# The worker runs this very copy of nvsync, whatever else its path holds.
 _BOOT = """import sys
-tool, *sys.path[:] = sys.argv[1:]
+tool, home, *sys.path[:] = sys.argv[1:]
+from importlib import machinery, util
+spec = machinery.PathFinder.find_spec("nvsync", [home])
+spec.loader.exec_module(sys.modules.setdefault("nvsync", util.module_from_spec(spec)))
 from nvsync.toolchain.worker import serve
 serve(tool)"""
+_HOME = str(Path(__file__).absolute().parents[2])
 # Left alone, malloc hands megabytes back after each compile, and faults them in for the next.
 _MALLOC = {
     "MALLOC_ARENA_MAX": "1",
@@ -58,19 +64,34 @@ class Batch:
                 worker.kill()
 
 
+def _above_stdio(file: socket.socket | IO[bytes]) -> int:
+    """A copy past descriptor 2. A host that has closed its stdout may still write to number 1."""
+    return fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
+
+
+def _search_path() -> list[str]:
+    """`sys.path`, less what would now mean another folder, since the host may have moved."""
+    known = sys.path_importer_cache
+    entries = (str(getattr(known.get(entry), "path", entry)) for entry in sys.path if entry)
+    return [*(entry for entry in entries if Path(entry).is_absolute()), _HOME]
+
+
 class _Worker:
     def __init__(self, tool: str) -> None:
         self.batch: Batch | None = None
         try:
-            self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            with tempfile.TemporaryFile() as output:
+                self._output = open(_above_stdio(output), "r+b", buffering=0)  # noqa: SIM115
             fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
-            self._channel, theirs = socket.socketpair()
+            pair = socket.socketpair()
+            with pair[0], pair[1]:
+                self._channel, theirs = (socket.socket(fileno=_above_stdio(end)) for end in pair)
             with theirs:
                 for end in (self._channel, theirs):
                     end.setblocking(True)  # whatever socket.setdefaulttimeout says
                 # A session of its own keeps the terminal's Ctrl-C for the caller, who then ends it.
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _BOOT, tool, *map(str, sys.path)],
+                    [sys.executable, "-c", _BOOT, tool, _HOME, *_search_path()],
                     stdin=theirs.fileno(),
                     stdout=self._output,
                     stderr=self._output,
