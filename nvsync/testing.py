@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 import zlib
 from collections import Counter
+from functools import cache
+from itertools import count, takewhile, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +31,8 @@ _LABEL = re.compile(r"(?<![\w$.:%])([A-Za-z_$][\w$]*)\s*:(?!:)")
 _NAME = re.compile(r"(?<![\w$.%])[%A-Za-z_$][\w$]*")
 _FUNCTION_START = re.compile(r"^(?=[^\n]*\.(?:entry|func)\b)", re.MULTILINE)
 _LONGEST_NAME = 200
+_NAMESAKES = pytest.StashKey[dict[tuple[Path, str], list[str]]]()
+_WRITTEN = pytest.StashKey[dict[Path, tuple[str, list[str]]]]()
 
 
 def normalize_ptx(ptx: str) -> str:
@@ -78,6 +83,7 @@ class GoldenPTX:
     def __init__(self, directory: Path, name: str, *, update: bool = False) -> None:
         self._directory, self._name, self._update = directory, name, update
         self._unnamed_calls = 0
+        self._owners: _Owners | None = None
 
     def __call__(
         self,
@@ -96,27 +102,102 @@ class GoldenPTX:
                 f"the Binary is compiled already, for {source.arch}",
                 cure="pass its source, or leave out the target and the options",
             )
-        actual = normalize_ptx(source.ptx)
-        path = self._directory / f"{name or self._next_name()}.ptx"
+        texts = [*map(normalize_ptx, (source.ptx, *source.extra_ptx))]
+        stem = self._directory / (name or self._next_name())
+        if self._owners and not name:
+            stem = self._owners.stem(stem, texts, update=self._update)
         if self._update:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(actual, encoding="utf-8")
+            if self._owners:
+                self._owners.claim(stem, texts)
+            _store(stem, texts)
             return
-        if not path.exists():
+        stored = _stored(stem)
+        if len(stored) < len(texts):
+            missing = _path(stem, len(stored))
             pytest.fail(
-                f"{path} does not exist: run pytest --update-golden-ptx, then read the file"
+                f"{missing} does not exist: run pytest --update-golden-ptx, then read the file"
             )
-        expected = normalize_ptx(path.read_text(encoding="utf-8", errors="replace"))
-        if actual != expected:
-            diff = difflib.unified_diff(
-                expected.splitlines(), actual.splitlines(), str(path), "compiled", lineterm=""
-            )
+        diff: list[str] = []
+        for index, (expected, actual) in enumerate(zip_longest(stored, texts, fillvalue="")):
+            sides = expected.splitlines(), actual.splitlines()
+            diff += difflib.unified_diff(*sides, str(_path(stem, index)), "compiled", lineterm="")
+        if diff:
             advice = "If the change is intended, run pytest --update-golden-ptx."
             pytest.fail("\n".join([*diff, advice]))
 
     def _next_name(self) -> str:
         self._unnamed_calls += 1
         return self._name if self._unnamed_calls == 1 else f"{self._name}+{self._unnamed_calls}"
+
+
+def _path(stem: Path, index: int) -> Path:
+    """PTX that was linked in has a file of its own, so that each file still assembles."""
+    return Path(f"{stem}@{index + 1}.ptx" if index else f"{stem}.ptx")
+
+
+def _paths(stem: Path) -> list[Path]:
+    return [*takewhile(Path.exists, (_path(stem, index) for index in count()))]
+
+
+def _stored(stem: Path) -> list[str]:
+    return [normalize_ptx(path.read_text("utf-8", "replace")) for path in _paths(stem)]
+
+
+def _store(stem: Path, texts: list[str]) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    for path in _paths(stem)[len(texts) :]:
+        path.unlink()
+    for index, text in enumerate(texts):
+        _path(stem, index).write_text(text, encoding="utf-8")
+
+
+class _Owners:
+    """Keeps a test from overwriting the file of another whose name gives the same file name."""
+
+    def __init__(self, test: pytest.Item) -> None:
+        self._test, self._config = test, test.config
+
+    def stem(self, plain: Path, texts: list[str], *, update: bool) -> Path:
+        """One test keeps the plain name, and the others add a checksum of their whole id."""
+
+        def of(test_id: str) -> Path:
+            return Path(f"{plain}~{zlib.crc32(ascii(test_id).encode()):08x}")
+
+        own = of(self._test.nodeid)
+        if _paths(own):
+            return own
+        if not update or _stored(plain) == texts:
+            return plain
+        return plain if all(_paths(of(rival)) for rival in self._rivals()) else own
+
+    def claim(self, stem: Path, texts: list[str]) -> None:
+        __tracebackhide__ = True
+        written = self._config.stash.setdefault(_WRITTEN, {})
+        owner, earlier = written.setdefault(stem, (self._test.nodeid, texts))
+        if earlier != texts:
+            pytest.fail(f"{owner} has just written other PTX to {stem}.ptx: use another name=")
+
+    def _rivals(self) -> set[str]:
+        rivals = set(self._config.stash.get(_NAMESAKES, {}).get(_place(self._test), ()))
+        if self._config.getini("golden_ptx_dir"):  # also those that this run has not collected
+            test = self._test.nodeid.partition("::")[2]
+            function = test.partition("[")[0].rpartition("::")[2]
+            root = self._config.rootpath
+            for twin in _files_named(self._test.path.name, root):
+                if f"def {function}(" in twin.read_text("utf-8", "replace"):
+                    rivals.add(f"{twin.relative_to(root)}::{test}")
+        return rivals - {self._test.nodeid}
+
+
+@cache
+def _files_named(name: str, root: Path) -> list[Path]:
+    found = []
+    for folder, folders, files in os.walk(root):
+        if "pyvenv.cfg" in files:
+            folders.clear()
+        folders[:] = [each for each in folders if not each.startswith(".")]
+        found += [Path(folder, name)] * (name in files)
+    return found
 
 
 def assert_verified(
@@ -144,12 +225,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.fixture
 def golden_ptx(request: pytest.FixtureRequest) -> GoldenPTX:
     """Call it with a module, IR or a Binary. The file is named after the test."""
-    configured = request.config.getini("golden_ptx_dir")
-    directory = (
-        request.config.rootpath / configured if configured else request.path.parent / "golden"
-    )
-    name = _file_name(request.path.stem + "::" + request.node.nodeid.partition("::")[2])
-    return GoldenPTX(directory, name, update=request.config.getoption("--update-golden-ptx"))
+    update = request.config.getoption("--update-golden-ptx")
+    golden = GoldenPTX(*_place(request.node), update=update)
+    golden._owners = _Owners(request.node)
+    return golden
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if item.config.getoption("--update-golden-ptx"):
+        item.config.stash.setdefault(_NAMESAKES, {}).setdefault(_place(item), []).append(
+            item.nodeid
+        )
+
+
+def _place(test: pytest.Item) -> tuple[Path, str]:
+    configured = test.config.getini("golden_ptx_dir")
+    directory = test.config.rootpath / configured if configured else test.path.parent / "golden"
+    return directory, _file_name(test.path.stem + "::" + test.nodeid.partition("::")[2])
 
 
 def _file_name(test: str) -> str:
