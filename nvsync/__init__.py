@@ -54,10 +54,12 @@ _HOMES = {
 _MODULES = {
     "ops": "atomic barrier cluster control convert copy fastmath fence mbarrier memory shared sreg"
     " warp mma wgmma tcgen05",
-    "protocols": "collective flags grid named pipeline semaphore tiles watchdog",
+    "protocols": "collective flags grid named pipeline semaphore tiles",
+    "api": "watchdog",
 }
 
 if TYPE_CHECKING:
+    from nvsync.api import watchdog
     from nvsync.api.checking import Finding, Report, check
     from nvsync.api.compiling import Binary, Cache, KernelInfo, compile, compile_many
     from nvsync.api.environment import Info, info
@@ -107,7 +109,6 @@ if TYPE_CHECKING:
         pipeline,
         semaphore,
         tiles,
-        watchdog,
     )
     from nvsync.runtime.device import gpu_available, local_target
     from nvsync.runtime.launching import LoadedKernel, launch, load

@@ -16,6 +16,10 @@ CLAIMED_OFFSET = 8
 ENTRIES, ENTRY_BYTES = 15, 1024
 RECORD_BYTES = HEADER.size + ENTRIES * ENTRY_BYTES
 
+# A deadlock has several waiters, and the first to expire is often a victim. Those who report give
+# the others time to report too; the rest outwait the reporters, and the host outwaits them all.
+REPORTER_LINGERS_NS, BYSTANDER_LINGERS_NS = 20_000_000, 250_000_000
+
 # An entry is what the thread knew, then a copy of its site: what the builder knew.
 VALUES = ("expected", "seen", "index")
 THREAD = struct.Struct("<I3I3I4x3q8x")  # complete, ctaid, tid, VALUES

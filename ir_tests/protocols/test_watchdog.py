@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import re
 import struct
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from ir_tests.protocols import hangs
 from ir_tests.support import ROOT
 from nvsync import flags, watchdog
 from nvsync.ops.operands import I32
+from nvsync.runtime import watchdog as runtime_watchdog
 from nvsync.watchdog_record import encode_site
 
 # The name, index, expected and seen value of each wait that expires.
@@ -173,6 +175,21 @@ def test_long_texts_fit_an_entry_and_keep_their_ends():
 def test_a_bad_record_is_refused(data, cause):
     with pytest.raises(nvsync.InputError, match=cause):
         watchdog.decode(data)
+
+
+def test_a_thread_sleeps_before_its_trap_and_the_host_outwaits_it():
+    ptx = finish(waiting(1)).ptx
+    assert "nanosleep" in re.search(r"wd_linger:(.*?)bra wd_linger", ptx, re.DOTALL)[1]
+    lingers = re.search(r"selp.u64 wd_wide, (\d+), (\d+)", ptx).groups()
+    assert 2 * max(map(int, lingers)) < runtime_watchdog._TRAP_SECONDS * 1e9
+
+
+def test_a_record_stays_mapped_while_the_interpreter_ends():
+    host = """import ctypes, os, weakref, nvsync
+record = nvsync.watchdog.Record()
+watch = weakref.ref(record._memory, lambda _, leave=os._exit: leave(1))
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(watch))"""
+    assert subprocess.run([sys.executable, "-c", host], check=False).returncode == 0
 
 
 def test_a_fresh_record_is_silent():

@@ -1,5 +1,4 @@
 import ctypes
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,7 +6,8 @@ from llvmlite import ir
 
 import nvsync
 from ir_tests.kernels import finish, start_kernel
-from nvsync import barrier, shared, sreg
+from nvsync import barrier, copy, fence, shared, sreg
+from nvsync.ops.kernel import TENSOR_MAP
 from nvsync.ops.operands import F16, F32, F64, I8, I16, I32, I64
 
 INTS = I32.as_pointer(1)
@@ -48,6 +48,29 @@ def test_scalars_of_every_kind_arrive(run):
     dtypes = ("i1", "u2", "i4", "u8", "f2", "f4", "f8")
     for word, dtype, value in zip(stored, dtypes, given, strict=True):
         assert np.frombuffer(word.tobytes(), dtype)[0] == np.dtype(dtype).type(value)
+
+
+def test_a_struct_of_any_size_arrives_by_value(run):
+    text = """.version 8.0\n.target sm_90\n.address_size 64
+    .visible .entry k(.param .u8 a, .param .align 8 .b8 s[40], .param .u64 p) .reqntid 1 {
+        .reg .b64 g, v; ld.param.u64 g, [p]; ld.param.u64 v, [s+32]; st.global.u64 [g], v; ret; }"""
+    out = np.zeros(1, np.int64)
+    run(nvsync.compile(text, "sm_90"), 1, np.arange(5).view("V40")[0], out)
+    assert out[0] == 4
+
+
+@pytest.mark.parametrize("dtype", ["i4", "u4", "i8", "u8"])
+def test_a_tensor_map_keeps_its_sign(run, dtype):
+    text = """.version 8.0\n.target sm_90\n.address_size 64
+    .visible .entry k(.param .align 64 .b8 m[128]) .reqntid 1 {
+        .reg .b64 g; .reg .b32 r; .shared .align 128 .b32 tile[4];
+        mov.u64 g, m; cvta.param.u64 g, g; mov.u32 r, -1;
+        st.shared.v4.u32 [tile], {r, r, r, r}; fence.proxy.async;
+        cp.reduce.async.bulk.tensor.1d.global.shared::cta.min.tile.bulk_group [g, {0}], [tile];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; ret; }"""
+    array = np.full(16 // int(dtype[1]), 5, dtype)
+    run(nvsync.compile(text, "sm_90"), nvsync.TensorMap(array, box=array.shape))
+    assert (array == (-1 if dtype[0] == "i" else 5)).all()
 
 
 def test_overlapping_host_arrays_stay_one_memory(run):
@@ -169,6 +192,24 @@ class TestOnTheGpu:
         nvsync.launch(add, ctypes.c_void_p(data.data.ptr), data, 1, block=64)
         assert data.tolist() == [*range(2, 66)]
 
+    @pytest.mark.parametrize("library", ["cupy", "torch"])
+    def test_a_loaded_kernel_follows_its_tensor_map_s_array(self, library):
+        arrays = pytest.importorskip(library)
+        b, tiles = start_kernel(TENSOR_MAP, block=1)
+        tile = shared.array(b, I32, 4, align=128)
+        for index in range(4):
+            b.store(I32(7), b.gep(tile, [I32(index)]))
+        fence.proxy_async(b)
+        copy.tensor_store(b, tiles, [0, 1], tile)
+        copy.bulk_commit_group(b)
+        copy.bulk_wait_group(b)
+        kernel, options = nvsync.load(finish(b)), {"device": "cuda"} if library == "torch" else {}
+        data = arrays.zeros(32, dtype=arrays.int32, **options)
+        for width in (8, 16, 8):
+            kernel.launch(nvsync.TensorMap(data.reshape(-1, width), box=(1, 4)))
+        kernel.wait()
+        assert data.tolist() == [0] * 8 + ([7] * 4 + [0] * 4) * 2 + [0] * 8
+
     def test_the_cubin_loads_in_cupy(self, add, tmp_path):
         cupy = pytest.importorskip("cupy")
         (tmp_path / "k.cubin").write_bytes(add.cubin)
@@ -225,25 +266,6 @@ class TestOnTheGpu:
         put.launch(None)
         nvsync.launch(binary, out, kernel="get")
         assert out[0] == 42
-
-
-def test_a_watchdog_report_is_raised_even_if_the_driver_never_hears_the_trap(monkeypatch):
-    from cuda.bindings import driver
-
-    from nvsync.runtime import launching
-
-    class Reported(bytes):
-        def raise_if_expired(self):
-            raise nvsync.LaunchError("the report")
-
-    monkeypatch.setattr(driver, "cuStreamQuery", lambda _: (driver.CUresult.CUDA_ERROR_NOT_READY,))
-    monkeypatch.setattr(launching, "decode", list)
-    monkeypatch.setattr(launching, "_TRAP_SECONDS", 0.01)
-    monkeypatch.setattr(launching, "_as_stream", lambda _: SimpleNamespace(handle=0))
-    kernel = object.__new__(nvsync.LoadedKernel)
-    kernel._library = SimpleNamespace(watchdog=Reported(b"one"))
-    with pytest.raises(nvsync.LaunchError, match="the report"):
-        kernel.wait()
 
 
 @pytest.mark.parametrize(

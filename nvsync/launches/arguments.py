@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from nvsync.errors import InputError
-from nvsync.launches.host_memory import host_as_numpy
+from nvsync.launches.host_memory import HostArray, host_as_numpy
 from nvsync.launches.tensor_map import TENSOR_MAP_BYTES, TensorMap
 
 if TYPE_CHECKING:
     from nvsync.ptx.model import Function, Variable
 
 # A parameter's own bytes, an array in host memory, a tensor map, or an array on a GPU as given.
-Argument: TypeAlias = bytes | np.ndarray[Any, Any] | TensorMap | object
+Argument: TypeAlias = bytes | HostArray | TensorMap | Any
 
 
 def checked_arguments(kernel: Function, args: Sequence[Any]) -> tuple[Argument, ...]:

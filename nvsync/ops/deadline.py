@@ -10,16 +10,16 @@ from llvmlite import ir
 
 from nvsync import watchdog_record as layout
 from nvsync.errors import BuilderError
+from nvsync.ops.emit import available
 from nvsync.ops.lines import user_location
 from nvsync.ops.operands import ADDRESS_SPACES, I8, I64, describe
 from nvsync.ops.settings import settings_of
+from nvsync.target import needs
 
 ENVIRONMENT_VARIABLE = "NVSYNC_WATCHDOG"
 _KEY = "watchdog"
 _SHORTEST, _LONGEST = 0.001, 86_400
-# A deadlock has several waiters, and the first to expire is often a victim. Those who report give
-# the others time to report too; the rest outwait the reporters.
-_REPORTER_LINGERS_NS, _BYSTANDER_LINGERS_NS = 20_000_000, 2_000_000_000
+_SLEEPS, _NAP_NS = needs(70, 63), 100_000
 
 
 def timeout_of(module: ir.Module) -> float | None:
@@ -100,6 +100,8 @@ def check(
         else:
             stores.append(f"mov.u64 wd_wide, {operand(b.sext(value, I64))};")
             stores.append(_store(64, offset, "wd_wide"))
+    lingers = f"{layout.REPORTER_LINGERS_NS}, {layout.BYSTANDER_LINGERS_NS}"
+    nap = f"nanosleep.u32 {_NAP_NS}; " if available(b, _SLEEPS) else ""  # lets the reporter run
     text = f"""
         .reg .pred wd_go, wd_reports; .reg .b32 wd_word; .reg .b64 wd_now, wd_entry, wd_wide, wd_at;
         mov.u64 wd_now, %globaltimer; setp.lt.u64 wd_go, wd_now, {deadline}; @wd_go bra {in_time};
@@ -117,9 +119,9 @@ def check(
         st.volatile.global.u32 [wd_wide+{layout.HEADER.size + layout.THREAD.size}], wd_word;
         add.u64 wd_at, wd_at, 4; setp.lt.u64 wd_go, wd_at, {len(description)}; @wd_go bra wd_copy;
         membar.sys; {_store(32, 0, "1")} membar.sys;
-        wd_reported: selp.u64 wd_wide, {_REPORTER_LINGERS_NS}, {_BYSTANDER_LINGERS_NS}, wd_reports;
+        wd_reported: selp.u64 wd_wide, {lingers}, wd_reports;
         add.u64 wd_wide, wd_wide, wd_now;
-        wd_linger: mov.u64 wd_now, %globaltimer; setp.lt.u64 wd_go, wd_now, wd_wide;
+        wd_linger: {nap}mov.u64 wd_now, %globaltimer; setp.lt.u64 wd_go, wd_now, wd_wide;
         @wd_go bra wd_linger;
         trap;
     """

@@ -1,8 +1,4 @@
-"""Turns a hang into an error that names the wait.
-
-With the watchdog on, every mbarrier, flag and grid wait that the builders emit is bounded in time.
-One that expires writes a report to host memory and traps. With it off, nothing is emitted.
-"""
+"""The watchdog's builders. `nvsync.watchdog` adds what the host needs."""
 
 from __future__ import annotations
 
@@ -12,10 +8,8 @@ from nvsync.ops import deadline as _deadline
 from nvsync.ops.builder import builder
 from nvsync.ops.inline_asm import Operand, call_asm
 from nvsync.ops.operands import I64, Int, exact, integer, printable
-from nvsync.runtime.watchdog import Record, attach
-from nvsync.watchdog_record import Expiry, WatchdogError, decode
 
-__all__ = ["Expiry", "Record", "WatchdogError", "attach", "check", "decode", "enable", "start"]
+__all__ = ["check", "enable", "start"]
 
 
 def enable(module: ir.Module, timeout: float | None = 2.0) -> None:

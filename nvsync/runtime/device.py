@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nvsync.errors import LaunchError, NvsyncError
+from nvsync.errors import InputError, LaunchError, NvsyncError
 from nvsync.target import TARGETS, Target
 
 __all__ = ["gpu_available", "local_target"]
+
+LEGACY_STREAM = 1  # the default stream, as the driver and DLPack both name it
 
 
 def gpu_available() -> bool:
@@ -23,7 +25,10 @@ def gpu_available() -> bool:
 
 
 def local_target() -> Target | None:
-    """The richest target that the current GPU runs, such as sm_90a. None without a GPU."""
+    """The richest target that the current GPU runs, such as sm_90a.
+
+    None without a GPU, or with one that runs the machine code of no known target.
+    """
     if not gpu_available():
         return None
     from cuda.bindings import driver
@@ -36,7 +41,9 @@ def local_target() -> Target | None:
             driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
         )
     )
-    return max(target for target in TARGETS.values() if _suits(target, 10 * major + minor))
+    return max(
+        (each for each in TARGETS.values() if _suits(each, 10 * major + minor)), default=None
+    )
 
 
 def _suits(target: Target, sm: int) -> bool:
@@ -57,13 +64,31 @@ def current_device() -> Any:
             "there is no NVIDIA GPU or driver here",
             cure="run `nvsync info`, or run the kernel on the CPU with nvsync.simulate",
         )
-    from cuda.bindings import driver
     from cuda.core import Device
 
     device = Device()
+    ensure_context(device)
+    return device
+
+
+def ensure_context(device: Any) -> None:
+    """A new thread has none."""
+    from cuda.bindings import driver
+
     if not int(call(driver.cuCtxGetCurrent)):
         device.set_current()
-    return device
+
+
+def stream_handle(stream: Any) -> int:
+    if stream is None:
+        return LEGACY_STREAM
+    handle = stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else stream
+    if not isinstance(handle, int):
+        raise InputError(
+            f"a {type(stream).__name__} is not a stream",
+            cure="pass an object with __cuda_stream__, or the stream's handle as an int",
+        )
+    return handle or LEGACY_STREAM
 
 
 def call(function: Any, *args: Any) -> Any:

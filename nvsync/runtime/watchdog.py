@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,9 @@ from nvsync import watchdog_record as layout
 from nvsync.errors import LaunchError
 
 __all__ = ["Record", "attach"]
+
+_SPIN_SECONDS = 0.01  # a sleep would lengthen a short kernel
+_TRAP_SECONDS = 4 * layout.BYSTANDER_LINGERS_NS / 1e9  # from the first report
 
 
 class Record:
@@ -23,6 +27,7 @@ class Record:
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, layout.RECORD_BYTES, access=mmap.ACCESS_COPY)
         layout.HEADER.pack_into(self._memory, 0, layout.MAGIC, layout.VERSION, 0)
+        keep_for_ever(self._memory)  # a kernel may write to it while the interpreter ends
 
     def __bytes__(self) -> bytes:
         return self._memory[:]
@@ -54,6 +59,28 @@ def attach(get_global: Callable[[str], int | None]) -> Record | None:
         record, address = _records[int(key)]
     _driver("cuMemcpyHtoD", int(symbol), address.to_bytes(8, "little"), 8)
     return record
+
+
+def keep_for_ever(thing: object) -> None:
+    """Not even the end of the interpreter frees it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
+def stream_ends(record: Record, stream: int) -> bool:
+    """Polls until the stream ends. False if there is a report, and its trap has gone unheard."""
+    from cuda.bindings import driver
+
+    start = quiet = time.monotonic()
+    while driver.cuStreamQuery(stream)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+        now = time.monotonic()
+        if now - start < _SPIN_SECONDS:
+            continue
+        if not layout.decode(bytes(record)):
+            quiet = now
+        elif now - quiet > _TRAP_SECONDS:
+            return False
+        time.sleep(min(0.01, (now - start) / 100))
+    return True
 
 
 def _map_new_record() -> tuple[Record, int]:
