@@ -141,3 +141,24 @@ def test_without_the_tail_a_producer_exits_too_early():
     report = nvsync.check(from_one_cta("bulk", [2], tail=False), args={2: np.int32(ROWS)})
     assert report.verdict == "failed"
     assert "exit" in str(report)
+
+
+@pytest.mark.parametrize("lanes", [5, 32])
+def test_a_release_under_a_predicate_lags_one_stage_behind(run, lanes):
+    b, source, out = start(INTS, INTS)
+    ring, lane = shared.array(b, I32, 2 * WIDTH), sreg.laneid(b)
+    pipe = pipeline.create(b, 2, producers=lanes, consumers=lanes)
+    with b.if_then(threads(b, 0, lanes)):
+        with tiles.each(b, ROWS) as index, pipeline.produce(b, pipe) as stage:
+            b.store(b.load(row(b, source, index, lane)), row(b, ring, stage, lane))
+        pipeline.tail(b, pipe)
+    with b.if_then(threads(b, WIDTH, lanes)):
+        with tiles.each(b, ROWS) as index:
+            stage = pipeline.wait(b, pipe)
+            pipeline.release(b, pipe, pred=b.icmp_unsigned(">", index, I32(0)))
+            b.store(b.load(row(b, ring, stage, lane)), row(b, out, index, lane))
+        pipeline.release(b, pipe)
+    result, binary = np.zeros_like(table()), finish(b)
+    assert assert_verified(binary, strict=True).every_schedule
+    run(binary, table(), result)
+    np.testing.assert_array_equal(result, table() * (np.arange(WIDTH) < lanes))

@@ -8,7 +8,7 @@ import pytest
 import nvsync
 from ir_tests.kernels import finish, start_kernel
 from ir_tests.readers import compile_with
-from nvsync import atomic, tiles
+from nvsync import atomic, named, sreg, tiles
 from nvsync.ops.operands import I32
 from nvsync.testing import assert_verified
 
@@ -95,3 +95,27 @@ def test_launch_control_needs_the_target_and_the_option(arch, wanted):
 def test_launch_control_assembles_in_each_dialect(dialect):
     ptx = compile_with(dialect, str(visiting("sm_100", 2, dialect, scope="cluster")), "sm_100")
     assert "clusterlaunchcontrol.try_cancel" in nvsync.compile(ptx, "sm_100").ptx
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
+def test_a_group_of_warps_takes_tiles_while_the_others_have_left(arch):
+    b, visits, count, counter = start_kernel(INTS, I32, INTS, arch=arch, block=128)
+    group = named.Group("workers", first=32, count=64)
+    with (
+        b.if_then(b.icmp_unsigned("<", b.sub(sreg.tid(b), I32(32)), I32(64))),
+        tiles.persistent(b, count, counter, group=group) as tile,
+    ):
+        atomic.red(b, "add", b.gep(visits, [tile]), 1)
+    binary = finish(b)
+    assert ("try_cancel" in binary.ptx) == (arch == "sm_100")
+    assert_each_visited_once(partial(nvsync.simulate, resident=2), binary, 4, 64)
+    assert_verified(binary, grid=4, resident=2, args={1: np.int32(9)}, strict=True)
+
+
+def test_no_cta_is_cancelled_that_a_grid_barrier_waits_for():
+    b, state, counter = start_kernel(INTS, INTS, arch="sm_100", block=32)
+    everyone = nvsync.grid.create(b, state)
+    with tiles.persistent(b, 4, counter):
+        pass
+    nvsync.grid.sync(b, everyone)
+    assert_verified(finish(b), grid=4)

@@ -256,6 +256,9 @@ def commit(b: ir.IRBuilder, pipe: Pipeline) -> None:
     if pipe.feed == "cp_async":
         copy.mbarrier_arrive(b, full)
     if (pipe.feed, pipe.drain) == ("threads", "tcgen05"):
+        if pipe.producers % WARP_SIZE == 0:
+            tcgen05.wait(b, "st")
+        fence.proxy_async(b, space="shared::cluster" if pipe.consumer_ranks else "shared::cta")
         tcgen05.fence(b, "before_thread_sync")
     only_shared = _is_read_in_place(pipe) and not cluster_fences.may_have_stored(b, pipe.barriers)
     _arrive(b, full, pipe.producers, pipe.consumer_ranks, only_shared)
@@ -267,6 +270,8 @@ def wait(b: ir.IRBuilder, pipe: Pipeline) -> ir.Value:
     stage, phase = _cursor(b, pipe, _WAITING)
     _wait(b, pipe, "full", stage, phase)
     _advance(b, pipe, _WAITING)
+    if (pipe.feed, pipe.drain) == ("cp_async", "tcgen05"):
+        fence.proxy_async(b, space="shared::cta")
     if "tcgen05" in (pipe.feed, pipe.drain):
         tcgen05.fence(b, "after_thread_sync")
     return stage

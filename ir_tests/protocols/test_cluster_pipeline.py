@@ -1,0 +1,98 @@
+"""Tensor copies through a pipeline across a cluster: where their bytes go, and what that costs."""
+
+import numpy as np
+import pytest
+from llvmlite import ir
+
+import nvsync
+from ir_tests.kernels import finish
+from ir_tests.ops.sync_kernels import INTS, at, equals, start
+from nvsync import cluster, copy, pipeline, shared, sreg, tiles
+from nvsync.ops.operands import I32
+from nvsync.testing import assert_verified
+
+ROWS, WIDTH = 5, 64
+ROW, HALF = ir.ArrayType(I32, WIDTH), ir.ArrayType(I32, WIDTH // 2)
+BOTH = {"producer_ranks": (0, 1), "consumer_ranks": (0, 1)}
+
+
+def own_times_common(route):
+    """Each CTA loads a row of its own, and half of a row for both."""
+    b, own_map, common_map, out = start(*[copy.TENSOR_MAP] * 2, INTS, block=WIDTH + 32, cluster=2)
+    own, common = (shared.array(b, ROW, 2, align=128) for _ in range(2))
+    thread, rank = sreg.tid(b), sreg.cluster_ctarank(b)
+    pipe = pipeline.create(b, 2, producers=1, consumers=WIDTH, feed="bulk", **BOTH)
+    with b.if_then(equals(b, thread, WIDTH)):
+        with tiles.each(b, ROWS) as index, pipeline.produce(b, pipe) as stage:
+            row, column = b.add(b.mul(rank, I32(ROWS)), index), b.mul(rank, I32(WIDTH // 2))
+            to = "self" if route == "by name" else b.shl(I32(1), rank)
+            pipeline.tensor_load(b, pipe, at(b, own, stage), own_map, [0, row], to=to)
+            half = b.gep(common, [stage, column])
+            to = "consumers" if route == "by name" else 0b11
+            pipeline.tensor_load(b, pipe, half, common_map, [column, index], size=2 * WIDTH, to=to)
+        pipeline.tail(b, pipe)
+    with b.if_then(b.icmp_unsigned("<", thread, I32(WIDTH))), tiles.each(b, ROWS) as index:
+        stage = pipeline.wait(b, pipe)
+        product = b.mul(*(b.load(b.gep(ring, [stage, thread])) for ring in (own, common)))
+        row = b.add(b.mul(rank, I32(ROWS)), index)
+        b.store(product, at(b, out, b.add(b.mul(row, I32(WIDTH)), thread)))
+        pipeline.release(b, pipe)
+    return finish(b)
+
+
+@pytest.mark.filterwarnings("ignore:.*Advisory.*multicast")
+@pytest.mark.parametrize("route", ["by name", "by mask"])
+def test_local_and_multicast_bytes_are_counted(run, route):
+    own, common = np.split(np.arange(3 * ROWS * WIDTH, dtype="i4").reshape(-1, WIDTH), [2 * ROWS])
+    maps = nvsync.TensorMap(own, box=(1, WIDTH)), nvsync.TensorMap(common, box=(1, WIDTH // 2))
+    binary, result = own_times_common(route), np.zeros_like(own)
+    assert_verified(binary, args=[*maps, result], strict=True)
+    run(binary, *maps, result, grid=2)
+    np.testing.assert_array_equal(result, own * np.tile(common, (2, 1)))
+
+
+@pytest.mark.parametrize("place", ["own", "peer", "global"])
+def test_a_commit_still_releases_what_its_thread_stored(run, place):
+    b, notes, out = start(INTS, INTS, block=33, cluster=2)
+    ring, rank = shared.array(b, I32, 2), sreg.cluster_ctarank(b)
+    pipe = pipeline.create(b, 2, producers=1, consumers=1, feed="bulk", **BOTH)
+
+    def note(stage, index, owner):
+        if place == "global":
+            return at(b, notes, b.add(b.mul(owner, I32(ROWS)), index))
+        return at(b, ring, stage)
+
+    peer = b.xor(rank, I32(1))
+    with b.if_then(equals(b, sreg.tid(b), 32)):
+        with tiles.each(b, ROWS) as index, pipeline.produce(b, pipe) as stage:
+            where = note(stage, index, peer)
+            b.store(
+                b.add(index, I32(1)), cluster.mapa(b, where, peer) if place == "peer" else where
+            )
+        pipeline.tail(b, pipe)
+    with b.if_then(equals(b, sreg.tid(b), 0)), tiles.each(b, ROWS) as index:
+        with pipeline.consume(b, pipe) as stage:
+            value = b.load(note(stage, index, rank))
+        b.store(value, at(b, out, b.add(b.mul(rank, I32(ROWS)), index)))
+    binary, (scratch, result) = finish(b), np.zeros((2, 2, ROWS), np.int32)
+    assert_verified(binary, strict=True)
+    run(binary, scratch, result, grid=2)
+    assert result.tolist() == [[*range(1, ROWS + 1)]] * 2
+
+
+MISUSES = {
+    "size of the box is unknown": lambda b, ring: (b.bitcast(ring, I32.as_pointer(3)), {}),
+    r"among the consumer ranks of pipeline: \[1\]": lambda b, ring: (ring, {"to": 0b01}),
+    "no producer of pipeline is one of its consumers": lambda b, ring: (ring, {"to": "self"}),
+    '"consumers", "self" or a mask': lambda b, ring: (ring, {"to": "all"}),
+}
+
+
+@pytest.mark.parametrize("message", MISUSES)
+def test_misuse(message):
+    b, tensor_map = start(copy.TENSOR_MAP, block=32, cluster=2)
+    ranks = {"producer_ranks": [0], "consumer_ranks": [1]}
+    pipe = pipeline.create(b, 2, producers=1, consumers=1, feed="bulk", **ranks)
+    dst, options = MISUSES[message](b, shared.array(b, HALF, align=128))
+    with pytest.raises(nvsync.BuilderError, match=message):
+        pipeline.tensor_load(b, pipe, dst, tensor_map, [0], **options)
