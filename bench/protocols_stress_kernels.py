@@ -156,11 +156,13 @@ def counting_flags(k):
     """A ring, in which each CTA counts what it has written and what it has read."""
     b, source = k.b, k.neighbour(1)
     with tiles.each(b, k.rounds) as turn:
-        flags.wait_lt(b, k.state, k.index(k.cta, 64, I32(32)), turn, label="read")
+        flags.wait_while_lt(b, k.state, k.index(k.cta, 64, I32(32)), turn, label="read")
         k.delay()
         b.store(k.payload(turn, k.thread), k.at(k.data, k.cta, k.thread))
         flags.arrive_inc(b, k.state, k.index(k.cta, 64, I32(0)))
-        flags.wait_eq(b, k.state, k.index(source, 64, I32(0)), b.add(turn, I32(1)), label="written")
+        flags.wait_until_eq(
+            b, k.state, k.index(source, 64, I32(0)), b.add(turn, I32(1)), label="written"
+        )
         k.delay()
         writer = b.xor(k.thread, I32(THREADS - 1))
         k.expect(b.load(k.at(k.data, source, writer)), k.payload(turn, writer))
@@ -177,7 +179,7 @@ def resetting_flags(k):
         flags.arrive_range_inc(b, k.state, k.index(k.cta, 64, b.mul(odd, I32(2))), 2, group=group)
         for side, source in enumerate((k.neighbour(-1), k.neighbour(1))):
             flag = k.index(source, 64, k.index(odd, 2, I32(side)))
-            flags.wait_eq_reset(b, k.state, flag, group=group)
+            flags.wait_until_eq_reset(b, k.state, flag, group=group)
             value = b.load(k.at(k.data, source, k.index(odd, HALF, writer)))
             k.expect(value, k.payload(turn, writer))
 

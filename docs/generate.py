@@ -106,7 +106,9 @@ def reference():
 
 
 def entry(name, value):
-    if inspect.isfunction(value):
+    if inspect.isfunction(value) and name.rpartition(".")[2] != value.__name__:
+        yield from (f"### {name}", f"Another name for `{value.__name__}`.")
+    elif inspect.isfunction(value):
         yield from (f"### {name}", signature(name, value), prose(value))
         yield options(value) if hasattr(value, "__wrapped__") else ""
     elif inspect.isclass(value):

@@ -23,7 +23,6 @@ from nvsync.ops.operands import I32
 from nvsync.runtime.device import call, current_device
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
-LEVELS = {"cta": "cta", "gpu": "gl", "sys": "sys"}
 ARCHS = ("sm_60", "sm_80", HOPPER)
 PAIRS = 128
 
@@ -71,9 +70,9 @@ def test_a_message_arrives_before_its_flag(run, arch, scope, sems):
     pass_a_message(run, arch, scope, *(partial(fence.thread, sem=s, scope=scope) for s in sems))
 
 
-@pytest.mark.parametrize("scope", LEVELS)
+@pytest.mark.parametrize("scope", ["cta", "gpu", "sys"])
 def test_membar_passes_a_message(run, scope):
-    membar = partial(fence.membar, level=LEVELS[scope])
+    membar = partial(fence.membar, scope=scope)
     pass_a_message(run, HOPPER, scope, membar, membar)
 
 

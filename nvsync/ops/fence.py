@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 
 from llvmlite import ir
 
+from nvsync.errors import BuilderError
 from nvsync.ops.addresses import tensor_map_address
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, emit
@@ -85,9 +86,20 @@ def thread(
 
 
 @emits(_MEMBAR)
-def membar(b: ir.IRBuilder, *, level: Literal["cta", "gl", "sys"] = "gl") -> ir.Value:
-    """The old spelling of an "sc" fence. With the default, `__threadfence()`."""
-    return emit(b, _MEMBAR, level=level)
+def membar(
+    b: ir.IRBuilder,
+    *,
+    scope: Literal["cta", "gpu", "sys"] | None = None,
+    level: Literal["cta", "gl", "sys"] = "gl",
+) -> ir.Value:
+    """The old spelling of an "sc" fence. With the default, "gpu", it is `__threadfence()`.
+
+    `level` is the scope as the instruction spells it.
+    """
+    spelled = "gl" if scope == "gpu" else scope or level
+    if level not in ("gl", spelled):
+        raise BuilderError(f"the scope {scope!r} is not the level {level!r}", cure="give only one")
+    return emit(b, _MEMBAR, level=spelled)
 
 
 @emits(_MBARRIER_INIT)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from llvmlite import ir
 
 from nvsync.ops import memory, spin
 from nvsync.ops.operands import ADDRESS_SPACES, I32, Int, integer, known_integer, pointer
+
+WordScope = Literal["gpu", "sys"]
 
 
 def global_word(b: ir.IRBuilder, base: ir.Value, what: str, index: Int = 0) -> ir.Value:
@@ -24,6 +28,7 @@ def await_word(
     kind: str,
     label: str,
     pred: ir.Value,
+    scope: WordScope = "gpu",
 ) -> None:
     """Loads `word` into `seen` until the PTX `test` of it and `$1` sets `done`, then acquires.
 
@@ -31,7 +36,7 @@ def await_word(
     value, and the assembler keeps only its effect on the cache.
     """
     relaxed, acquire = (
-        memory.ld_text(b, "seen", "$0", "global", sem=sem, scope="gpu")
+        memory.ld_text(b, "seen", "$0", "global", sem=sem, scope=scope)
         for sem in ("relaxed", "acquire")
     )
     poll = f"{relaxed} {test}"

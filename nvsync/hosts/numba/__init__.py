@@ -43,7 +43,7 @@ copy = expose(
     "cp_async commit_group wait_group wait_all mbarrier_arrive"
     " bulk_load bulk_store bulk_commit_group bulk_wait_group",
 )
-flags = expose(nvsync.flags, "wait_lt wait_eq wait_eq_reset arrive_inc arrive_range_inc")
+flags = expose(nvsync.flags, " ".join(nvsync.flags.__all__))
 semaphore = expose(nvsync.semaphore, "wait release")
 grid = expose(nvsync.grid, "create arrive wait sync STATE_BYTES")
 pipeline = expose(nvsync.pipeline, "create acquire bulk_load commit wait release tail")
