@@ -9,8 +9,9 @@ from nvsync import pipeline, shared, sreg, tiles
 I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 QUAD = ir.VectorType(F32, 4)
 QUADS = QUAD.as_pointer(1)  # address space 1 is global memory
-STAGES, CONSUMERS, TILE = 4, 256, 512  # a tile counts quads of 16 bytes
-TILES_PER_CTA = 8  # CTAs that live longer drift apart in memory, which costs bandwidth
+STAGES, CONSUMERS = 2, 256  # more bytes in flight than the memory can take only cost bandwidth
+TILE = CONSUMERS  # in quads of 16 bytes
+TILES_PER_CTA = 4  # CTAs that live longer drift apart in memory, which costs bandwidth
 
 
 def build(arch, watchdog=None):
@@ -37,14 +38,12 @@ def build(arch, watchdog=None):
             pipeline.bulk_load(b, pipe, nth_tile(ring, stage), nth_tile(x, tile), 16 * TILE)
         pipeline.tail(b, pipe)
 
-    with b.if_then(b.icmp_unsigned("<", thread, I32(CONSUMERS))):
-        offsets = [b.add(thread, I32(start)) for start in range(0, TILE, CONSUMERS)]
+    with b.if_then(b.icmp_unsigned("<", thread, I32(CONSUMERS))):  # noqa: SIM117
         with tiles.each(b, count, **mine) as tile:
             with pipeline.consume(b, pipe) as stage:
-                quads = [b.load(b.gep(nth_tile(ring, stage), [at])) for at in offsets]
-            for at, quad in zip(offsets, quads, strict=True):
-                result = b.fadd(b.fmul(quad, QUAD(2.0)), QUAD(1.0))
-                b.store(result, b.gep(nth_tile(y, tile), [at]))
+                quad = b.load(b.gep(nth_tile(ring, stage), [thread]))
+            result = b.fadd(b.fmul(quad, QUAD(2.0)), QUAD(1.0))
+            b.store(result, b.gep(nth_tile(y, tile), [thread]))
     b.ret_void()
     return module
 
