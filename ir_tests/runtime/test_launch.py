@@ -1,4 +1,5 @@
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -209,6 +210,15 @@ class TestOnTheGpu:
             kernel.launch(nvsync.TensorMap(data.reshape(-1, width), box=(1, 4)))
         kernel.wait()
         assert data.tolist() == [0] * 8 + ([7] * 4 + [0] * 4) * 2 + [0] * 8
+
+    def test_a_thread_with_no_context_launches(self, add):
+        cupy = pytest.importorskip("cupy")
+        kernel, data, on_host = nvsync.load(add), cupy.zeros(64, "int32"), np.zeros(64, np.int32)
+        address = ctypes.c_void_p(data.data.ptr)
+        for out in (address, on_host):
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(kernel.launch, out, address, 1, block=64).result()
+        assert (on_host == 2).all()
 
     def test_the_cubin_loads_in_cupy(self, add, tmp_path):
         cupy = pytest.importorskip("cupy")
