@@ -112,11 +112,11 @@ def multiply(
         registers += fragment(b, corner, mma.layout(b, "left", left_type), left_type, DEPTH)
     _, *registers = wgmma.fence(b, [sums, *registers])
     adds = options.pop("accumulate", lambda b: True)(b)
-    for step in range(4):
-        operands = registers[4 * step :][:4] or left.descriptor(b, wgmma, step)
-        operands = (operands, right.descriptor(b, wgmma, step), left_type)
-        accumulate = True if step else adds
-        wgmma.mma_async(b, sums, *operands, right_type=right_type, accumulate=accumulate, **options)
+    lefts = [registers[4 * i :][:4] or left.descriptor(b, wgmma, i) for i in range(4)]
+    rights = [right.descriptor(b, wgmma, i) for i in range(4)]
+    options["right_type"] = right_type
+    wgmma.mma_async(b, sums, lefts[:3], rights[:3], left_type, accumulate=adds, **options)
+    wgmma.mma_async(b, sums, lefts[3], rights[3], left_type, **options)
     wgmma.commit_group(b)
     store_all(b, out, positions, wgmma.wait_group(b, 0, sums), n)
     binary, result = build(b), np.full((64, n), 7 if addends is None else addends, dtype)

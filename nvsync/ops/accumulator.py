@@ -6,12 +6,15 @@ The state follows the order in which the builders are called, not the kernel's c
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
+from copy import copy
 from typing import NoReturn
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError, Location
+from nvsync.ops.inline_asm import Operand, call_asm
 from nvsync.ops.lines import user_location
 from nvsync.ops.matrix import SUM_REGISTERS, Sum
 from nvsync.ops.operands import I32
@@ -41,7 +44,7 @@ class Accumulator:
         self.n, self.sums = n, sums
         self._count = n // (4 if sums == "f16" else 2)
         self._register = I32 if sums == "f16" else SUM_REGISTERS[sums]
-        self._struct = ir.LiteralStructType([self._register] * self._count)
+        self._struct = _named_struct(b.module, self._register, self._count)
         self._slot = slot(b, self._struct, "sums")
         self._fenced = False
         self._group = 0  # of its last product, counted from 1
@@ -53,12 +56,21 @@ class Accumulator:
                 f"the accumulator belongs to the function {self._slot.function.name}",
                 cure="wait for it there, and pass its values",
             )
-        whole = b.load(self._slot, typ=self._struct)
+        return self._parts(b, b.load(self._slot, typ=self._struct))
+
+    def _parts(self, b: ir.IRBuilder, whole: ir.Value) -> list[ir.Value]:
         return [b.extract_value(whole, index) for index in range(self._count)]
 
-    def _store(self, b: ir.IRBuilder, results: Sequence[ir.Value]) -> None:
-        """Keeps the `results` of one asm, as the struct that they were taken from."""
-        b.store(results[0].aggregate, self._slot)
+    def _set(
+        self, b: ir.IRBuilder, text: str, before: Sequence[ir.Value], *operands: Operand
+    ) -> ir.Value:
+        """Keeps what the asm `text` leaves in the registers, which it numbers from `$0`."""
+        results = () if before else [self._register] * self._count
+        whole = call_asm(
+            b, text, operands, results, before, convergent=bool(operands), whole=self._struct
+        )
+        b.store(whole, self._slot)
+        return whole
 
     def _require_finished(self, b: ir.IRBuilder, finished: int) -> None:
         """The first `finished` groups must include that of its last product."""
@@ -84,3 +96,20 @@ class Accumulator:
 
     __iter__ = __getitem__ = _refuse
     type = property(_refuse, doc="Refuses, since an accumulator is no operand.")
+
+
+def _named_struct(module: ir.Module, register: ir.Type, count: int) -> ir.Type:
+    """Each `extractvalue` spells its struct's type, so unnamed it makes a kernel ten times as long.
+
+    Modules share one context, and print all its types. So this one gets a layer of its own.
+    """
+    if not isinstance(module.context.identified_types, ChainMap):
+        module.context = copy(module.context)
+        module.context.identified_types = ChainMap({}, module.context.identified_types)
+    name = f"nvsync.sums.{count}.{register}"
+    if name not in module.context.identified_types:
+        struct = module.context.identified_types[name] = ir.IdentifiedStructType(
+            module.context, name
+        )
+        struct.set_body(*[register] * count)
+    return module.context.identified_types[name]

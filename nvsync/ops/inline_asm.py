@@ -95,11 +95,12 @@ def call_asm(
     convergent: bool = True,
     name: str = "",
     writes_early: bool = False,
+    whole: ir.Type | None = None,
 ) -> ir.Value | tuple[ir.Value, ...]:
     """`asm` for other builders, which have checked their own arguments.
 
     Unless it `writes_early`, the text reads all operands before it writes a result, since LLVM may
-    give both one register.
+    give both one register. With `whole` the results stay together, in a struct of that type.
     """
     function = b._block.parent
     settings = settings_of(function.parent)
@@ -124,6 +125,7 @@ def call_asm(
 
     outputs = len(registers)
     returned = ir.LiteralStructType(registers) if outputs > 1 else (*registers, VOID)[0]
+    returned = returned if whole is None else whole
     signature = ir.FunctionType(returned, [value.type for value in arguments])
     template, constraints = _spelling(text, letters, results, outputs, memory, writes_early)
     callee = ir.InlineAsm(signature, template, constraints, side_effects)
@@ -132,6 +134,8 @@ def call_asm(
         mark_convergent(function)
 
     several = isinstance(result, (list, tuple))
+    if whole is not None:
+        return call
     if not outputs:
         return () if several else call
     if outputs == 1:

@@ -15,13 +15,13 @@ from nvsync.errors import BuilderError
 from nvsync.ops import matrix, sreg
 from nvsync.ops.accumulator import Accumulator, groups_of
 from nvsync.ops.builder import emits
-from nvsync.ops.emit import emit, require
+from nvsync.ops.emit import emit, gated, require
 from nvsync.ops.inline_asm import Operand, call_asm, require_values
 from nvsync.ops.lines import user_location
 from nvsync.ops.matrix import Element, Position, Sum, Swizzle
 from nvsync.ops.operands import I32, Bool, exact, immediate, known_integer, predicate, wrong_type
 from nvsync.ops.packing import elements, vector
-from nvsync.ops.records import Op
+from nvsync.ops.records import Fields, Op
 from nvsync.ops.settings import settings_of
 from nvsync.target import needs
 
@@ -38,6 +38,7 @@ __all__ = [
 ]
 
 Registers: TypeAlias = Accumulator | Sequence[Accumulator | ir.Value]
+Left: TypeAlias = ir.Value | Sequence[ir.Value]
 
 MAX_PENDING = (1 << 31) - 1
 _WARPGROUP = 128
@@ -90,7 +91,7 @@ def accumulator(b: ir.IRBuilder, n: int, sums: Sum = "f32") -> Accumulator:
     # Set in asm, they are set once. As constants they would be set again on the path around a loop
     # that may not run, for which the assembler serializes every product.
     zeros = " ".join(f"mov.b32 ${index}, 0;" for index in range(result._count))
-    result._store(b, call_asm(b, zeros, (), [result._register] * result._count, convergent=False))
+    result._set(b, zeros, ())
     return result
 
 
@@ -104,7 +105,7 @@ def assign(b: ir.IRBuilder, accumulator: Accumulator, values: Sequence[ir.Value]
     values = [exact(each, "each value", getattr(register, "element", register)) for each in values]
     if accumulator.sums == "f16":
         values = [b.bitcast(vector(b, values[i : i + 2]), I32) for i in range(0, len(values), 2)]
-    accumulator._store(b, tie(b, values, "values"))
+    accumulator._set(b, "", values)
     accumulator._fenced = False
 
 
@@ -131,8 +132,8 @@ def fence(b: ir.IRBuilder, accumulators: Registers = ()) -> Any:
 def mma_async(
     b: ir.IRBuilder,
     accumulator: Accumulator,
-    left: ir.Value | Sequence[ir.Value],
-    right: ir.Value,
+    left: Left | Sequence[Left],
+    right: ir.Value | Sequence[ir.Value],
     type: Element,
     *,
     right_type: Element | None = None,
@@ -147,10 +148,17 @@ def mma_async(
     `right` is B's descriptor. `left` is A's, or four registers that hold each warp's 16 rows as
     `mma.layout` says. A matrix in shared memory has K along its rows; one of 16-bit floats may be
     transposed. `negate` subtracts a product of floats, and `satfinite` clamps a sum of integers.
+
+    With a list of descriptors for `right`, and a list as long for `left`, it starts a product for
+    each, and `accumulate` is the first one's. That compiles much faster than a call for each.
     """
     require_warpgroup(b)
     right_type = matrix.check_types(type, right_type, _checked(accumulator).sums, satfinite)
-    in_registers, size = isinstance(left, list | tuple), matrix.ELEMENT_BYTES[type]
+    lefts, rights = (left, right) if isinstance(right, list | tuple) else ([left], [right])
+    if not (isinstance(lefts, list | tuple) and len(lefts) == len(rights) > 0):
+        raise BuilderError("left and right must list the same number of products, at least one")
+    size = matrix.ELEMENT_BYTES[type]
+    in_registers = any(isinstance(each, list | tuple) for each in lefts)
     if (transpose_left or transpose_right) and size != 2:
         raise BuilderError(f"a matrix of {type} cannot be transposed", cure="store it along K")
     if transpose_left and in_registers:
@@ -163,34 +171,29 @@ def mma_async(
             cure="call wgmma.fence(b, accumulator) first",
         )
 
-    count = accumulator._count
-    operands: list[Operand]
-    if in_registers:
-        operands, first = [*matrix.words(b, left, "left", 4)], matrix.numbered(count, 4)
-    else:
-        operands, first = [matrix.check_descriptor(left, "left", "wgmma")], f"${count}"
-    spelled = [matrix.numbered(0, count), first, *(f"${count + len(operands) + i}" for i in (0, 1))]
-    adds = predicate(b, accumulate, "accumulate")
-    operands.append(matrix.check_descriptor(right, "right", "wgmma"))
-    operands.append(adds if (known := known_integer(adds)) is None else known)
-    if accumulator.sums != "s32":
-        spelled += ["-1" if negate else "1", "1"]
+    modifiers = [] if accumulator.sums == "s32" else ["-1" if negate else "1", "1"]
     if size == 2:
-        spelled += [str(int(each)) for each in (transpose_left, transpose_right)[in_registers:]]
-    results = emit(
-        b,
-        _MMA_ASYNC,
-        *operands,
-        inout=accumulator._load(b),
-        n=accumulator.n,
-        k=32 // size,
-        satfinite=satfinite,
-        sums=accumulator.sums,
-        left=type,
-        right=right_type,
-        operands=", ".join(spelled),
-    )
-    accumulator._store(b, results)
+        modifiers += [str(int(each)) for each in (transpose_left, transpose_right)[in_registers:]]
+    fields: Fields = {"n": accumulator.n, "k": 32 // size, "sums": accumulator.sums}
+    fields |= {"satfinite": satfinite, "left": type, "right": right_type, "operands": ""}
+    opcode = gated(b, _MMA_ASYNC, **fields).opcode
+    adds, count = predicate(b, accumulate, "accumulate"), accumulator._count
+    operands: list[Operand] = [adds if (known := known_integer(adds)) is None else known]
+    lines: list[str] = []
+    for first, second in zip(lefts, rights, strict=True):
+        start = count + len(operands)
+        if in_registers:
+            operands += matrix.words(b, first, "left", 4)
+        else:
+            operands.append(matrix.check_descriptor(first, "left", "wgmma"))
+        spelled = [
+            matrix.numbered(0, count),
+            matrix.numbered(start, 4) if in_registers else f"${start}",
+        ]
+        spelled += [f"${count + len(operands)}", "1" if lines else f"${count}", *modifiers]
+        operands.append(matrix.check_descriptor(second, "right", "wgmma"))
+        lines.append(f"{opcode} {', '.join(spelled)};")
+    accumulator._set(b, "\n\t".join(lines), accumulator._load(b), *operands)
     accumulator._group, accumulator._issued_at = groups_of(b).committed + 1, user_location()
 
 
@@ -255,10 +258,9 @@ def _plain(listed: Sequence[Accumulator | ir.Value]) -> list[ir.Value]:
 
 
 def _read(b: ir.IRBuilder, accumulator: Accumulator) -> tuple[ir.Value, ...]:
-    registers = tie(b, accumulator._load(b), "registers")
-    accumulator._store(b, registers)
+    registers = accumulator._parts(b, accumulator._set(b, "", accumulator._load(b)))  # see `tie`
     if accumulator.sums != "f16":
-        return registers
+        return tuple(registers)
     pairs = (b.bitcast(each, matrix.SUM_REGISTERS["f16"]) for each in registers)
     return tuple(half for pair in pairs for half in elements(b, pair))
 

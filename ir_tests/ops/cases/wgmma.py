@@ -50,7 +50,7 @@ def options(b, arg):
     return (
         product(b, "f16", arg.i64, arg.i64, "f16", transpose_left=True, accumulate=False),
         product(b, "f32", [arg.i32] * 4, arg.i64, "bf16", transpose_right=True, negate=True),
-        product(b, "s32", arg.i64, arg.i64, "s8", satfinite=True, accumulate=arg.flag),
+        product(b, "s32", [arg.i64] * 2, [arg.i64] * 2, "s8", satfinite=True, accumulate=arg.flag),
     )
 
 
