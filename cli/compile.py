@@ -13,10 +13,14 @@ from typing import Any
 import click
 
 import nvsync
+from nvsync.api.compiling import compiling_each
 from nvsync.api.files import replace_file
 from nvsync.source import read_argument
 
+from .progress import with_progress
+
 _KINDS = ("ll", "ptx", "cubin")
+_Result = nvsync.Binary | nvsync.NvsyncError
 
 
 @click.command("compile")
@@ -73,15 +77,38 @@ def command(
     with _printed_warnings():
         if out_dir is None:
             binary = nvsync.compile([read_argument(file) for file in files], **options)
-            _write(binary, kind, paths[0], verbose)
+            _write(binary, kind, paths[0])
+            _describe(binary, kind, paths[0], verbose)
         else:
             Path(out_dir).mkdir(parents=True, exist_ok=True)
-            results = nvsync.compile_many(
-                map(Path, files), jobs=jobs, return_errors=True, **options
-            )
-            written = [_try_write(r, kind, p, verbose) for r, p in zip(results, paths, strict=True)]
-            if not all(written):
+            if not _compile_each(files, paths, kind, verbose, jobs=jobs, **options):
                 sys.exit(2)
+
+
+def _compile_each(
+    files: tuple[str, ...], paths: list[str], kind: str, verbose: bool, **options: Any
+) -> bool:
+    """Writes each file once it is compiled, so an interruption loses none. False if one fails."""
+
+    def write(index: int, result: _Result) -> _Result:
+        try:
+            if isinstance(result, nvsync.Binary):
+                _write(result, kind, paths[index])
+        except nvsync.NvsyncError as error:
+            return error
+        return result
+
+    succeeded = True
+    with compiling_each(map(Path, files), finish=write, **options) as results:
+        for path, result in zip(with_progress(paths), results, strict=True):
+            if isinstance(result, nvsync.NvsyncError):
+                click.echo(result.render("error"), err=True)
+                succeeded = False
+                continue
+            for warning in result.warnings:
+                click.echo(warning.render("warning"), err=True)
+            _describe(result, kind, path, verbose)
+    return succeeded
 
 
 def _kind_of(output: str) -> str:
@@ -123,25 +150,15 @@ def _printed_warnings() -> Iterator[None]:
         yield
 
 
-def _try_write(
-    result: nvsync.Binary | nvsync.NvsyncError, kind: str, path: str, verbose: bool
-) -> bool:
-    try:
-        if isinstance(result, nvsync.NvsyncError):
-            raise result
-        _write(result, kind, path, verbose)
-    except nvsync.NvsyncError as error:
-        click.echo(error.render("error"), err=True)
-        return False
-    return True
-
-
-def _write(binary: nvsync.Binary, kind: str, path: str, verbose: bool) -> None:
+def _write(binary: nvsync.Binary, kind: str, path: str) -> None:
     data = _contents(binary, kind)
     if path == "-":
         click.echo(data, nl=False)
     else:
         replace_file(path, data)
+
+
+def _describe(binary: nvsync.Binary, kind: str, path: str, verbose: bool) -> None:
     if kind == "cubin" and not binary.kernels:
         cure = "the linker keeps only what a kernel uses: write `define ptx_kernel void`"
         place = nvsync.Location(path)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import time
-from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import compress
 from typing import Any
@@ -19,8 +17,9 @@ from nvsync.errors import InputError, Location, NvsyncError, NvsyncWarning
 from nvsync.source import read_argument
 from nvsync.target import DIALECTS, Dialect
 
+from .progress import with_progress
+
 _JSON_VERSION = 1
-_PROGRESS_SECONDS = 2.0
 
 
 @click.command("upgrade")
@@ -69,7 +68,7 @@ def command(
     has_to = click.get_current_context().get_parameter_source("to") != ParameterSource.DEFAULT
     text_only = list(compress(("-i", "--diff", "--to"), (in_place, diff, has_to)))
     reports, changed, failed = [], 0, 0
-    for path in _with_progress(files):
+    for path in with_progress(files):
         try:
             source = read_argument(path)
             if in_place and not os.path.isfile(path):  # noqa: PTH113 - pathlib loads slowly
@@ -119,15 +118,6 @@ def _check_usage(
         raise click.UsageError("-o - would mix the text with the output of --diff or --json")
     if output.endswith(".bc"):
         raise click.UsageError("the result is text, not bitcode: give -o a name that ends in .ll")
-
-
-def _with_progress(files: list[str]) -> Iterator[str]:
-    reported = time.monotonic()
-    for done, path in enumerate(files):
-        if time.monotonic() - reported >= _PROGRESS_SECONDS:
-            click.echo(f"{done} of {len(files)} files done", err=True)
-            reported = time.monotonic()
-        yield path
 
 
 def _write(result: Upgraded, path: str | None) -> None:

@@ -1,6 +1,10 @@
 """`nvsync compile` and `nvsync info`."""
 
 import json
+import os
+import subprocess
+import sys
+import time
 from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
@@ -75,6 +79,17 @@ class TestCompile:
         done = run_cli("compile", "bad.ll", "--arch", "sm_90", "-o", "x.ptx")
         assert (done.returncode, done.stdout, Path("x.ptx").read_text()) == (2, "", "before")
         assert done.stderr.startswith("bad.ll:3:6: error: in k: missing is used but not defined")
+
+    def test_out_dir_writes_each_file_when_it_is_done(self):
+        os.mkfifo("stuck.ll")
+        arguments = ["a.ll", "stuck.ll", "b.ll", "--arch", "sm_90", "--out-dir", "out", "-j", "2"]
+        with subprocess.Popen([sys.executable, "-m", "nvsync_cli", "compile", *arguments]) as run:
+            deadline = time.monotonic() + 60
+            while not Path("out/b.ptx").exists() and time.monotonic() < deadline:
+                time.sleep(0.02)
+            is_early = Path("out/b.ptx").exists()
+            Path("stuck.ll").write_text(Path("a.ll").read_text())
+        assert (is_early, run.returncode, len(list(Path("out").iterdir()))) == (True, 0, 3)
 
     def test_out_dir_goes_on_past_a_bad_file(self):
         result = compile_("a.ll bad.ll none.ll b.ll --out-dir out --emit cubin -j 2")

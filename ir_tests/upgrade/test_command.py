@@ -17,7 +17,6 @@ from llvmlite import binding
 import nvsync
 from ir_tests.support import ROOT, run_cli
 from ir_tests.upgrade.generator import generate
-from nvsync_cli import upgrade as command
 from nvsync_cli.main import main
 
 OLD = b"""; caf\xe9\r
@@ -229,7 +228,7 @@ def test_an_endless_input_is_refused_at_the_limit(monkeypatch):
 
 def test_progress_on_long_runs(monkeypatch):
     assert "files done" not in upgrade("--check", ".").stderr
-    monkeypatch.setattr(command, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("nvsync_cli.progress._SECONDS", 0)
     assert "1 of 2 files done" in upgrade("--check", ".").stderr
 
 

@@ -1,5 +1,8 @@
 """Whole files as they are found in source trees."""
 
+import os
+import struct
+
 import pytest
 
 import nvsync
@@ -47,3 +50,25 @@ def test_an_error_in_a_split_file_has_the_line_of_the_whole():
 def test_text_that_cannot_be_encoded_or_opened(source, message):
     with pytest.raises(nvsync.InputError, match=message):
         nvsync.upgrade(source)
+
+
+def acl(user):
+    """The owner and one user may write, and the group nothing."""
+    entries = [(1, 6, -1), (2, 6, user), (4, 0, -1), (0x10, 6, -1), (0x20, 0, -1)]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+@pytest.mark.parametrize("attributes", [{}, {"system.posix_acl_access": acl(12), "user.a": b"b"}])
+def test_a_replaced_file_has_its_own_acl_and_attributes(tmp_path, attributes):
+    path = tmp_path / "k.ll"
+    path.write_text(PART)
+    try:
+        os.setxattr(tmp_path, "system.posix_acl_default", acl(34))
+        for name, value in attributes.items():
+            os.setxattr(path, name, value)
+    except OSError as error:
+        pytest.skip(f"this file system lacks extended attributes: {error}")
+    before = {name: os.getxattr(path, name) for name in os.listxattr(path)}, path.stat().st_mode
+    nvsync.upgrade(path).write(path)
+    after = {name: os.getxattr(path, name) for name in os.listxattr(path)}, path.stat().st_mode
+    assert (after, "barrier0" in path.read_text()) == (before, False)

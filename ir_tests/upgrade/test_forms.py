@@ -238,3 +238,11 @@ def test_bad_arguments():
         nvsync.upgrade("", to="llvm19")
     with pytest.raises(nvsync.InputError, match="cannot read a list"):
         nvsync.upgrade([])
+
+
+def test_a_type_may_be_spelt_by_an_alias():
+    aliases = '%int = type i32\n%"a word" = type %int\n'
+    text = aliases + function(f'%r = call %int {N}barrier0.and(%"a word" %x)')
+    verify(nvsync.upgrade(text).text)
+    with pytest.raises(nvsync.InputError, match="is called as"):
+        nvsync.upgrade(text.replace("type i32", "type i32*"))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, Unpack, get_args, overload
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, TypeVar, Unpack, get_args, overload
 
 from nvsync.errors import InputError, NvsyncError, TargetError
 from nvsync.runtime.device import local_target
@@ -23,6 +25,7 @@ __all__ = ["Binary", "Cache", "KernelInfo", "compile", "compile_many"]
 
 Sources: TypeAlias = "SourceLike | Sequence[SourceLike]"
 
+_Result = TypeVar("_Result")
 _default_cache = Cache()
 
 
@@ -115,6 +118,31 @@ def compile_many(
     `jobs` defaults to the cores that the process may use. The first source that fails raises its
     error; with `return_errors`, each error takes its binary's place. Options are `compile`'s.
     """
+
+    def kept(_: int, result: Binary | NvsyncError) -> Binary | NvsyncError:
+        if isinstance(result, NvsyncError) and not return_errors:
+            raise result
+        return result
+
+    with compiling_each(sources, arch, kept, jobs=jobs, **options) as each:
+        results = list(each)
+    _warn(results)
+    return results
+
+
+@contextmanager
+def compiling_each(
+    sources: Iterable[Sources],
+    arch: str | Target | None,
+    finish: Callable[[int, Binary | NvsyncError], _Result],
+    *,
+    jobs: int | None,
+    **options: Unpack[Options],
+) -> Iterator[Iterator[_Result]]:
+    """What `finish` returns, in order. It gets each result, with its index, as soon as that exists.
+
+    An exception cancels the compiles that are left.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     if isinstance(sources, str | bytes) or not isinstance(sources, Iterable):
@@ -122,27 +150,24 @@ def compile_many(
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise InputError(f"jobs must be a positive integer, not {jobs!r}")
     arch = local_target() if arch is None else Target.parse(arch)
-
-    def compile_one(source: Sources) -> Binary | NvsyncError:
-        try:
-            return _compile(source, arch, **options)
-        except NvsyncError as error:
-            if return_errors:
-                return error
-            raise
-
     batch = pool.Batch()
+
+    def compile_one(index: int, source: Sources) -> _Result:
+        try:
+            binary = _compile(source, arch, **options)
+        except NvsyncError as error:
+            return finish(index, error)
+        return finish(index, binary)
+
     with ThreadPoolExecutor(
         jobs or len(os.sched_getaffinity(0)), initializer=batch.join
     ) as threads:
         try:
-            results = list(threads.map(compile_one, sources))
+            yield threads.map(compile_one, count(), sources)
         except BaseException:
             threads.shutdown(wait=False, cancel_futures=True)
             batch.cancel()
             raise
-    _warn(results)
-    return results
 
 
 def _compile(

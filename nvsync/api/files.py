@@ -9,12 +9,13 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from nvsync.errors import InputError, Location
 
 # Whatever file lies behind one of these is the shell's, which may be appending to it.
 _DESCRIPTOR = r"/dev/std(?:out|err)|/(?:dev|proc/self)/fd/\d+"
+_ACL = "system.posix_acl_access"
 
 
 def ir_files(paths: Iterable[str]) -> list[str]:
@@ -48,7 +49,7 @@ def _walk(top: str) -> Iterator[str]:
 
 
 def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
-    """Writes a whole file or nothing. Its mode and owner stay, and so does a symlink to it."""
+    """Writes a whole file or nothing. Its rights, owner and attributes stay, as does a symlink."""
     path = os.fspath(path)
     is_special = os.path.exists(path) and not os.path.isfile(path)
     try:
@@ -67,7 +68,7 @@ def _replace(path: str, data: bytes) -> None:
     try:
         with open(temporary, "xb") as file:
             with suppress(FileNotFoundError):
-                _copy_access(os.stat(path), temporary)
+                _copy_access(path, temporary)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -78,9 +79,26 @@ def _replace(path: str, data: bytes) -> None:
         raise
 
 
-def _copy_access(status: os.stat_result, path: str) -> None:
+def _copy_access(original: str, path: str) -> None:
+    status = os.stat(original)
     if hasattr(os, "chown"):
         with suppress(OSError):  # only root may give a file away; a group may still be possible
             os.chown(path, -1, status.st_gid)
             os.chown(path, status.st_uid, -1)
+    if hasattr(os, "listxattr"):
+        _copy_attributes(original, path)
     os.chmod(path, stat.S_IMODE(status.st_mode))
+
+
+def _copy_attributes(original: str, path: str) -> None:
+    """Without its ACL, a file's group would get the rights of the ACL's mask."""
+    try:
+        names = os.listxattr(original)
+    except OSError:  # the file system has none
+        return
+    with suppress(OSError):  # A new file inherits one from its folder.
+        os.removexattr(path, _ACL)
+    for name in names:
+        # Some, such as a security label, are the system's to set.
+        with nullcontext() if name == _ACL else suppress(OSError):
+            os.setxattr(path, name, os.getxattr(original, name))

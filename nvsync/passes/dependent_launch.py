@@ -22,11 +22,11 @@ def check_non_coherent_loads(program: Program, synchronization: Synchronization)
     reached = closure(waiting, callees)
     for function in (each for each in program.definitions if each in reached):
         if loads := list(filter(_is_non_coherent, function.instructions)):
-            others = f", as do {len(loads) - 1} more" if len(loads) > 1 else ""
+            others = f", as are {len(loads) - 1} more" if len(loads) > 1 else ""
             program.warn(
                 loads[0],
-                f"this load becomes ld.global.nc{others}, which the assembler may move above the"
-                " kernel's griddepcontrol.wait: it then misses what the earlier launch writes",
+                f"this load is non-coherent (ld.global.nc){others}, so the assembler may move it"
+                " above the kernel's griddepcontrol.wait, and miss what the earlier launch writes",
                 "use a plain load, without !invariant.load, ldg or .nc, unless no earlier launch"
                 " that may still run writes this memory",
             )
@@ -35,7 +35,7 @@ def check_non_coherent_loads(program: Program, synchronization: Synchronization)
 def _is_non_coherent(instruction: Instruction) -> bool:
     if instruction.asm:
         mnemonics = read_statement(instruction.asm).mnemonics
-        return any(name.startswith("ld.") and "nc" in name.split(".") for name in mnemonics)
+        return any(n.startswith("ldu.") or (n.startswith("ld.") and ".nc." in n) for n in mnemonics)
     if instruction.opcode == "load" and "invariant.load" in instruction.metadata:
         return instruction.operand_types[0].space in (0, 1)
-    return (instruction.callee or "").startswith("llvm.nvvm.ldg.")
+    return (instruction.callee or "").startswith("llvm.nvvm.ldu.")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import prod
 
 from nvsync.ir import Constant, Function, Instruction, Module, Symbol, Value, Variable
 from nvsync.ir.cfg import closure
 from nvsync.passes.initialisers import check_shared_value
 from nvsync.passes.program import Place, Program, error
-from nvsync.ptx.syntax import RESERVED_NAMES, SYMBOL
-from nvsync.target import CLUSTERS, needs
+from nvsync.ptx.syntax import RESERVED_NAMES, SYMBOL, integer
+from nvsync.target import CLUSTERS, MAX_THREADS, needs
 
 _DISCARDABLE = ("linkonce", "linkonce_odr", "available_externally")
 _KEEPERS = ("llvm.used", "llvm.compiler.used")  # lists of what stays although nothing uses it
@@ -111,6 +112,10 @@ def _check_kernel(program: Program, kernel: Function) -> None:
     if kernel.result.text != "void":
         cure = "make it return void, and store the result through a pointer"
         raise error(kernel, "a kernel cannot return a value", cure)
+    shape = (kernel.attribute("nvvm.reqntid") or "").split(",")
+    if (threads := prod(integer(size.strip()) or 1 for size in shape)) > MAX_THREADS:
+        message = f"the kernel requires {threads} threads, and a block has at most {MAX_THREADS}"
+        raise error(kernel, message, "lower its reqntid")  # Both tools would accept it.
     is_kept = any(name in kernel.module.variables for name in _KEEPERS)
     if (kernel.is_local or kernel.linkage in _DISCARDABLE) and not is_kept:
         message = "the kernel's linkage lets LLVM remove it, since nothing calls it"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from nvsync.errors import (
     CompileError,
@@ -16,14 +16,17 @@ from nvsync.errors import (
     NvsyncWarning,
     ToolchainError,
 )
+from nvsync.ptx import text as ptx_text
 from nvsync.target import OLDEST_CUBIN_SM, Target
 from nvsync.toolchain import assembling, llvm_errors
-from nvsync.toolchain.assembling import INSTALL_PTXAS, Attempt, Message
-from nvsync.toolchain.generating import with_version
+from nvsync.toolchain.assembling import INSTALL_PTXAS, SETMAXNREG, Attempt, Message
+from nvsync.toolchain.generating import generate
 from nvsync.toolchain.job import Job
 from nvsync.toolchain.unit import Unit
 
-_FUNCTION = re.compile(r"\.(?:entry|func)\s++(?:\([^)]*+\)\s*+)?([\w$%]++)")
+if TYPE_CHECKING:
+    from nvsync.ptx.model import Function, Instruction, Module
+
 _WHOLE_PROGRAM = "ptxas joins PTX inputs only where the first calls the others: pass them as IR"
 _CURES = {
     "too much shared data": "past 48 KiB, use dynamic shared memory and give its size at launch",
@@ -41,9 +44,9 @@ class Inputs:
 
     job: Job
     names: Sequence[str]
-    texts: Sequence[str]
+    texts: list[str]
     unit: Unit | None
-    ptx_with_lines: Callable[[], str]
+    version: int = 0  # the PTX ISA that the assembler has asked for
 
     def error(self, attempt: Attempt) -> NvsyncError:
         message = next(iter(attempt.errors), Message(0, 0, "fatal", attempt.log.strip()))
@@ -88,11 +91,13 @@ class Inputs:
         return list({str(warning): warning for warning in found}.values())
 
     def _warning(self, note: Message, notes: list[Message]) -> NvsyncWarning:
+        if warning := self._serialized(note):
+            return warning
         if "setmaxnreg" not in note.text:
             location = self._locate(note, notes, lambda again: again.notes)
             return NvsyncWarning(f"assembler: {note.text}", location=location)
         use = self.unit and self.unit.setmaxnreg
-        location = use.location if use else self._find(r"\bsetmaxnreg\.")[0]
+        location = use.location if use else self._find(SETMAXNREG.pattern)[0]
         if "across compilation units" not in note.text:
             return NvsyncWarning(
                 f"assembler: {note.text}", location=location, cure=_cure(note.text)
@@ -107,6 +112,50 @@ class Inputs:
             cure=cure,
         )
 
+    def _serialized(self, note: Message) -> NvsyncWarning | None:
+        from nvsync.toolchain.serialization import explain, is_about_products
+
+        name = re.search(r"function '(.+?)'", note.text)
+        for index in range(len(self.texts)) if name and is_about_products(note.text) else ():
+            module = self._read(index, with_lines=True)
+            if name and module and (function := module.functions.get(name[1])):
+                instruction, cure = explain(note.text, function)
+                if instruction:
+                    text = " ".join(re.sub(r" in (?:around )?line \d+", "", note.text).split())
+                    location = self._place(index, function, instruction)
+                    return NvsyncWarning(f"assembler: {text}", location=location, cure=cure)
+        return None
+
+    def starved_requests(self) -> Iterator[NvsyncWarning]:
+        for index, text in enumerate(self.texts):
+            if "setmaxnreg.inc" not in text:
+                continue
+            from nvsync.toolchain.register_pool import starved_requests
+
+            if (module := self._read(index)) and any(starved_requests(module)):
+                module = self._read(index, with_lines=True) or module
+                for kernel, request, message in starved_requests(module):
+                    cure = "ask for fewer, or let the other warpgroups give up more with .dec"
+                    location = self._place(index, kernel, request)
+                    yield NvsyncWarning(message, location=location, cure=cure)
+
+    def _read(self, index: int, *, with_lines: bool = False) -> Module | None:
+        """None for PTX that our reader refuses: the assembler is its judge."""
+        from nvsync.ptx.module import read_module
+
+        is_ours = with_lines and self.unit and not index
+        try:
+            return read_module(self._ptx_with_lines if is_ours else self.texts[index])
+        except InputError:
+            return None
+
+    def _place(self, index: int, function: Function, instruction: Instruction) -> Location:
+        if index or not self.unit:
+            return Location(self.names[index], instruction.line, function=function.name)
+        if (source := instruction.source) and source.line:
+            return Location(source.file, source.line, source.column or None, function.name)
+        return self.unit.definition(function.name)
+
     def _is_generated(self, message: Message) -> bool:
         return self.unit is not None and message.input == 0
 
@@ -119,9 +168,9 @@ class Inputs:
         """Whether the line of `message` is fine on `target`."""
         if target.sm < OLDEST_CUBIN_SM and target < self.job.target:
             return False
-        ptx = re.sub(r"(?m)^\.target \w+", f".target {target}", self.texts[0], count=1)
+        ptx = ptx_text.with_version(ptx_text.with_target(self.texts[0], target), 90)
         try:
-            again = assembling.attempt([with_version(ptx, 90)], target, self.job)
+            again = assembling.attempt([ptx], target, self.job)
         except ToolchainError:
             return False
         return all(error.line != message.line for error in again.errors)
@@ -136,25 +185,28 @@ class Inputs:
             return self._definitions(name[1])[0] if name else Location(self.names[0])
         if not self._is_generated(message):
             return self._at(message.input, message.line)
-        ptx, again = self._with_lines
-        twins = pick(again)
-        if len(twins) == len(among) and (
-            place := _source_of(ptx, twins[among.index(message)].line)
-        ):
-            return place
-        function = self._at(0, message.line).function
+        function, twins = self._at(0, message.line).function, pick(self._attempt_with_lines)
+        if function and len(twins) == len(among):
+            line = twins[among.index(message)].line
+            if source := ptx_text.source_at(self._ptx_with_lines, line):
+                return Location(*source, function=function)
         return self._definitions(function)[0] if function else Location(self.names[0])
 
     @cached_property
-    def _with_lines(self) -> tuple[str, Attempt]:
+    def _ptx_with_lines(self) -> str:
         """The same again with line tables: slow, but only for a message that needs them."""
-        ptx = self.ptx_with_lines()
-        return ptx, assembling.attempt([ptx, *self.texts[1:]], self.job.target, self.job)
+        assert self.unit
+        ptx = generate(self.unit.with_lines(), self.job).output.ptx
+        return ptx_text.with_version(ptx, self.version) if self.version else ptx
+
+    @cached_property
+    def _attempt_with_lines(self) -> Attempt:
+        texts = [self._ptx_with_lines, *self.texts[1:]]
+        return assembling.attempt(texts, self.job.target, self.job)
 
     def _at(self, index: int, line: int) -> Location:
-        before = "\n".join(self.texts[index].split("\n")[:line])
-        functions = _FUNCTION.findall(before.rpartition("\n}\n")[2])
-        return Location(self.names[index], line, function=functions[-1] if functions else None)
+        function = ptx_text.function_at(self.texts[index], line)
+        return Location(self.names[index], line, function=function)
 
     def _find(self, pattern: str) -> list[Location]:
         """The first match in each PTX text of the user's; failing that, the first input."""
@@ -162,20 +214,19 @@ class Inputs:
 
     def _matches(self, pattern: str) -> list[Location]:
         return [
-            self._at(index, text.count("\n", 0, match.end()) + 1)
+            self._at(index, found.line)
             for index, text in enumerate(self.texts)
-            if (index or not self.unit) and (match := re.search(pattern, text))
+            if (index or not self.unit) and (found := ptx_text.find(text, pattern))
         ]
 
     def _use(self, name: str) -> Location:
-        word = rf"(?<![\w$]){re.escape(name)}(?![\w$])"
+        word = ptx_text.mention(name)
         if self.unit and re.search(word, self.texts[0]):
             return self.unit.use(name)
         return self._find(word)[0]
 
     def _definitions(self, name: str) -> list[Location]:
-        start = r"(?m)^[ \t]*+(?:\.(?:visible|weak)\s++)?\.(?:entry|func|global|const|shared)\b"
-        in_ptx = self._matches(rf"{start}[^;{{]*?(?<![\w$]){re.escape(name)}(?![\w$])")
+        in_ptx = self._matches(ptx_text.definition(name))
         in_ir = self.unit.definitions(name) if self.unit else []
         return in_ir + in_ptx or [Location(self.names[0])]
 
@@ -187,15 +238,3 @@ class Inputs:
 
 def _cure(reason: str) -> str | None:
     return next((cure for words, cure in _CURES.items() if words in reason), None)
-
-
-def _source_of(ptx: str, line: int) -> Location | None:
-    """The `.loc` in force at a line. The PTX reader cannot tell, as this PTX may be malformed."""
-    body = "\n".join(ptx.split("\n")[:line]).rpartition("\n}\n")[2]
-    functions = _FUNCTION.findall(body)
-    marks = re.findall(r"\.loc\s+(\d+) ([1-9]\d*)", body)
-    if not (functions and marks):
-        return None
-    file = re.search(rf'\.file\s+{marks[-1][0]} "(.*)"', ptx)
-    path = codecs.escape_decode(file[1])[0].decode(errors="replace") if file else "?"
-    return replace(Location(path, int(marks[-1][1])), function=functions[-1])

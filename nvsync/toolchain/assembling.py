@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nvsync.errors import ToolchainError
+from nvsync.ptx.text import find
 from nvsync.target import OLDEST_CUBIN_SM, Target, ptx_version_text
 from nvsync.toolchain import pool
 from nvsync.toolchain.binary import LINKER_USAGE
 from nvsync.toolchain.job import Job
 
 INSTALL_PTXAS = "pip install 'nvidia-cuda-nvcc<14'"
-_SETMAXNREG = re.compile(r"setmaxnreg\.(?:inc|dec)")
+SETMAXNREG = re.compile(r"setmaxnreg\.(?:inc|dec)")
 _FUNCTION = re.compile(rb"(\.extern|\.visible|\.weak)(\s++\.func\s*+(?:\([^)]*+\)\s*+)?([\w$]++))")
 _DYNAMIC = re.compile(rb"\.extern\s++\.shared\s++\.align\s++(\d{1,9})\s++\.\w++\s++([\w$]++)")
 _KERNEL = re.compile(rb"(\.entry\s++([\w$]++)[^{;]*+\{)((?:[^.]++|\.(?!entry\b))*+)")
@@ -65,7 +66,7 @@ def expect(target: Target, version: int) -> None:
 def attempt(texts: Sequence[str], target: Target, job: Job) -> Attempt:
     # ptxas refuses what is not ASCII, even in a comment.
     inputs = [text.encode("ascii", "replace") for text in texts]
-    if job.whole_program or any(map(_SETMAXNREG.search, texts)):
+    if job.whole_program or any(find(text, SETMAXNREG) for text in texts):
         result = pool.call("nvidia.assemble_whole", _as_one_program(inputs), _arch(target))[0]
         if not result and job.whole_program:
             raise ToolchainError("a whole-program compile needs ptxas", cure=INSTALL_PTXAS)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from functools import cache
-from math import prod
 from typing import NamedTuple
 
 from nvsync.errors import CompileError, NvsyncWarning
@@ -13,16 +11,14 @@ from nvsync.ir import Module
 from nvsync.passes.initialisers import misprinted
 from nvsync.passes.program import Program
 from nvsync.passes.stack_atomics import may_update_stack, updates_stack
+from nvsync.ptx.text import external_functions, with_version
 from nvsync.source import Source, read_source
-from nvsync.target import MAX_THREADS, ptx_version_text
 from nvsync.toolchain import llvm_errors, pool
 from nvsync.toolchain.job import Job
 from nvsync.toolchain.plain import may_be_plain
 from nvsync.toolchain.requests import LLVM_VERSIONS, Output, Rejected, Request
 from nvsync.toolchain.unit import Unit
 
-_EXTERNAL = re.compile(r"\.extern \.func\s++(?:\([^)]*+\)\s*+)?((?:llvm\.|__nv_)[^\s(]++)")
-_REQUIRED_BLOCK = re.compile(r"\n\.reqntid (\d+(?:, \d+)*)")
 _MOST_LEARNED = 1024
 
 # The versions that aborts have taught us, by target and set of intrinsics.
@@ -58,12 +54,11 @@ def generate(unit: Unit, job: Job) -> Generated:
         return generate(unit.with_stack_guards(), job)
     for variable, error in misprinted(Module(output.ir)) if miswritten else ():
         raise miswritten.get(variable.name, error)
-    for name in _EXTERNAL.findall(output.ptx):
+    for name in external_functions(output.ptx):
         if name.startswith("llvm."):
             raise llvm_errors.unknown_intrinsic(name, unit.use(name))
-        if not job.assemble and len(job.sources) == len(unit.texts):
+        if name.startswith("__nv_") and not job.assemble and len(job.sources) == len(unit.texts):
             raise llvm_errors.undefined(name, unit.use(name), job)
-    _check_blocks(output.ptx, unit)
     if (needed := unit.program.ptx) > LLVM_VERSIONS[-1]:
         output = output._replace(ptx=with_version(output.ptx, needed))
     return Generated(unit, output, [*unit.program.warnings, *llvm_errors.warnings(printed, unit)])
@@ -77,22 +72,6 @@ def _request(unit: Unit, job: Job) -> Request:
     is_short = job.opt_level is None and libdevice is None and not hidden
     is_short = is_short and all(map(may_be_plain, unit.modules))
     return Request(unit.texts, libdevice, arch, version, job.opt_level, is_short, hidden)
-
-
-def _check_blocks(ptx: str, unit: Unit) -> None:
-    """Both tools accept a required block that no GPU can launch."""
-    for match in _REQUIRED_BLOCK.finditer(ptx):
-        if (threads := prod(map(int, match[1].split(",")))) > MAX_THREADS:
-            name = ptx[ptx.rindex(".entry ", 0, match.start()) : match.start()].split()[1]
-            raise CompileError(
-                f"the kernel requires {threads} threads, and a block has at most {MAX_THREADS}",
-                location=unit.definition(name.partition("(")[0]),
-                cure="lower its reqntid",
-            )
-
-
-def with_version(ptx: str, version: int) -> str:
-    return re.sub(r"(?m)^\.version \S+", f".version {ptx_version_text(version)}", ptx, count=1)
 
 
 def _generate_in_lowest_version(unit: Unit, request: Request) -> tuple[Output, str]:

@@ -2,48 +2,43 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from time import perf_counter
 
 from nvsync.errors import InputError, Location, NvsyncWarning
 from nvsync.passes.header import stored_targets
+from nvsync.ptx.text import huge_register_bank, stated_target, with_version
 from nvsync.source import Source
 from nvsync.target import OLDEST_CUBIN_SM, TARGET_METADATA, TARGETS, Target
 from nvsync.toolchain import assembling
 from nvsync.toolchain.assembler_errors import Inputs
 from nvsync.toolchain.binary import Binary
-from nvsync.toolchain.generating import generate, with_version
+from nvsync.toolchain.generating import generate
 from nvsync.toolchain.job import Job, is_ptx, text_of
 from nvsync.toolchain.llvm_errors import lacking
 from nvsync.toolchain.reading import read
 from nvsync.toolchain.unit import Unit
 
 _STORED = TARGET_METADATA.encode()
-_STATED_TARGET = re.compile(r"^[ \t]*+\.target\s++(sm_\w+)", re.MULTILINE)
-_TOO_MANY_REGISTERS = re.compile(r"<[1-9]\d{7,}+>\s*+[;,]")
 
 
 def own_target(sources: Sequence[Source]) -> Target | None:
     """The target that the modules store or, with none, that the PTX states."""
     storing = (s for s in sources if s.is_bitcode or (_STORED in s.data and not is_ptx(s)))
     stored = max(stored_targets([read(source).module() for source in storing]), default=None)
-    stated = (_STATED_TARGET.search(source.text) for source in sources if is_ptx(source))
-    return stored or max((Target.parse(match[1]) for match in stated if match), default=None)
+    stated = (stated_target(source.text) for source in sources if is_ptx(source))
+    return stored or max((Target.parse(found.text) for found in stated if found), default=None)
 
 
 def _read_ptx(source: Source, target: Target) -> str:
     text = text_of(source)
-
-    def place(match: re.Match[str]) -> Location:
-        return Location(source.name, text.count("\n", 0, match.end()) + 1)
-
-    match = _STATED_TARGET.search(text)
-    if match and (stated := TARGETS.get(match[1])) and not stated.runs_on(target):
+    found = stated_target(text)
+    if found and (stated := TARGETS.get(found.text)) and not stated.runs_on(target):
         working = {each for each in TARGETS.values() if stated.runs_on(each)}
-        raise lacking("this PTX", place(match), target, working)
-    if match := _TOO_MANY_REGISTERS.search(text):  # The assembler would allocate every one.
-        raise InputError("a .reg declares ten million registers or more", location=place(match))
+        raise lacking("this PTX", Location(source.name, found.line), target, working)
+    if found := huge_register_bank(text):  # The assembler would allocate every one.
+        message = "a .reg declares ten million registers or more"
+        raise InputError(message, location=Location(source.name, found.line))
     return text
 
 
@@ -63,11 +58,14 @@ def build(job: Job) -> Binary:
         names.insert(0, readings[0].name)
         texts.insert(0, output.ptx)
         timings |= output.timings
+    inputs = Inputs(job, names, texts, unit)
     if job.assemble:
         start = perf_counter()
-        cubin, log, notes = _assemble(names, texts, unit, job)
+        cubin, log, notes = _assemble(inputs)
         warnings += notes
         timings["assemble"] = perf_counter() - start
+    if "'setmaxnreg' ignored" not in log:
+        warnings += inputs.starved_requests()
     if job.target.sm < OLDEST_CUBIN_SM:
         cubin = None
     ptx, *extra = texts
@@ -80,23 +78,14 @@ def _let_assembler_start(unit: Unit, job: Job) -> None:
         assembling.expect(job.target, unit.program.ptx)
 
 
-def _assemble(
-    names: list[str], texts: list[str], unit: Unit | None, job: Job
-) -> tuple[bytes, str, list[NvsyncWarning]]:
-    """Raises the version of `texts[0]` where asm that has no record needs a later ISA."""
+def _assemble(inputs: Inputs) -> tuple[bytes, str, list[NvsyncWarning]]:
+    """Raises the version of the first text where asm that has no record needs a later ISA."""
+    job, texts, unit = inputs.job, inputs.texts, inputs.unit
     attempt = assembling.attempt(texts, job.target, job)
-    version = 0
-    while unit and (asked := assembling.version_asked_for(attempt.errors) or 0) > version:
-        version = asked
-        texts[0] = with_version(texts[0], version)
+    while unit and (asked := assembling.version_asked_for(attempt.errors) or 0) > inputs.version:
+        inputs.version = asked
+        texts[0] = with_version(texts[0], asked)
         attempt = assembling.attempt(texts, job.target, job)
-
-    def ptx_with_lines() -> str:
-        assert unit
-        ptx = generate(unit.with_lines(), job).output.ptx
-        return with_version(ptx, version) if version else ptx
-
-    inputs = Inputs(job, names, texts, unit, ptx_with_lines)
     if attempt.cubin is None or attempt.errors:
         raise inputs.error(attempt)
     if unit:

@@ -12,7 +12,6 @@ from nvsync.passes.exports import keep_kernels
 from nvsync.passes.preflight import check_calls
 from nvsync.passes.prepare import prepare
 from nvsync.passes.program import Program
-from nvsync.passes.registers import register_request
 from nvsync.toolchain.job import Job, is_ptx
 from nvsync.toolchain.reading import Reading, invalid
 
@@ -64,7 +63,7 @@ class Unit:
     def setmaxnreg(self) -> Instruction | None:
         """The first."""
         calls = self.program.calls() if self.program.mentions("setmaxnreg") else ()
-        return next(filter(register_request, calls), None)
+        return next((call for call in calls if "setmaxnreg." in call.text), None)
 
     def whole(self, index: int = 0) -> Location:
         return Location(self.modules[index].name)

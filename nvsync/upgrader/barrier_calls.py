@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 from collections import Counter
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from nvsync.errors import InputError
+from nvsync.quoting import unquote
 from nvsync.target import Dialect
 from nvsync.upgrader.barrier_asm import read_asm, write_asm
 from nvsync.upgrader.barrier_names import ASM, Spelling, belongs, spell, takes
 from nvsync.upgrader.lexer import LOCAL, Edit, Lexer, Span, apply_edits, integer
-from nvsync.upgrader.spans import Call, Function
+from nvsync.upgrader.spans import Call, Function, keyword
 
 # Inserted values have names, as an unnamed one would shift every later number.
 _TEMPORARY = r"nvsync\.(?:pred|vote)\d{1,18}\b"
@@ -41,6 +43,21 @@ class Rewriter:
     def temporaries(self) -> Counter[str]:
         """How often each value that an earlier run inserted is mentioned."""
         return Counter(f"%{name}" for name in re.findall(_TEMPORARY, self.lexer.text))
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        """What each `%name = type i32` stands for. LLVM wants one defined before it is used."""
+        lexer, found = self.lexer, dict[str, str]()
+        for match in lexer.find(keyword("type")):
+            names = [token.text for token in islice(lexer.tokens_before(match.start()), 2)]
+            kind = lexer.token(match.end())
+            if names[:1] == ["="] and lexer.token(kind.end).text not in ("*", "(", "addrspace"):
+                known = found.get(unquote(kind.text), "") if kind.kind == "local" else kind.text
+                found[unquote(names[-1])] = known
+        return found
+
+    def _type(self, kind: Span) -> str:
+        return (kind.kind == "local" and self._aliases.get(unquote(kind.text))) or kind.text
 
     def first_free_number(self) -> int:
         return 1 + max((int(name[len("%nvsync.pred") :]) for name in self.temporaries), default=0)
@@ -107,7 +124,7 @@ class Rewriter:
         else:
             symbol, arguments, signature = use.symbol, use.parameters, use.parentheses
             verb, has_values = "declared", True
-        types = [argument.type.text for argument in arguments]
+        types = [self._type(argument.type) for argument in arguments]
         if signature and "..." in (
             t.text for t in self.lexer.tokens(signature.start, signature.end)
         ):
@@ -115,7 +132,7 @@ class Rewriter:
         if use.opcode.text not in ("call", "declare"):
             problem = f"cannot be used with '{use.opcode.text}'"
             cure = "a barrier is only declared, and called with a plain 'call'"
-        elif (use.type.text, *types) != (old.result, *old.parameters):
+        elif (self._type(use.type), *types) != (old.result, *old.parameters):
             problem = f"is {verb} as {use.type.text} ({', '.join(types)})"
             cure = f"its type is {old.result} {old.signature}"
         elif not has_values:
@@ -201,7 +218,7 @@ class Rewriter:
         line = (
             self.separator(call.start, call.end)
             + assignment
-            + _conversion(name, call.type.text, call)
+            + _conversion(name, self._type(call.type), call)
         )
         head = (
             _replace(call.result, name) if call.result else (call.start, call.start, f"{name} = ")

@@ -1,0 +1,83 @@
+"""Finds single things in PTX that the reader may refuse, or that a compile has no time to read."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from nvsync.errors import InputError
+from nvsync.ptx.syntax import NAME, STRING, blank_comments
+from nvsync.target import Target, ptx_version_text
+
+_RESULTS = r"(?:\([^)]*+\)\s*+)?"
+_FUNCTION = re.compile(rf"\.(?:entry|func)\s++{_RESULTS}({NAME})")
+_EXTERNAL = re.compile(rf"\.extern \.func\s++{_RESULTS}([^\s(]++)")
+_TARGET = re.compile(r"\.target\s++(sm_\w+)")
+_TOO_MANY_REGISTERS = re.compile(r"<[1-9]\d{7,}+>\s*+[;,]")
+_DEFINITION = r"(?m)^[ \t]*+(?:\.(?:visible|weak)\s++)?\.(?:entry|func|global|const|shared)\b"
+
+
+class Found(NamedTuple):
+    text: str
+    line: int
+
+
+def find(ptx: str, pattern: str | re.Pattern[str]) -> Found | None:
+    """The first match outside comments: its last group, and the line where it ends."""
+    match = re.search(pattern, ptx) and re.search(pattern, blank_comments(ptx))
+    if not match:
+        return None
+    return Found(match[match.lastindex or 0], ptx.count("\n", 0, match.end()) + 1)
+
+
+def stated_target(ptx: str) -> Found | None:
+    return find(ptx, _TARGET)
+
+
+def huge_register_bank(ptx: str) -> Found | None:
+    """A `.reg` of ten million registers or more."""
+    return find(ptx, _TOO_MANY_REGISTERS)
+
+
+def mention(name: str) -> str:
+    """The pattern of a name."""
+    return rf"(?<![\w$]){re.escape(name)}(?![\w$])"
+
+
+def definition(name: str) -> str:
+    """The pattern of a function's or a variable's definition."""
+    return rf"{_DEFINITION}[^;{{]*?{mention(name)}"
+
+
+def external_functions(ptx: str) -> list[str]:
+    """In LLVM's PTX, where their names may be such as PTX does not allow."""
+    return _EXTERNAL.findall(ptx)
+
+
+def with_version(ptx: str, version: int) -> str:
+    return re.sub(r"(?m)^\.version \S+", f".version {ptx_version_text(version)}", ptx, count=1)
+
+
+def with_target(ptx: str, target: Target) -> str:
+    return re.sub(r"(?m)^\.target \w+", f".target {target}", ptx, count=1)
+
+
+def function_at(ptx: str, line: int) -> str | None:
+    return next(reversed(_FUNCTION.findall(_function_until(ptx, line))), None)
+
+
+def source_at(ptx: str, line: int) -> tuple[str, int] | None:
+    """The file and the line of the last `.loc` that has one, up to a line of LLVM's PTX."""
+    from nvsync.ptx.cursor import Cursor
+
+    marks = re.findall(r"\.loc\s+(\d+) ([1-9]\d*)", _function_until(ptx, line))
+    if not marks or not (file := find(ptx, rf"\.file\s+{marks[-1][0]} ({STRING})")):
+        return None
+    try:
+        return Cursor(file.text, "").string(), int(marks[-1][1])
+    except InputError:
+        return None
+
+
+def _function_until(ptx: str, line: int) -> str:
+    return blank_comments("\n".join(ptx.split("\n")[:line]).rpartition("\n}\n")[2])
