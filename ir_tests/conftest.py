@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import nvsync
@@ -13,8 +15,8 @@ def pytest_pyfunc_call():
     try:
         return (yield)
     except nvsync.ToolchainError as error:
-        if "needs PTX ISA 9.1, and the assembler stops at 9.0" in error.message:
-            pytest.skip("CUDA 13.0's assembler lacks PTX ISA 9.1")
+        if re.search(r"needs PTX ISA 9\.\d, and the assembler stops at 9\.", error.message):
+            pytest.skip(error.message)
         raise
 
 

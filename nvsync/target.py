@@ -30,12 +30,12 @@ OLDEST_CUBIN_SM = 75  # nvJitLink 13 assembles for nothing older
 _OLDEST_PTX = {
     50: 60, 52: 60, 53: 60, 60: 60, 61: 60, 62: 60, 70: 60, 72: 61, 75: 63,
     80: 70, 86: 71, 87: 74, 88: 90, 89: 78, 90: 78,
-    100: 86, 103: 88, 110: 90, 120: 87, 121: 88,
+    100: 86, 103: 88, 107: 94, 110: 90, 120: 87, 121: 88,
 }  # fmt: skip
 _SHARED_KIB = {
     50: 48, 52: 48, 53: 48, 60: 48, 61: 48, 62: 48, 70: 96, 72: 96, 75: 64,
     80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 90: 227,
-    100: 227, 103: 227, 110: 227, 120: 99, 121: 99,
+    100: 227, 103: 227, 107: 227, 110: 227, 120: 99, 121: 99,
 }  # fmt: skip
 _OLDEST_PTX_OF_SUFFIX = {"": 0, "a": 80, "f": 88}
 
@@ -84,6 +84,11 @@ class Target:
     def shared_bytes(self) -> int:
         """The most shared memory that a CTA can have, static and dynamic together."""
         return _SHARED_KIB[self.sm] << 10
+
+    @property
+    def llvm_name(self) -> str:
+        """What LLVM 22 generates for. A chip that it lacks gets the code of its family."""
+        return f"sm_100{self.suffix and 'f'}" if self.sm == 107 else self._name
 
     def runs_on(self, other: Target) -> bool:
         """Whether all code written for this target can be compiled for `other`."""

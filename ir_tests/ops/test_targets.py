@@ -52,7 +52,7 @@ def test_what_we_accept_assembles_and_what_we_refuse_does_not(family, arch):
             refused[case.arch] += (case,)
     for native_arch, cases in refused.items():
         ptx = golden_ptx_of(cases, native_arch)
-        forced = with_header(ptx, max(version_of(ptx), 90), arch)
+        forced = with_header(ptx, max(version_of(ptx), 90, TARGETS[arch].oldest_ptx), arch)
         assert kernels_with_errors(forced) == {case.kernel for case in cases}
 
 

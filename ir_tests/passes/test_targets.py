@@ -22,7 +22,7 @@ def test_an_operation_of_later_targets():
 
 
 def test_an_operation_of_some_families():
-    expected = {f"sm_{sm}{suffix}" for sm in (100, 103, 110) for suffix in "af"}
+    expected = {f"sm_{sm}{suffix}" for sm in (100, 103, 107, 110) for suffix in "af"}
     assert nvsync.targets(calling("tcgen05.wait.ld()")) == expected
 
 

@@ -150,7 +150,7 @@ def test_the_backend_is_the_only_way_to_the_gpu(monkeypatch):
     assert [(r.shape.grid, r.arguments) for r in records] == [((2, 1, 1), (b"\7\0\0\0",))] * 2
 
 
-@pytest.mark.parametrize(("capability", "target"), [((10, 3), "sm_103a"), ((13, 0), None)])
+@pytest.mark.parametrize(("capability", "target"), [((10, 7), "sm_107a"), ((13, 0), None)])
 def test_the_local_target_of_a_newer_gpu(monkeypatch, capability, target):
     monkeypatch.setattr(device, "gpu_available", lambda: True)
     monkeypatch.setattr(device, "call", Mock(side_effect=capability))

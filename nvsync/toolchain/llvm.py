@@ -67,7 +67,8 @@ def reprint_broken(text: str) -> tuple[str, str]:
 
 
 def generate(request: Request) -> Output:
-    machine = _machine(request.arch, request.version, _level(request))
+    arch = Target.parse(request.arch).llvm_name
+    machine = _machine(arch, request.version, _level(request))
     start = perf_counter()
     with llvm.create_context() as context, _parse(request.texts, 0, context) as module:
         for index in range(1, len(request.texts)):
@@ -83,7 +84,9 @@ def generate(request: Request) -> Output:
         _optimise(module, machine, request)
         ir = str(module)
         optimised = perf_counter()
-        ptx = machine.emit_assembly(module)
+        ptx = machine.emit_assembly(module).replace(
+            f"\n.target {arch}", f"\n.target {request.arch}"
+        )
     if "// callseq" in ptx:  # A machine goes on numbering calls, so the next PTX would differ.
         _machine.cache_clear()
     timings = {
