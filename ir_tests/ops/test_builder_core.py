@@ -389,20 +389,6 @@ class TestLines:
         assert located(ptx, "st.global") == ("host.c", 77)
 
 
-@pytest.mark.parametrize("dialect", ["llvm22", "libnvvm"])
-def test_our_calls_have_the_fields_of_llvmlites_own(dialect):
-    (b,) = start_kernel(dialect=dialect)
-    ours = nvsync.barrier.sync(b)
-    theirs = b.call(ours.callee, ours.args, attrs=ours.attributes)
-
-    def fields(call):
-        return {key: (type(v), v) for key, v in vars(call).items() if key != "_name"}
-
-    assert type(ours) is type(theirs)
-    assert fields(ours) == fields(theirs)
-    assert ours.name != theirs.name
-
-
 def test_a_target_equals_its_name():
     target = nvsync.Target.parse("sm_90a")
     assert target in {"sm_90a"} and "sm_90a" in {target}

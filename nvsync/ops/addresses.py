@@ -151,7 +151,7 @@ def _check_alignment(b: ir.IRBuilder, sources: list[ir.Value], what: str, align:
     if not isinstance(root, (ir.FormattedConstant, ir.GlobalVariable)):
         return
     name = _symbol(root)
-    declared = getattr(b._block.parent.parent.globals.get(name), "align", None) or align
+    declared = getattr(b.module.globals.get(name), "align", None) or align
     if declared >= align:
         return
     # An offset may be what aligns the pointer.

@@ -89,7 +89,7 @@ def thread_count(b: ir.IRBuilder, count: Int) -> ir.Value:
     value = integer(
         b, count, "the thread count", within=(WARP_SIZE, MAX_THREADS), multiple_of=WARP_SIZE
     )
-    function, known = b._block.parent, known_integer(value) or 0
+    function, known = b.function, known_integer(value) or 0
     settings = settings_of(function.parent)
     if threads := settings.max_threads.get(function.name):
         check_reachable(known, threads)

@@ -13,6 +13,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
+from nvsync.llvmlite_internals import Checkpoint
 from nvsync.ops import lines
 from nvsync.ops.operands import printable
 from nvsync.ops.records import Op
@@ -44,7 +45,7 @@ def builder(function: Callable[P, R]) -> Callable[P, R]:
     def build(*args: P.args, **options: P.kwargs) -> R:
         nonlocal positional, keywords
         b: Any = args[position] if len(args) > position else options.get("b")
-        block = getattr(b, "_block", None)
+        block = getattr(b, "block", None)
         if block is None:
             raise BuilderError(
                 f"{label}: the first argument must be an ir.IRBuilder that stands in a block",
@@ -57,13 +58,7 @@ def builder(function: Callable[P, R]) -> Callable[P, R]:
             lines.follow(b)
         if keywords is None:
             positional, keywords = _option_tables(function)
-        anchor, terminator, was_convergent = (
-            b._anchor,
-            block.terminator,
-            "convergent" in owner.attributes,
-        )
-        length = len(block.instructions)
-        sizes = length, len(owner.blocks), len(module.globals), len(module.metadata)
+        checkpoint = Checkpoint(b)
         try:
             for index, check in positional:
                 if index < len(args) and (listed := check(args[index])) is not args[index]:
@@ -72,14 +67,14 @@ def builder(function: Callable[P, R]) -> Callable[P, R]:
                 if name in keywords:
                     options[name] = keywords[name](options[name])
             result = function(*args, **options)
-            if terminator and anchor == length < len(block.instructions):
+            if terminator := checkpoint.overrun_terminator():
                 raise BuilderError(
                     f"the block has already ended, with {terminator.opname}",
                     cure="move the IRBuilder to an unfinished block, or before that instruction",
                 )
             return result
         except BaseException as error:
-            _take_back(b, block, anchor, terminator, was_convergent, *sizes)
+            checkpoint.restore()
             if isinstance(error, BuilderError) and error.location is None:
                 error.message = f"{label}: {error.message}"
                 error.location = replace(lines.user_location(), function=owner.name)
@@ -149,29 +144,3 @@ def _listed_values(hint: Any) -> tuple[Any, ...]:
         members = [_listed_values(member) for member in get_args(hint)]
         return sum(members, ()) if all(members) else ()
     return ()
-
-
-def _take_back(
-    b: ir.IRBuilder,
-    block: ir.Block,
-    anchor: int,
-    terminator: ir.Instruction | None,
-    was_convergent: bool,
-    instructions: int,
-    blocks: int,
-    globals_: int,
-    metadata: int,
-) -> None:
-    del block.instructions[anchor : anchor + len(block.instructions) - instructions]
-    block.terminator = terminator
-    b._block, b._anchor = block, anchor
-    function, module = block.function, block.module
-    del function.blocks[blocks:]
-    if not was_convergent:
-        function.attributes.discard("convergent")
-    while len(module.globals) > globals_:
-        name, _ = module.globals.popitem()
-        module.scope._useset.discard(name)  # or a later call could not declare it again
-    while len(module.metadata) > metadata:
-        module.scope._useset.discard(module.metadata.pop().name)
-        module._metadatacache.popitem()

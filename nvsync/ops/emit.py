@@ -8,7 +8,6 @@ from typing import Any
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
-from nvsync.ops.calls import insert_call
 from nvsync.ops.inline_asm import Operand, Result, call_asm, list_results, mark_convergent
 from nvsync.ops.operands import I32, VOID, Bool, known_integer, predicate
 from nvsync.ops.records import FieldValue, Form, Op, fill
@@ -36,13 +35,13 @@ def emit(
     With `pred` the instruction runs only where that holds, and its results are undefined elsewhere.
     """
     form = op.form(fields)
-    settings = settings_of(b._block.parent.parent)
+    settings = settings_of(b.module)
     settings.dialect_in_use = True
     if settings.target and settings.target not in form.needs.targets:
         require(b, form.needs, form.opcode)
     if form.intrinsic and op.since and pred is None and _AGE[settings.dialect] >= _AGE[op.since]:
         if op.convergent:
-            mark_convergent(b._block.parent)
+            mark_convergent(b.function)
         arguments = operands if intrinsic_operands is None else intrinsic_operands
         return call_intrinsic(b, form.intrinsic, arguments, result, name)
 
@@ -60,12 +59,12 @@ def emit(
 
 def available(b: ir.IRBuilder, needs: Needs) -> bool:
     """Whether to emit the native form: the target has it, or the module has no target."""
-    target = settings_of(b._block.parent.parent).target
+    target = settings_of(b.module).target
     return target is None or needs.allows(target)
 
 
 def require(b: ir.IRBuilder, needs: Needs, what: str) -> None:
-    target = settings_of(b._block.parent.parent).target
+    target = settings_of(b.module).target
     if target and not needs.allows(target):
         raise lacking(what, needs, target)
 
@@ -87,7 +86,7 @@ def call_intrinsic(
     """Calls the intrinsic with this full name, which is declared on first use."""
     several = isinstance(result, (list, tuple))
     returned = ir.LiteralStructType(result) if several else VOID if result is None else result
-    module = b._block.parent.parent
+    module = b.module
     function = module.globals.get(intrinsic)
     if function is None:
         signature = ir.FunctionType(returned, [_opaque(value.type) for value in arguments])
@@ -96,7 +95,7 @@ def call_intrinsic(
     types = tuple([value.type for value in arguments])
     if not (signature and signature.args == types and signature.return_type == returned):
         arguments = _fit_declaration(b, function, returned, arguments)
-    call = insert_call(b, function, function.ftype.return_type, arguments, name)
+    call = b.call(function, arguments, name)
     return tuple(b.extract_value(call, i) for i in range(len(returned))) if several else call
 
 

@@ -11,7 +11,6 @@ from llvmlite import ir
 
 from nvsync.errors import BuilderError
 from nvsync.ops.builder import builder
-from nvsync.ops.calls import insert_call
 from nvsync.ops.operands import (
     F32,
     F64,
@@ -75,7 +74,7 @@ def asm(
         raise _not_ptx(text)
     if type(inout) is not tuple or inout:
         require_values(inout, "inout")
-    target = settings_of(b._block.parent.parent).target
+    target = settings_of(b.module).target
     instructions = _needs_of_text(text)
     for mnemonic, needs in instructions:
         if target and needs and not needs.allows(target):
@@ -102,7 +101,7 @@ def call_asm(
     Unless it `writes_early`, the text reads all operands before it writes a result, since LLVM may
     give both one register. With `whole` the results stay together, in a struct of that type.
     """
-    function = b._block.parent
+    function = b.function
     settings = settings_of(function.parent)
     settings.dialect_in_use = True
     plain = settings.dialect == "libnvvm"
@@ -129,7 +128,7 @@ def call_asm(
     signature = ir.FunctionType(returned, [value.type for value in arguments])
     template, constraints = _spelling(text, letters, results, outputs, memory, writes_early)
     callee = ir.InlineAsm(signature, template, constraints, side_effects)
-    call = insert_call(b, callee, returned, arguments, name, convergent)
+    call = b.call(callee, arguments, name, attrs=["convergent"] * convergent)
     if convergent:
         mark_convergent(function)
 

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError, Location
+from nvsync.llvmlite_internals import after_each_insertion
 from nvsync.ops.operands import known_integer, printable
 from nvsync.ops.settings import settings_of
 from nvsync.target import LINE_METADATA
@@ -68,13 +68,7 @@ def user_location() -> Location:
 
 def follow(b: ir.IRBuilder) -> None:
     """Gives every instruction that `b` inserts from now on its Python line."""
-    if "_insert" not in vars(b):
-        b._insert = partial(_insert_with_line, b)  # unlike a closure, it follows `b` into a copy
-
-
-def _insert_with_line(b: ir.IRBuilder, instruction: ir.Instruction) -> None:
-    type(b)._insert(b, instruction)
-    _locate(instruction)
+    after_each_insertion(b, _locate)
 
 
 def _user_line() -> tuple[str, int | None, bool]:
@@ -85,7 +79,10 @@ def _user_line() -> tuple[str, int | None, bool]:
         package = module.partition(".")[0]
         if package not in _RELAYING_PACKAGES:
             break
-        through_nvsync |= package == "nvsync" and module != __name__
+        through_nvsync |= package == "nvsync" and module not in (
+            __name__,
+            after_each_insertion.__module__,
+        )
         frame = frame.f_back
     if stated := _stated.get():
         return stated.file, stated.line, through_nvsync

@@ -7,6 +7,7 @@ import re
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
+from nvsync.llvmlite_internals import forget_printed_form
 from nvsync.ops.addresses import own_address
 from nvsync.ops.builder import emits
 from nvsync.ops.matrix import SWIZZLE_BYTES, Swizzle
@@ -68,7 +69,7 @@ def dynamic(
     if variable is None:
         variable = ir.GlobalVariable(b.module, ir.ArrayType(I8, 0), _DYNAMIC, _SHARED)
     variable.align = max(variable.align or 16, align)
-    variable._clear_string_cache()  # the module may have been printed with the old alignment
+    forget_printed_form(variable)  # the module may have been printed with the old alignment
     view = variable.bitcast(I8.as_pointer(_SHARED))
     if known_integer(start) != 0:
         view = b.gep(view, [start], source_etype=I8)

@@ -16,6 +16,7 @@ from typing import Literal, TypeAlias
 from llvmlite import ir
 
 from nvsync.errors import BuilderError, Location
+from nvsync.llvmlite_internals import is_at_end
 from nvsync.ops import barrier, cluster, control, matrix, shared, sreg
 from nvsync.ops.addresses import cluster_address, most_cluster_ctas
 from nvsync.ops.builder import emits
@@ -135,7 +136,7 @@ def alloc(
             yield address
         finally:
             use.held.pop()
-        if b.block.is_terminated and b._anchor == len(b.block.instructions):
+        if b.block.is_terminated and is_at_end(b):
             raise BuilderError(
                 "tcgen05.alloc: the block was left before its tensor memory was freed",
                 location=user_location(),

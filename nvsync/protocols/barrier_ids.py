@@ -6,11 +6,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError, Location
+from nvsync.llvmlite_internals import before_each_printing, forget_printed_form
 from nvsync.ops.barrier import IDS
 from nvsync.ops.inline_asm import LateConstant
 from nvsync.ops.lines import user_location
@@ -93,12 +93,12 @@ def _book(module: ir.Module) -> _Book:
     state = settings_of(module).state
     if __name__ not in state:
         state[__name__] = _Book()
-        module._get_body_lines = partial(_number_and_print, module)
+        before_each_printing(module, _number_all)
     book: _Book = state[__name__]
     return book
 
 
-def _number_and_print(module: ir.Module) -> list[str]:
+def _number_all(module: ir.Module) -> None:
     book = _book(module)
     uses = {function.name: _scan(function) for function in module.functions if function.blocks}
     kernels = settings_of(module).max_threads
@@ -125,9 +125,7 @@ def _number_and_print(module: ir.Module) -> list[str]:
                 set().union(*(book.reserved_in(module.globals[name]) for name in members)),
             )
             for _, instruction in named:
-                instruction._clear_string_cache()  # an earlier print may have had another number
-    lines: list[str] = type(module)._get_body_lines(module)
-    return lines
+                forget_printed_form(instruction)  # an earlier print may have had another number
 
 
 def _reach(starts: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:

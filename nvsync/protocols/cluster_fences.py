@@ -10,6 +10,7 @@ import re
 
 from llvmlite import ir
 
+from nvsync.llvmlite_internals import is_at_end
 from nvsync.ops import fence
 from nvsync.ops.operands import origin_space
 from nvsync.ops.settings import settings_of
@@ -32,14 +33,14 @@ def watch_stores(b: ir.IRBuilder, key: ir.Value) -> None:
     """Marks the place from which `may_have_stored` looks."""
     marks = _marks(b)
     marks.pop(str(key), None)
-    if b._anchor == len(b.block.instructions):
+    if is_at_end(b):
         marks[str(key)] = {block: len(block.instructions) for block in b.function.blocks}
 
 
 def may_have_stored(b: ir.IRBuilder, key: ir.Value) -> bool:
     """Whether the code since the mark may write beyond what `release_own_shared` covers."""
     before = _marks(b).pop(str(key), None)
-    if before is None or b._anchor != len(b.block.instructions):
+    if before is None or not is_at_end(b):
         return True
     added = (block.instructions[before.get(block, 0) :] for block in b.function.blocks)
     return any(_may_store(each) for instructions in added for each in instructions)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
+from nvsync.llvmlite_internals import is_at_end
 from nvsync.ops import stack
 
 T = TypeVar("T")
@@ -23,11 +24,11 @@ def variable(b: ir.IRBuilder, initial: ir.Value, name: str) -> ir.Value:
 
 def is_open(b: ir.IRBuilder) -> bool:
     """Whether code that is emitted now can run: the caller has not left by a branch or return."""
-    return not b.block.is_terminated or b._anchor < len(b.block.instructions)
+    return not b.block.is_terminated or not is_at_end(b)
 
 
 def require_end_of_block(b: ir.IRBuilder) -> None:
-    if b.block.is_terminated or b._anchor != len(b.block.instructions):
+    if b.block.is_terminated or not is_at_end(b):
         raise BuilderError(
             "it adds basic blocks, so the IRBuilder must stand at the end of an unfinished block"
         )

@@ -9,6 +9,7 @@ from typing import Literal
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
+from nvsync.llvmlite_internals import add_unlisted_attribute
 from nvsync.ops import atomic, cluster, control, fence, mbarrier, shared, sreg
 from nvsync.ops.accumulator import groups_of
 from nvsync.ops.builder import builder
@@ -204,4 +205,4 @@ def _keep_test_at_head(head: ir.Block) -> None:
     b = ir.IRBuilder()
     b.position_before(head.terminator)
     call: ir.CallInstr = call_asm(b, "", (), memory=False, convergent=False)
-    set.add(call.attributes, "noduplicate")
+    add_unlisted_attribute(call, "noduplicate")

@@ -16,6 +16,7 @@ import llvmlite.binding as llvm
 
 from nvsync.errors import ToolchainError
 from nvsync.ir import Module
+from nvsync.llvmlite_internals import free_pass_manager, native_library_path
 from nvsync.target import TRIPLE, Target
 from nvsync.toolchain.plain import is_plain
 from nvsync.toolchain.requests import Output, Rejected, Request
@@ -112,7 +113,7 @@ def survives(request: Request) -> bool:
 def intrinsic_names() -> list[str]:
     """The names in LLVM's table of intrinsics, which llvmlite has no function to list."""
     with (
-        open(llvm.ffi.lib._name, "rb") as library,  # noqa: PTH123
+        open(native_library_path(), "rb") as library,  # noqa: PTH123
         mmap.mmap(library.fileno(), 0, access=mmap.ACCESS_READ) as contents,
     ):
         start = contents.find(b"not_intrinsic\0llvm.")
@@ -168,12 +169,7 @@ def _pass_builder(machine: Any, level: int) -> Any:
 
 def _run(manager: Any, code: Any, builder: Any) -> None:
     manager.run(code, builder)
-    # llvmlite's own close() finds the wrong `_dispose`, and leaks 75 kB a pipeline.
-    if isinstance(manager, llvm.ModulePassManager):
-        llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)
-    else:
-        llvm.ffi.lib.LLVMPY_DisposeNewFunctionPassManger(manager)
-    manager.detach()
+    free_pass_manager(manager)
 
 
 def _link_libdevice(module: Any, libdevice: bytes, context: Any) -> None:

@@ -19,8 +19,9 @@ from numba.cuda.typing.templates import AbstractTemplate, infer_global, signatur
 
 from nvsync.errors import BuilderError, Location
 from nvsync.hosts.numba.values import from_result, to_operand, type_of_result
+from nvsync.llvmlite_internals import before_each_printing
 from nvsync.ops.lines import source_line, user_location
-from nvsync.ops.settings import set_target
+from nvsync.ops.settings import set_target, settings_of
 from nvsync.protocols import barrier_ids, grid
 
 Builder = Callable[..., Any]
@@ -137,13 +138,12 @@ def _keep_names_in_the_kernel(module: ir.Module, library: Any) -> None:
 
     So names may stand in the kernel's module only, which avoids the constants of all the others.
     """
-    first = barrier_ids.first_named(module)
-    if first is None or hasattr(module._get_body_lines, "__wrapped__"):
+    first, state = barrier_ids.first_named(module), settings_of(module).state
+    if first is None or __name__ in state:
         return
-    number_and_print = module._get_body_lines
+    state[__name__] = True
 
-    @wraps(number_and_print)
-    def print_kernel() -> Any:
+    def check_and_reserve(module: ir.Module) -> None:
         annotations = module.namedmetadata.get("nvvm.annotations")
         if not any('!"kernel"' in str(node) for node in getattr(annotations, "operands", ())):
             raise BuilderError(
@@ -155,6 +155,5 @@ def _keep_names_in_the_kernel(module: ir.Module, library: Any) -> None:
         for other in library.modules:
             if other is not module:
                 barrier_ids.reserve(module, None, barrier_ids.constant_ids(other))
-        return number_and_print()
 
-    module._get_body_lines = print_kernel
+    before_each_printing(module, check_and_reserve)
