@@ -25,7 +25,7 @@ from pathlib import Path
 
 import nvsync
 from bench import check_kernels as kernels
-from bench import compile_kernels
+from ir_tests.toolchain import timed_kernels
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -103,7 +103,7 @@ def jobs():
 
     yield Job("one CTA: matmul", matmul, 1, 128, 128 * 128)
     yield Job("one CTA: tree reduction", ptx(kernels.tree_reduction()), size=256, peer=sentry)
-    yield Job("one CTA: shuffles", ptx(compile_kernels.reduction(0)), size=256, peer=sentry)
+    yield Job("one CTA: shuffles", ptx(timed_kernels.reduction(0)), size=256, peer=sentry)
     for arrival in ("thread", "warp"):
         name, pipeline = (
             f"one CTA: pipeline, each {arrival} arrives",
@@ -112,7 +112,7 @@ def jobs():
         yield Job(f"{name}, 64 tiles", pipeline, size=64, peer=sentry)
         yield Job(f"{name}, 640 tiles", pipeline, size=640, tenfold=True)
 
-    barrier = ptx(compile_kernels.grid_barrier(0))
+    barrier = ptx(timed_kernels.grid_barrier(0))
     for name, text, fewer, size in (
         ("plain kernel", scale, 400, lambda ctas: 1024 * ctas),
         ("grid barrier, 4 rounds", barrier, 16, lambda _: 4),

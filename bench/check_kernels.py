@@ -3,7 +3,7 @@
 from llvmlite import ir
 
 import nvsync
-from bench.compile_kernels import F32, FLOATS, I32, loop, start
+from ir_tests.toolchain.timed_kernels import F32, FLOATS, I32, loop, start
 
 STAGES, PRODUCERS, CONSUMERS, SIDE = 4, 128, 256, 8
 

@@ -80,7 +80,7 @@ def print_table(title, times):
 
 def stage_times(kernel):
     import nvsync
-    from bench.compile_kernels import ARCH, KERNELS
+    from ir_tests.toolchain.timed_kernels import ARCH, KERNELS
 
     rounds = []
     for step in range(31):

@@ -1,4 +1,4 @@
-// The twins of compile_kernels.py. The macro of a kernel's name selects it, and HEADERS selects
+// The twins of ir_tests/toolchain/timed_kernels.py. The macro of a kernel's name selects it, and HEADERS selects
 // libcu++ and cooperative groups in place of built-ins and inline PTX.
 
 #ifdef REDUCTION

@@ -1,4 +1,4 @@
-"""The kernels of compile_kernels.py that numba-cuda can express."""
+"""The kernels of ir_tests/toolchain/timed_kernels.py that numba-cuda can express."""
 
 import numpy as np
 

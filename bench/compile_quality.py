@@ -8,8 +8,8 @@ import sys
 import cupy as cp
 
 import nvsync
-from bench.compile_kernels import ARCH, KERNELS, TILE
-from bench.compile_roads import bare_ptx
+from ir_tests.toolchain.bare import bare_ptx
+from ir_tests.toolchain.timed_kernels import ARCH, KERNELS, TILE
 
 # For each kernel: the floats of its input, its n and its grid.
 SIZES = {

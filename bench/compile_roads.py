@@ -10,54 +10,21 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-ARCH = "sm_90a"
-TRIPLE = "nvptx64-nvidia-cuda"
+from ir_tests.toolchain.bare import ARCH, bare_ptx, link
 
 
 def ours(kernel, step):
     import nvsync
-    from bench.compile_kernels import KERNELS
+    from ir_tests.toolchain.timed_kernels import KERNELS
 
     return nvsync.compile(KERNELS[kernel](step), ARCH, cache=False).cubin
 
 
 def bare(kernel, step):
     """The same module through llvmlite and nvJitLink, in the caller's process, with no check."""
-    from bench.compile_kernels import KERNELS
+    from ir_tests.toolchain.timed_kernels import KERNELS
 
     return link(bare_ptx(str(KERNELS[kernel](step))))
-
-
-@cache
-def _machine():
-    import llvmlite.binding as llvm
-
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(TRIPLE).create_target_machine(ARCH, "+ptx86", opt=3)
-
-
-def bare_ptx(text):
-    import llvmlite.binding as llvm
-
-    machine = _machine()
-    module = llvm.parse_assembly(text)
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(3))
-    builder.getModulePassManager().run(module, builder)
-    return machine.emit_assembly(module)
-
-
-def link(ptx, *options):
-    from cuda.bindings import nvjitlink
-
-    options = [f"-arch={ARCH}", "-no-cache", *options]
-    handle = nvjitlink.create(len(options), options)
-    nvjitlink.add_data(handle, nvjitlink.InputType.PTX, ptx.encode(), len(ptx), "kernel.ptx")
-    nvjitlink.complete(handle)
-    cubin = bytearray(nvjitlink.get_linked_cubin_size(handle))
-    nvjitlink.get_linked_cubin(handle, cubin)
-    nvjitlink.destroy(handle)
-    return bytes(cubin)
 
 
 @cache
@@ -134,8 +101,8 @@ class Road(NamedTuple):
 _NVRTC = "cuda.bindings.nvrtc", "cuda.pathfinder"
 _NVJITLINK = "cuda.bindings.nvjitlink"
 ROADS = {
-    "nvsync": Road(ours, ("nvsync", "bench.compile_kernels")),
-    "bare script": Road(bare, ("llvmlite.binding", _NVJITLINK, "bench.compile_kernels")),
+    "nvsync": Road(ours, ("nvsync", "ir_tests.toolchain.timed_kernels")),
+    "bare script": Road(bare, ("llvmlite.binding", _NVJITLINK, "ir_tests.toolchain.timed_kernels")),
     "NVRTC, no headers": Road(partial(_nvrtc, headers=False), _NVRTC),
     "NVRTC, headers": Road(partial(_nvrtc, headers=True), _NVRTC),
     "NVRTC, precompiled headers": Road(partial(_nvrtc, headers=True, precompiled=True), _NVRTC),

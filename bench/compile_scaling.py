@@ -5,17 +5,16 @@ python -m bench.compile_scaling [cache] [cores] [kernels] [memory] [--compiles N
 
 import argparse
 import os
-import re
 import subprocess
 import sys
 import tempfile
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 import nvsync
 from bench.compile import seconds
-from bench.compile_kernels import ARCH, KERNELS, reduction
+from ir_tests.toolchain.modules import resident_megabytes
+from ir_tests.toolchain.timed_kernels import ARCH, KERNELS, reduction
 
 compile_ = partial(nvsync.compile, arch=ARCH)
 
@@ -74,19 +73,6 @@ def kernels(_):
         times[count] = min(seconds(compile_once) for _ in range(1 + 60 // count))
         ratio = f", {times[count] / times[count // 10]:.1f} times a tenth" if count > 3 else ""
         print(f"{count} kernels in a module: {times[count]:.3f} s{ratio}")
-
-
-def resident_megabytes():
-    """Of this process and its workers."""
-    total = 0
-    for path in Path("/proc").glob("[0-9]*/status"):
-        try:
-            fields = dict(re.findall(r"(\w+):\s+(\d+)", path.read_text()))
-        except OSError:
-            continue
-        if str(os.getpid()) in (fields["Pid"], fields["PPid"]):
-            total += int(fields.get("VmRSS", 0))
-    return total * 1024 / 1e6
 
 
 def memory(options):

@@ -1,4 +1,4 @@
-"""The kernels of compile_kernels.py that Triton can express."""
+"""The kernels of ir_tests/toolchain/timed_kernels.py that Triton can express."""
 
 import triton
 import triton.language as tl

@@ -7,7 +7,7 @@ import time
 from statistics import median
 
 import nvsync
-from bench.compile_kernels import KERNELS
+from ir_tests.toolchain.timed_kernels import KERNELS
 from nvsync.toolchain.job import Job
 from nvsync.toolchain.reading import read
 from nvsync.toolchain.unit import Unit

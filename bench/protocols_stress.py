@@ -8,7 +8,7 @@ import sys
 import time
 
 import nvsync
-from bench.protocols_stress_kernels import STRESSES
+from ir_tests.protocols.stresses import STRESSES
 
 WEAK_ROUNDS = 20_000
 

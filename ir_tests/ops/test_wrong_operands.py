@@ -40,7 +40,7 @@ BUILDERS = {"asm": nvsync.asm} | {
     f"{module.__name__.rpartition('.')[2]}/{name}": getattr(module, name)
     for module in MODULES
     for name in module.__all__
-    if hasattr(getattr(module, name), "__wrapped__")
+    if hasattr(getattr(module, name), "__wrapped__") and getattr(module, name).__name__ == name
 }
 # In place of the user's own code, which no builder can judge.
 FOR_ANY_TYPE = {"warp/reduce": {"op": "add"}, "asm": {"text": "// nothing"}}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nvsync
-from bench.protocols_stress_kernels import STRESSES
+from ir_tests.protocols.stresses import STRESSES
 from ir_tests.readers import compile_with
 from ir_tests.support import ROOT
 from nvsync.testing import assert_verified

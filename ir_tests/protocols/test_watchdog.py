@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import nvsync
-from bench.protocols_stress_kernels import STRESSES
 from ir_tests.kernels import finish, start_kernel
 from ir_tests.protocols import hangs
+from ir_tests.protocols.stresses import STRESSES
 from ir_tests.support import ROOT
 from nvsync import flags, watchdog
 from nvsync.ops.operands import I32

@@ -1,11 +1,13 @@
 """Small inputs for the toolchain's tests."""
 
+import os
 import re
 import struct
 import subprocess
 import sys
 import textwrap
 import warnings
+from pathlib import Path
 
 import nvsync
 from ir_tests.support import ROOT
@@ -87,3 +89,16 @@ def run_script(code, *arguments, **options):
     output, errors = process.communicate(timeout=120)
     assert (process.returncode, errors) == (0, "")
     return output
+
+
+def resident_megabytes():
+    """Of this process and its workers."""
+    total = 0
+    for path in Path("/proc").glob("[0-9]*/status"):
+        try:
+            fields = dict(re.findall(r"(\w+):\s+(\d+)", path.read_text()))
+        except OSError:
+            continue
+        if str(os.getpid()) in (fields["Pid"], fields["PPid"]):
+            total += int(fields.get("VmRSS", 0))
+    return total * 1024 / 1e6

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nvsync
-from bench import compile_kernels as kernels
-from bench.compile_roads import ROADS
+from ir_tests.toolchain import timed_kernels as kernels
+from ir_tests.toolchain.bare import bare_ptx, link
 from ir_tests.toolchain.modules import code_of
 
 
@@ -41,4 +41,4 @@ def test_matmul(run):
 
 @pytest.mark.parametrize("name", kernels.KERNELS)
 def test_the_bare_script_compiles_it(name):
-    assert name in code_of(ROADS["bare script"].compile(name, 1))
+    assert name in code_of(link(bare_ptx(str(kernels.KERNELS[name](1)))))

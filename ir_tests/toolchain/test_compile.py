@@ -9,10 +9,10 @@ import pytest
 from cuda.pathfinder import find_bitcode_lib, find_nvidia_binary_utility
 
 import nvsync
-from bench import compile_roads
-from bench.compile_kernels import KERNELS
 from ir_tests.assembler import machine_code, ptxas_errors
+from ir_tests.toolchain import bare
 from ir_tests.toolchain.modules import PTX_HEADER, asm, calling, code_of, isa, kernel, storing
+from ir_tests.toolchain.timed_kernels import KERNELS
 from nvsync.toolchain import pool
 
 HALF = "define float @half(float %x) {\n%y = fmul float %x, 0.5\nret float %y\n}\n"
@@ -182,7 +182,7 @@ class TestResult:
     def test_the_assemblers_head_start_changes_no_byte(self, name):
         for step in (1, 2):
             binary = nvsync.compile(KERNELS[name](step), "sm_90a", cache=False)
-            assert binary.cubin == compile_roads.link(binary.ptx, "-verbose")
+            assert binary.cubin == bare.link(binary.ptx, "-verbose")
 
 
 class TestLowestIsa:

@@ -3,9 +3,9 @@
 import pytest
 
 import nvsync
-from bench.compile_roads import TRIPLE, bare_ptx
 from ir_tests.assembler import machine_code
 from ir_tests.kernels import finish, start_kernel
+from ir_tests.toolchain.bare import TRIPLE, bare_ptx
 from ir_tests.toolchain.modules import PTX_HEADER, asm, calling, isa, kernel, storing
 from nvsync import CompileError, InputError, TargetError, ToolchainError
 

@@ -3,9 +3,9 @@
 import pytest
 
 import nvsync
-from bench.compile_kernels import KERNELS
 from ir_tests.support import shared_files
 from ir_tests.toolchain.modules import calling, compile_quietly, instruction_count, kernel
+from ir_tests.toolchain.timed_kernels import KERNELS
 
 BARRIER = "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"
 STORE = "%a = getelementptr i32, ptr addrspace(1) %p, i32 %i\nstore i32 %i, ptr addrspace(1) %a"

@@ -210,7 +210,6 @@ def test_the_caller_loads_no_native_tool():
 def test_the_worker_frees_its_pipelines():
     """Left to llvmlite, these would take 20 MB."""
     output = run_script("""
-        from bench.compile_scaling import resident_megabytes
         for count in (10, 300):
             for _ in range(count):
                 nvsync.compile(storing(1), "sm_90", opt_level=3, assemble=False, cache=False)

@@ -1,4 +1,4 @@
-"""The kernels whose compile is timed. Each has a twin in compile_kernels.cu.
+"""The kernels whose compile is timed. Each has a twin in bench/compile_kernels.cu.
 
 `step` goes into the code as a constant, so that no two compiles are of the same kernel.
 """
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 import nvsync
-from bench.compile_roads import ARCH, TRIPLE
+from ir_tests.toolchain.bare import ARCH, TRIPLE
 
 I32, F32 = ir.IntType(32), ir.FloatType()
 WORDS, FLOATS = I32.as_pointer(1), F32.as_pointer(1)

@@ -1,11 +1,30 @@
-"""One module touches llvmlite's private parts."""
+"""Who may import whom, and who may touch llvmlite's private parts."""
 
 import ast
+import re
 from pathlib import Path
 
 import llvmlite
+import pytest
 
 from ir_tests.support import ROOT
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [
+        ("ir_tests", "bench"),
+        ("examples", "bench|ir_tests"),
+        ("nvsync", "bench|ir_tests|examples|nvsync_cli"),
+        ("nvsync/ops", r"nvsync\.(protocols|runtime|api)"),
+        ("nvsync/protocols", r"nvsync\.(runtime|api)"),
+    ],
+)
+def test_imports_run_one_way(folder, forbidden):
+    """By pattern, so that the scripts within tests count too."""
+    statement = re.compile(rf"^\s*(?:from|import) (?:{forbidden})\b", re.MULTILINE)
+    paths = [*(ROOT / folder).rglob("*.py")]
+    assert paths and not [path for path in paths if statement.search(path.read_text("utf-8"))]
 
 
 def attributes(path):
