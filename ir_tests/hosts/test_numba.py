@@ -278,3 +278,25 @@ def test_numbas_cpu_jit_and_our_toolchain_share_a_process():
         [sys.executable, "-c", BESIDE_THE_CPU_JIT], capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def copying(rows, out, step):
+    tile, bar = cuda.shared.array(8, np.float32, alignment=16), cuda.shared.array(1, np.int64)
+    mbarrier.init(bar, 1)
+    fence.mbarrier_init()
+    mbarrier.arrive(bar, expect_tx=32)
+    copy.bulk_load(tile, rows[::2, ::step], 32, mbarrier=bar)
+    mbarrier.wait(bar, parity=0)
+    out[0] = tile[7]
+
+
+def flagging(words, out, step):
+    flags.arrive_inc(words[0, ::step], 1)
+
+
+@pytest.mark.parametrize(("kernel", "call"), [(copying, "bulk_load"), (flagging, "arrive_inc")])
+def test_a_view_may_not_be_read_over_its_gaps(kernel, call):
+    rows, out = np.zeros((4, 16), np.float32), np.zeros(1, np.float32)
+    assert host.check(kernel, rows, out, 1, block=1).verdict == "verified"
+    (error,) = host.check(kernel, rows, out, 2, block=1).errors
+    assert (error.code, error.location.line) == ("trap", line_of(kernel, call))

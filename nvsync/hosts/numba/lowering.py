@@ -6,6 +6,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Sequence
 from functools import wraps
+from itertools import islice
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +19,7 @@ from numba.cuda.extending import lower_builtin
 from numba.cuda.typing.templates import AbstractTemplate, infer_global, signature
 
 from nvsync.errors import BuilderError, Location
+from nvsync.hosts.numba.strides import assert_no_gap
 from nvsync.hosts.numba.values import from_result, to_operand, type_of_result
 from nvsync.llvmlite_internals import before_each_printing
 from nvsync.ops.lines import source_line, user_location
@@ -60,7 +62,13 @@ def _stub(build: Builder) -> Builder:
         set_target(b.module, arch, dialect="libnvvm")
         try:
             with source_line(loc.filename, loc.line):
-                result = _call(build, context, b, call.pysig, call.args, values)
+                args, options = _operands(context, b, call.pysig, call.args, values)
+                given = own.bind(b, *args, **options).arguments
+                names = [*islice(own.parameters, 1, 1 + len(args)), *options]
+                for name, typ, value in zip(names, call.args, values, strict=True):
+                    if name in ("dst", "src", "flags", "locks"):
+                        assert_no_gap(context, b, typ, value, given, loc)
+                result = build(b, *args, **options)
         except BuilderError as error:
             error.location = Location(loc.filename, loc.line)  # without numba's mangled name
             raise
@@ -112,17 +120,17 @@ def _try_out(build: Builder, shape: inspect.Signature, given: Sequence[Any]) -> 
     function = ir.Function(ir.Module(), parameters, "scratch")
     b = ir.IRBuilder(function.append_basic_block())
     set_target(b.module, None, dialect="libnvvm")
-    return _call(build, context, b, shape, given, function.args)
+    args, options = _operands(context, b, shape, given, function.args)
+    return build(b, *args, **options)
 
 
-def _call(
-    build: Builder,
+def _operands(
     context: Any,
     b: ir.IRBuilder,
     shape: inspect.Signature,
     given: Sequence[Any],
     values: Sequence[ir.Value],
-) -> Any:
+) -> tuple[list[Any], dict[str, Any]]:
     args, options = [], {}
     for parameter, typ, value in zip(shape.parameters.values(), given, values, strict=True):
         operand = to_operand(context, b, typ, value)
@@ -130,7 +138,7 @@ def _call(
             args.append(operand)
         else:
             options[parameter.name] = operand
-    return build(b, *args, **options)
+    return args, options
 
 
 def _keep_names_in_the_kernel(module: ir.Module, library: Any) -> None:
