@@ -136,6 +136,10 @@ class Module:
     @cached_property
     def metadata(self) -> dict[str, str]:
         """The text of each node by its spelling, `!7` or `!llvm.dbg.cu`. A pass may change it."""
+        return dict(self._metadata_read)
+
+    @cached_property
+    def _metadata_read(self) -> dict[str, str]:
         pairs = (line.partition(" = ") for line in self._metadata_text.split("\n"))
         return {name: text for name, _, text in pairs if text}
 
@@ -222,6 +226,6 @@ class Module:
 
     def __str__(self) -> str:
         metadata = self._metadata_text
-        if "metadata" in self.__dict__:
+        if "metadata" in self.__dict__ and self.metadata != self._metadata_read:
             metadata = "".join(f"\n{name} = {text}" for name, text in self.metadata.items()) + "\n"
         return "\n".join(map(str, self._pieces)) + "\n" + metadata

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from nvsync.errors import InputError, Location
@@ -78,13 +79,13 @@ class Phrases:
 
     def at_type(self) -> bool:
         token = self.tokens[self.at]
-        return token in _STARTS_TYPE or token[0] == "%" or _is_integer_type(token)
+        return token in _STARTS_TYPE or token[0] in "%{" or _is_integer_type(token)
 
     def attributes(self) -> list[str]:
         """Keywords and attributes up to a type or a value, with each group spelt out."""
         found: list[str] = []
         while (token := self.tokens[self.at]) not in _ENDS_ATTRIBUTES:
-            if token[0] in "%@!-0123456789" or token[:2] == 'c"' or _is_integer_type(token):
+            if token[0] in "%@!{-0123456789" or token[:2] == 'c"' or _is_integer_type(token):
                 break
             start = self.at
             self.at += 1
@@ -111,7 +112,9 @@ class Phrases:
             self.at += 3
             return types.pointer(int(self.tokens[self.at - 2]))
         if token[0] == "i":
-            return Type(token, "int", int(token[1:]))
+            return _scalar(token)
+        if token[:2] == "{ ":
+            return _struct_of_scalars(token)
         self._descend()
         found = self._named_type(token) if token[0] == "%" else self._composite_type(token)
         self._depth -= 1
@@ -203,6 +206,15 @@ class Phrases:
             kind = self.type()
         self.at += 1
         return Constant(kind, self.since(start), opcode, tuple(operands), element_type)
+
+
+def _scalar(token: str) -> Type:
+    return SCALARS.get(token) or Type(token, "int", int(token[1:]))
+
+
+@lru_cache(maxsize=256)
+def _struct_of_scalars(token: str) -> Type:
+    return types.struct([_scalar(field) for field in token[2:-2].split(", ")])
 
 
 def _is_integer_type(token: str) -> bool:

@@ -6,7 +6,11 @@ import re
 
 NAME = r'(?:[-\w$.]++|"[^"]*+")'
 # A string attribute with its value is one token. LLVM comments some arguments: /* kind=f16 */.
-_TOKEN = re.compile(r' *+(?:/\*.*?\*/ )?([%@!$c]?"[^"]*+"(?:="[^"]*+")?|[-+\w$.%@!#\\]++|.)')
+# So is a struct type of scalars: the results of one asm statement may be hundreds.
+_TOKEN = re.compile(
+    r' *+(?:/\*.*?\*/ )?([%@!$c]?"[^"]*+"(?:="[^"]*+")?|[-+\w$.%@!#\\]++'
+    r"|(?<!<)\{ (?:(?:i\d++|float|double|half), )++(?:i\d++|float|double|half) \}|.)"
+)
 END = "\n"  # the token after the last
 
 

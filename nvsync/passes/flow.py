@@ -119,10 +119,10 @@ def allocas(function: Function) -> list[Instruction]:
 
 def on_stack(function: Function) -> list[Local]:
     """The allocas, and the parameters of which the function has a copy."""
-    copied = [
-        parameter
-        for parameter in (function.parameters if "byval(" in function.text else ())
-        if parameter.is_byval
-        and not (function.is_kernel and '"nvvm.grid_constant"' in parameter.attributes)
-    ]
-    return [*copied, *allocas(function)]
+    parameters = function.parameters if "byval(" in function.text else ()
+    return [*filter(is_copied, parameters), *allocas(function)]
+
+
+def is_copied(parameter: Parameter) -> bool:
+    stays = parameter.function.is_kernel and '"nvvm.grid_constant"' in parameter.attributes
+    return parameter.is_byval and not stays

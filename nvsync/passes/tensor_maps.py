@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from nvsync.ir import Instruction, Parameter
-from nvsync.passes.flow import Flow, on_stack
+from nvsync.ir import Instruction, Parameter, Value, Variable
+from nvsync.passes.flow import Flow, is_copied, on_stack
 from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.program import Program, error
 
@@ -18,10 +18,13 @@ _INTRINSICS = {
     "llvm.nvvm.prefetch.tensormap": 0,
     "llvm.nvvm.fence.proxy.tensormap_generic.acquire.": 0,
 }
+_CONVERSIONS = ("bitcast", "addrspacecast", "ptrtoint")
 
 
 def check_tensor_maps(program: Program, flow: Flow) -> None:
-    if not program.mentions("tensor") or not any(map(_tensor_maps, program.calls())):
+    calls = program.calls() if program.mentions("tensor") else ()
+    maps = (each for call in calls for n in _tensor_maps(call) for each in call.operands[n : n + 1])
+    if all(map(_is_plainly_elsewhere, maps)):  # Following every alloca takes far longer.
         return
     roots = (root for function in program.definitions for root in on_stack(function))
     for root, (user, operand) in flow.final_uses(roots):
@@ -35,6 +38,15 @@ def check_tensor_maps(program: Program, flow: Flow) -> None:
                 "pass it to the kernel as a grid_constant parameter, and on by its address,"
                 " or keep it in global or constant memory",
             )
+
+
+def _is_plainly_elsewhere(address: Value) -> bool:
+    for _ in _CONVERSIONS:  # A bound, since unreachable code may convert a value to itself.
+        if isinstance(address, Instruction) and address.opcode in _CONVERSIONS:
+            address = address.operands[0]
+    if isinstance(address, Parameter) and address.function.is_kernel:
+        return not is_copied(address)
+    return isinstance(address, Variable)
 
 
 def _tensor_maps(call: Instruction) -> Collection[int]:

@@ -13,13 +13,17 @@ from nvsync.passes.program import Program
 from nvsync.passes.stack_atomics import may_update_stack, updates_stack
 from nvsync.ptx.text import external_functions, with_version
 from nvsync.source import Source, read_source
+from nvsync.target import LINE_METADATA
 from nvsync.toolchain import llvm_errors, pool
 from nvsync.toolchain.job import Job
 from nvsync.toolchain.plain import may_be_plain
-from nvsync.toolchain.requests import LLVM_VERSIONS, Output, Rejected, Request
+from nvsync.toolchain.reading import Reading
+from nvsync.toolchain.requests import LLVM_VERSIONS, MOST_EXPECTED_BYTES, Output, Rejected, Request
 from nvsync.toolchain.unit import Unit
 
 _MOST_LEARNED = 1024
+# Line tables get edited. The others are not plain, or can make LLVM abort.
+_NEVER_EXPECTED = (f"!{LINE_METADATA}", "!dbg", "define internal", "@__nv", "reflect")
 
 # The versions that aborts have taught us, by target and set of intrinsics.
 _learned: dict[tuple[str, frozenset[str]], int] = {}
@@ -29,6 +33,15 @@ class Generated(NamedTuple):
     unit: Unit  # the one that was given, or that with its stack guarded
     output: Output
     warnings: list[NvsyncWarning]
+
+
+def let_llvm_start(reading: Reading, job: Job) -> None:
+    """Only where the passes are likely to change nothing, and LLVM is done as soon as they are."""
+    text = reading.printed
+    is_small = len(text) < MOST_EXPECTED_BYTES and not reading.complaint
+    is_default = job.opt_level is None and not job.lines
+    if is_small and is_default and not any(words in text for words in _NEVER_EXPECTED):
+        pool.post("llvm.expect", text, str(job.target))
 
 
 def generate(unit: Unit, job: Job) -> Generated:

@@ -6,7 +6,8 @@ import mmap
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from time import perf_counter
 from typing import Any, Literal
@@ -18,8 +19,8 @@ from nvsync.errors import ToolchainError
 from nvsync.ir import Module
 from nvsync.llvmlite_internals import free_pass_manager, native_library_path
 from nvsync.target import TRIPLE, Target
-from nvsync.toolchain.plain import is_plain
-from nvsync.toolchain.requests import Output, Rejected, Request
+from nvsync.toolchain import plain
+from nvsync.toolchain.requests import MOST_EXPECTED_BYTES, Output, Rejected, Request
 
 if llvm.llvm_version_info < (22,):
     raise ToolchainError(
@@ -48,14 +49,35 @@ def disassemble(bitcode: bytes) -> str:
         return str(module)
 
 
+@dataclass
+class _Kept:
+    """The module that was printed last. Most need no repair, and come back as they are."""
+
+    text: str
+    resources: ExitStack
+    module: Any
+    promoted_for: str = ""  # the architecture, once its variables have left the stack
+    is_plain: bool = False
+
+
+_kept: list[_Kept] = []  # at most one
+
+
 def reprint(text: str) -> tuple[str, str]:
     """The text as LLVM prints it, and the verifier's complaint."""
-    with llvm.create_context() as context, _parse((text,), 0, context) as module:
+    while _kept:
+        _kept.pop().resources.close()
+    with ExitStack() as resources:
+        context = resources.enter_context(llvm.create_context())
+        module = resources.enter_context(_parse((text,), 0, context))
+        printed = str(module)
         try:
             module.verify()
         except RuntimeError as error:
-            return str(module), str(error)
-        return str(module), ""
+            return printed, str(error)
+        if len(printed) < MOST_EXPECTED_BYTES:
+            _kept.append(_Kept(printed, resources.pop_all(), module))
+        return printed, ""
 
 
 def reprint_broken(text: str) -> tuple[str, str]:
@@ -67,22 +89,30 @@ def reprint_broken(text: str) -> tuple[str, str]:
         llvm.set_option("nvsync", "-disable-auto-upgrade-debug-info=false")
 
 
+def expect(text: str, arch: str) -> None:
+    """Begins on a module while the caller checks it."""
+    if _kept and (kept := _kept[0]).text == text and not kept.promoted_for:
+        machine = _machine(arch, Target.parse(arch).oldest_ptx, 0)
+        kept.is_plain, kept.promoted_for = _turns_out_plain(kept.module, machine, arch), arch
+
+
 def generate(request: Request) -> Output:
     arch = Target.parse(request.arch).llvm_name
     machine = _machine(arch, request.version, _level(request))
     start = perf_counter()
-    with llvm.create_context() as context, _parse(request.texts, 0, context) as module:
-        for index in range(1, len(request.texts)):
-            with _blame("link", index):
-                module.link_in(_parse(request.texts, index, context))
-        for function in module.functions if request.hidden else ():
-            if function.name in request.hidden and not function.is_declaration:
-                function.linkage = "internal"
-        if request.libdevice is not None:
-            with _blame("link", len(request.texts)):
-                _link_libdevice(module, request.libdevice, context)
-        parsed = perf_counter()
-        _optimise(module, machine, request)
+    with ExitStack() as resources:
+        is_expected = _kept and ((_kept[0].text,), _kept[0].promoted_for) == (
+            request.texts,
+            request.arch,
+        )
+        if request.may_be_plain and is_expected:
+            kept = _kept.pop()
+            resources.push(kept.resources)
+            module, is_plain, parsed = kept.module, kept.is_plain, start
+        else:
+            module, parsed = _link(request, resources), perf_counter()
+            is_plain = request.may_be_plain and _turns_out_plain(module, machine, request.arch)
+        _optimise(module, machine, None if is_plain else _level(request))
         ir = str(module)
         optimised = perf_counter()
         ptx = machine.emit_assembly(module).replace(
@@ -96,6 +126,21 @@ def generate(request: Request) -> Output:
         "generate": perf_counter() - optimised,
     }
     return Output(ir, ptx, timings)
+
+
+def _link(request: Request, resources: ExitStack) -> Any:
+    context = resources.enter_context(llvm.create_context())
+    module = resources.enter_context(_parse(request.texts, 0, context))
+    for index in range(1, len(request.texts)):
+        with _blame("link", index):
+            module.link_in(_parse(request.texts, index, context))
+    for function in module.functions if request.hidden else ():
+        if function.name in request.hidden and not function.is_declaration:
+            function.linkage = "internal"
+    if request.libdevice is not None:
+        with _blame("link", len(request.texts)):
+            _link_libdevice(module, request.libdevice, context)
+    return module
 
 
 def survives(request: Request) -> bool:
@@ -143,24 +188,25 @@ def _level(request: Request) -> int:
     return 3 if request.opt_level is None else request.opt_level
 
 
-def _optimise(module: Any, machine: Any, request: Request) -> None:
-    if request.may_be_plain and _turns_out_plain(module, machine, request):
+def _optimise(module: Any, machine: Any, level: int | None) -> None:
+    """With no level, the short pipeline."""
+    if level is None:
         for function in module.functions:
             if not function.is_declaration:
                 with _pass_builder(machine, 1) as builder:
                     _run(builder.getFunctionPassManager(), function, builder)
     else:
-        with _pass_builder(machine, _level(request)) as builder:
+        with _pass_builder(machine, level) as builder:
             _run(builder.getModulePassManager(), module, builder)
 
 
-def _turns_out_plain(module: Any, machine: Any, request: Request) -> bool:
+def _turns_out_plain(module: Any, machine: Any, arch: str) -> bool:
     with _pass_builder(machine, 0) as builder:
         manager = builder.getModulePassManager()  # which gives special registers their ranges
         manager.add_sroa_pass()
         manager.add_global_dead_code_eliminate_pass()
         _run(manager, module, builder)
-    return is_plain(Module(str(module)), Target.parse(request.arch).sm)
+    return plain.is_plain(Module(str(module)), Target.parse(arch).sm)
 
 
 def _pass_builder(machine: Any, level: int) -> Any:

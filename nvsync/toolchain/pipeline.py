@@ -13,7 +13,7 @@ from nvsync.target import OLDEST_CUBIN_SM, TARGET_METADATA, TARGETS, Target
 from nvsync.toolchain import assembling
 from nvsync.toolchain.assembler_errors import Inputs
 from nvsync.toolchain.binary import Binary
-from nvsync.toolchain.generating import generate
+from nvsync.toolchain.generating import generate, let_llvm_start
 from nvsync.toolchain.job import Job, is_ptx, text_of
 from nvsync.toolchain.llvm_errors import lacking
 from nvsync.toolchain.reading import read
@@ -47,6 +47,8 @@ def build(job: Job) -> Binary:
     readings = [read(source) for source in job.sources if not is_ptx(source)]
     names = [source.name for source in job.sources if is_ptx(source)]
     texts = [_read_ptx(source, job.target) for source in job.sources if is_ptx(source)]
+    if len(readings) == 1:
+        let_llvm_start(readings[0], job)
     unit = Unit(readings, job, lines=job.lines) if readings else None
     timings = {"prepare": perf_counter() - start}
     ir, cubin, log = "", None, ""

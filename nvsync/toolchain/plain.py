@@ -19,7 +19,7 @@ _WORK = frozenset(["alloca", "sdiv", "srem", "shufflevector"])
 _DIVISIONS = frozenset(["udiv", "urem"])
 _FLOAT_MATH = frozenset(["fadd", "fsub", "fmul"])
 _MATH = _FLOAT_MATH | {"add", "sub", "mul"}
-_NARROW = ("half", "bfloat", "i8", "i16")
+_NARROW = (" half ", " bfloat ", " i8 ", " i16 ", " <")  # in the text: its operands need no parsing
 _PAIRED_FLOATS_SM = 100
 _COLLECTIVE = tuple(f"llvm.nvvm.{n}" for n in ("bar", "shfl", "vote", "match", "redux", "elect"))
 
@@ -59,7 +59,7 @@ def _offers_work(instruction: Instruction, pairs_floats: bool) -> bool:
     if opcode in _DIVISIONS:
         return bool(instruction.flags) or instruction.type.text != "i32"
     if opcode in _MATH:
-        is_narrow = instruction.type.kind == "vector" or instruction.type.text in _NARROW
+        is_narrow = any(map(instruction.text.__contains__, _NARROW))
         return is_narrow or (pairs_floats and opcode in _FLOAT_MATH)
     return opcode in _WORK
 

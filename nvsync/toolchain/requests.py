@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 # The PTX ISA versions that LLVM 22 can be asked for. It ignores any other without a word.
 LLVM_VERSIONS = (*range(60, 66), *range(70, 79), *range(80, 89), 90)
+MOST_EXPECTED_BYTES = 50_000  # of a module that LLVM begins on before it has been checked
 
 _GAP = rb"(?:\s++|//[^\n]*+|/\*.*?\*/)*+"
 PTX_START = re.compile(
