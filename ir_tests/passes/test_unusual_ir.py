@@ -46,6 +46,21 @@ def test_a_tensor_map_is_followed_through_a_return():
     assert (error.location.line, "without grid_constant" in error.message) == (3, True)
 
 
+@pytest.mark.parametrize("is_grid_constant", [False, True])
+def test_a_tensor_map_is_followed_through_memory(is_grid_constant):
+    body = """%slots = alloca [2 x ptr]
+        %second = getelementptr ptr, ptr %slots, i32 1
+        store ptr %map, ptr %second
+        %q = load ptr, ptr %second
+        call void asm sideeffect "prefetch.tensormap [$0];", "l,~{memory}"(ptr %q)"""
+    attribute = '"nvvm.grid_constant"' * is_grid_constant
+    text = kernel(body, f"ptr byval([128 x i8]) align 64 {attribute} %map")
+    if is_grid_constant:
+        assert ".local" not in generate(text).ptx
+    else:
+        assert str(refusal(text)).startswith("<text>:6: in k: the tensor map %map of k is a byval")
+
+
 UPDATES = {
     "add": 12, "sub": -2, "and": 5, "or": 7, "xor": 2, "nand": -6, "xchg": 7, "max": 7, "min": 5,
     "umax": 7, "umin": 5, "uinc_wrap": 6, "udec_wrap": 4, "usub_cond": 5, "usub_sat": 0,
@@ -94,6 +109,23 @@ def test_an_atomic_on_the_stack_or_elsewhere_keeps_its_ordering(use_stack, expec
     assert stored(text, use_stack) == expected
 
 
+@pytest.mark.parametrize(
+    "detour",
+    [
+        "store volatile ptr %a, ptr addrspace(1) @cell"
+        "  %q = load volatile ptr, ptr addrspace(1) @cell",
+        "%n = ptrtoint ptr %a to i64  %m = call i64 @hide(i64 %n)  %q = inttoptr i64 %m to ptr",
+        '%q = call ptr asm "mov.b64 $0, $1;", "=l,l"(ptr %a)',
+    ],
+)
+def test_a_stack_address_that_takes_a_detour(detour):
+    text = on_the_stack("%old = atomicrmw add ptr %q, i32 7 monotonic")
+    text += f"""@cell = addrspace(1) global ptr null
+        define internal ptr @same(ptr %a) {{ {detour} ret ptr %q }}
+        define i64 @hide(i64 %n) noinline optnone {{ ret i64 %n }}"""
+    assert stored(text) == [5, 12]
+
+
 def test_an_atomic_on_a_parameter_changes_the_threads_copy():
     body = """%field = getelementptr float, ptr %pair, i32 %which
         atomicrmw fadd ptr %field, float 1.0 monotonic
@@ -114,6 +146,10 @@ def reading(value, linkage=""):
     [
         "global <4 x i7> <i7 1, i7 2, i7 3, i7 4>",
         "global <4 x i20> <i20 1, i20 2, i20 3, i20 4>",
+        "global [2 x i24] [i24 1, i24 2]",
+        "global [2 x i96] [i96 1, i96 2]",
+        "global { <3 x i8>, i8 } { <3 x i8> splat (i8 1), i8 2 }",
+        "global i48 1",
         "global <32 x i1> splat (i1 true)",
         "global { i32, <8 x i4> } { i32 1, <8 x i4> splat (i4 3) }",
         "global [2 x <3 x i32>] [<3 x i32> splat (i32 1), <3 x i32> splat (i32 2)]",
@@ -122,6 +158,19 @@ def reading(value, linkage=""):
 def test_an_initial_value_that_llvm_lays_out_wrongly(value):
     error = refusal(reading(value))
     assert (error.location.line, "'table'" in error.message) == (6, True)
+
+
+@pytest.mark.parametrize(
+    ("value", "word"),
+    [
+        ("<{ i24, i8 }> <{ i24 1, i8 2 }>", 1),
+        ("<2 x i24> <i24 1, i24 2>", 0x02000001),
+        ("[4 x i7] [i7 1, i7 2, i7 3, i7 4]", 0x04030201),
+        ("{ i8, <3 x i8> } { i8 1, <3 x i8> splat (i8 2) }", 1),
+    ],
+)
+def test_an_odd_initial_value_that_llvm_lays_out_rightly(value, word):
+    assert stored(reading(f"global {value}")) == [word, 0]
 
 
 def test_llvm_does_leave_out_the_padding_of_a_vector():

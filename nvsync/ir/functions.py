@@ -12,7 +12,7 @@ from nvsync.ir.instructions import Instruction
 from nvsync.ir.phrases import typed
 from nvsync.ir.tokens import END
 from nvsync.ir.types import LABEL, Type, pointer
-from nvsync.ir.values import Parameter, Symbol, Value
+from nvsync.ir.values import Parameter, Symbol, Value, linkage_in
 
 # These follow the function attributes, and these precede them.
 _TRAILING = ("section ", "partition ", "comdat", "align ", "gc ")
@@ -93,6 +93,12 @@ class Function(Symbol):
     @property
     def keywords(self) -> list[str]:
         return self._header.keywords
+
+    @property
+    def linkage(self) -> str:
+        if self._is_header_edited or self.text.startswith("declare !"):
+            return super().linkage
+        return linkage_in(self.text[:40].split()[1:])  # Few headers need parsing for anything else.
 
     @property
     def result(self) -> Type:

@@ -50,6 +50,14 @@ class Origin:
         return None
 
 
+class LineTables(Origin):
+    """For a module that LLVM has optimised, whose own lines mean nothing to the user."""
+
+    def of_instruction(self, instruction: Instruction, spot: str = "") -> Location:
+        function = instruction.function
+        return instruction.source_location or Location(function.module.name, function=function.name)
+
+
 class Module:
     """`text` is as LLVM 22 prints it. `name` is what messages call it."""
 

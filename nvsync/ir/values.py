@@ -122,8 +122,7 @@ class Symbol(Value):
 
     @property
     def linkage(self) -> str:
-        first = self.keywords[0] if self.keywords else ""
-        return first if first in _LINKAGES else "external"
+        return linkage_in(self.keywords)
 
     @property
     def is_local(self) -> bool:
@@ -141,6 +140,10 @@ class Symbol(Value):
     @property
     def location(self) -> Location:
         return self.ir_location
+
+
+def linkage_in(keywords: list[str]) -> str:
+    return keywords[0] if keywords and keywords[0] in _LINKAGES else "external"
 
 
 def mentioned(module: Module, text: str) -> list[Symbol]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from nvsync.errors import NvsyncError
@@ -9,6 +10,8 @@ from nvsync.ir import Constant, Module, Type, Value, Variable
 from nvsync.passes.program import Program, error
 
 _FLOAT_ZEROS = ("0.000000e+00", "0xH0000", "0xR0000")
+_WIDTHS = (1, 8, 16, 32, 64)
+_VECTOR_OR_ODD_WIDTH = re.compile(rf"> |[ \[]i(?!(?:{'|'.join(map(str, _WIDTHS))})\b)\d")
 
 
 def check_shared_value(program: Program, variable: Variable) -> None:
@@ -26,39 +29,42 @@ def check_shared_value(program: Program, variable: Variable) -> None:
 
 
 def misprinted(module: Module) -> Iterator[tuple[Variable, NvsyncError]]:
-    """An error for each variable whose vectors LLVM would lay out otherwise than it loads them.
-
-    It gives each element whole bytes, and leaves out the padding after a vector.
-    """
+    """An error for each variable that LLVM would lay out otherwise than it loads it."""
     for variable in module.variables.values():
-        if "> " not in variable.text or variable.is_alias or not variable.initialiser:
+        if variable.is_alias or not _VECTOR_OR_ODD_WIDTH.search(variable.text):
             continue
-        padded: Type | None = None
-        for leaf in _leaves(variable.initialiser):
-            kind = leaf.type
-            is_ragged = kind.kind == "vector" and kind.count > 1 and kind.elements[0].bits % 8
-            if faulty := kind if is_ragged else padded:
-                yield (
-                    variable,
-                    error(
-                        variable,
-                        f"LLVM writes the {faulty} in the initial value of '{variable.name}' with"
-                        " another layout than it loads",
-                        "use an array, or a vector of whole bytes whose size is a power of two",
-                    ),
-                )
-                break
-            if kind.kind == "vector" and kind.size > kind.store_size:
-                padded = kind
+        kind, name = variable.value_type, variable.name
+        if kind.kind == "int" and kind.bits not in _WIDTHS and kind.bits < 64:
+            message = f"PTX has no type for the {kind} variable '{name}'"
+            yield variable, error(variable, message, "give it 8, 16, 32 or 64 bits")
+        elif variable.initialiser and (faulty := _misplaced(variable.initialiser)):
+            message = (
+                f"LLVM writes the {faulty} in the initial value of '{name}' with another layout"
+                " than it loads"
+            )
+            cure = "use types whose elements and whose size are 1, 2, 4, 8 or 16 bytes"
+            yield variable, error(variable, message, cure)
 
 
-def _leaves(value: Value) -> Iterator[Value]:
+def _misplaced(value: Value) -> Type | None:
+    """LLVM gives a vector's elements whole bytes. It pads no vector, nor an array's integers."""
+    unpadded: Type | None = None
+    for leaf, is_field in _leaves(value):
+        kind = leaf.type
+        if unpadded or (kind.kind == "vector" and kind.count > 1 and kind.elements[0].bits % 8):
+            return unpadded or kind
+        if kind.size > kind.store_size and (kind.kind == "vector" or not is_field):
+            unpadded = kind
+    return None
+
+
+def _leaves(value: Value, is_field: bool = False) -> Iterator[tuple[Value, bool]]:
     """The scalars and vectors that are not blank, in the order of memory."""
     if isinstance(value, Constant) and value.type.kind in ("array", "struct") and value.operands:
         for element in value.operands:
-            yield from _leaves(element)
+            yield from _leaves(element, value.type.kind == "struct")
     elif not _is_blank(value):
-        yield value
+        yield value, is_field
 
 
 def _is_blank(value: Value) -> bool:

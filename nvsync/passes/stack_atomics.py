@@ -11,6 +11,7 @@ from nvsync.ir.cfg import closure
 from nvsync.passes.flow import Flow, Local, Use, on_stack
 from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.program import Program, error
+from nvsync.passes.synchronization import is_harmless
 
 # Marks an atomic that was left to LLVM for being on the stack, and loses its scope anywhere else.
 ONLY_RIGHT_ON_STACK = "nvsync.stack"
@@ -89,9 +90,13 @@ def _updated(instruction: Instruction) -> Value | None:
 
 def _escapes(use: Use) -> bool:
     user, operand = use
-    if user.is_call:  # Through a pointer it may reach any function.
-        return not (user.asm or user.callee in user.function.module.functions)
+    if user.is_call:  # It is a final use only where the callee cannot be seen.
+        return _returns_address(user) if user.asm else not is_harmless(user.callee or "")
     return (user.opcode == "store" and operand == 0) or (user.opcode in _UPDATES and operand > 0)
+
+
+def _returns_address(call: Instruction) -> bool:
+    return call.type.kind == "ptr" or call.type.text == "i64"
 
 
 def _sources(value: Value) -> list[Value]:

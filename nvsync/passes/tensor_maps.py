@@ -21,10 +21,15 @@ _INTRINSICS = {
 _CONVERSIONS = ("bitcast", "addrspacecast", "ptrtoint")
 
 
-def check_tensor_maps(program: Program, flow: Flow) -> None:
+def may_misplace_map(program: Program) -> bool:
+    """A quick test: following every alloca takes far longer."""
     calls = program.calls() if program.mentions("tensor") else ()
     maps = (each for call in calls for n in _tensor_maps(call) for each in call.operands[n : n + 1])
-    if all(map(_is_plainly_elsewhere, maps)):  # Following every alloca takes far longer.
+    return not all(map(_is_plainly_elsewhere, maps))
+
+
+def check_tensor_maps(program: Program, flow: Flow) -> None:
+    if not may_misplace_map(program):
         return
     roots = (root for function in program.definitions for root in on_stack(function))
     for root, (user, operand) in flow.final_uses(roots):

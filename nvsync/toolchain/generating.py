@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 from nvsync.errors import CompileError, NvsyncWarning
 from nvsync.ir import Module
+from nvsync.ir.module import LineTables
+from nvsync.passes.flow import Flow
 from nvsync.passes.initialisers import misprinted
 from nvsync.passes.program import Program
 from nvsync.passes.stack_atomics import may_update_stack, updates_stack
+from nvsync.passes.tensor_maps import check_tensor_maps, may_misplace_map
 from nvsync.ptx.text import external_functions, with_version
 from nvsync.source import Source, read_source
 from nvsync.target import LINE_METADATA
@@ -60,11 +63,13 @@ def generate(unit: Unit, job: Job) -> Generated:
         raise llvm_errors.from_crash(crash, unit, request) from None
     except UnicodeError:
         raise CompileError("inline asm is not UTF-8", location=unit.whole()) from None
-    # Only the optimiser can tell which of these remain.
+    # Only the optimised module shows what stays on the stack, and which variables are left.
     if may_need_guards and updates_stack(
-        Program([Module(output.ir)], job.target), infers_spaces=job.opt_level != 0
+        _optimised(output, unit), infers_spaces=job.opt_level != 0
     ):
         return generate(unit.with_stack_guards(), job)
+    if may_misplace_map(unit.program):
+        _check_tensor_maps(_optimised(output, unit), unit, job)
     for variable, error in misprinted(Module(output.ir)) if miswritten else ():
         raise miswritten.get(variable.name, error)
     for name in external_functions(output.ptx):
@@ -75,6 +80,20 @@ def generate(unit: Unit, job: Job) -> Generated:
     if (needed := unit.program.ptx) > LLVM_VERSIONS[-1]:
         output = output._replace(ptx=with_version(output.ptx, needed))
     return Generated(unit, output, [*unit.program.warnings, *llvm_errors.warnings(printed, unit)])
+
+
+def _optimised(output: Output, unit: Unit) -> Program:
+    return Program([Module(output.ir, unit.modules[0].name, LineTables())], unit.target)
+
+
+def _check_tensor_maps(optimised: Program, unit: Unit, job: Job) -> None:
+    """A map whose address went through memory is used directly by now."""
+    try:
+        check_tensor_maps(optimised, Flow(optimised))
+    except CompileError:
+        if not unit.has_lines:
+            generate(unit.with_lines(), job)  # which raises the same at the user's line
+        raise
 
 
 def _request(unit: Unit, job: Job) -> Request:

@@ -22,7 +22,7 @@ class Unit:
     def __init__(
         self, readings: Sequence[Reading], job: Job, *, lines: bool, guards_stack: bool = False
     ) -> None:
-        self._readings, self._job, self._lines = readings, job, lines
+        self._readings, self._job, self.has_lines = readings, job, lines
         self.guards_stack = guards_stack
         self.target = job.target
         self.modules = [reading.module() for reading in readings]
@@ -40,7 +40,7 @@ class Unit:
         return Unit(self._readings, self._job, lines=True, guards_stack=self.guards_stack)
 
     def with_stack_guards(self) -> Unit:
-        return Unit(self._readings, self._job, lines=self._lines, guards_stack=True)
+        return Unit(self._readings, self._job, lines=self.has_lines, guards_stack=True)
 
     @property
     def said(self) -> Iterator[tuple[str, Location]]:
