@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,13 +11,14 @@ from typing import NamedTuple
 from nvsync.errors import Location
 from nvsync.ir.instructions import Instruction
 from nvsync.ir.phrases import typed
-from nvsync.ir.tokens import END
+from nvsync.ir.tokens import END, NAME
 from nvsync.ir.types import LABEL, Type, pointer
 from nvsync.ir.values import Parameter, Symbol, Value, linkage_in
 
 # These follow the function attributes, and these precede them.
 _TRAILING = ("section ", "partition ", "comdat", "align ", "gc ")
 _LEADING = ("unnamed_addr", "local_unnamed_addr", "addrspace(")
+_LABEL = re.compile(rf'label (%{NAME})|"[^"]*+"')
 
 
 class Block(Value):
@@ -35,7 +37,10 @@ class Block(Value):
 
     @property
     def successors(self) -> list[Block]:
-        return list(dict.fromkeys(self.terminator.labels))
+        labels = self.function.labels
+        return [
+            labels[each] for each in dict.fromkeys(_LABEL.findall(self.terminator.text)) if each
+        ]
 
 
 class _Header(NamedTuple):
@@ -123,7 +128,7 @@ class Function(Symbol):
 
     @cached_property
     def is_kernel(self) -> bool:
-        return "ptx_kernel" in self.header_text and "ptx_kernel" in self.keywords
+        return " ptx_kernel " in self.text[: self.text.index("@")].partition('"')[0]
 
     def attribute(self, key: str) -> str | None:
         """The value of a string attribute, such as `nvvm.reqntid`."""
@@ -170,6 +175,10 @@ class Function(Symbol):
     @cached_property
     def calls(self) -> Sequence[Instruction]:
         return [instruction for instruction in self.instructions if instruction.is_call]
+
+    @cached_property
+    def labels(self) -> dict[str, Block]:
+        return {block.spelling: block for block in self.blocks}
 
     @cached_property
     def scope(self) -> dict[str, Value]:

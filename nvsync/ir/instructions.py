@@ -38,7 +38,8 @@ if TYPE_CHECKING:
 _HEAD = re.compile(rf"(?:(%{NAME}) = )?(?:(?:tail|musttail|notail) )?(\w++)")
 # Up to the callee there are only types and attributes, where no `(` follows a name.
 _CALLEE = re.compile(
-    rf'(?:[^"%@a]++|a(?!sm )|"[^"]*+"|%{NAME}(?!\())*+(?:(@{NAME})\(|asm ([^"]*+)(".*?"), (".*?"))'
+    rf'(?:[^"%@a]++|a(?!sm )|"[^"]*+"|%{NAME}(?!\())*+'
+    rf'(?:(@{NAME})\(|asm ([^"]*+)("[^"]*+"), ("[^"]*+"))'
 )
 _POINTER_OPERAND = {"load": 0, "store": 1, "atomicrmw": 0, "cmpxchg": 0}
 
@@ -48,6 +49,8 @@ class Instruction(Value):
 
     records = ""  # the lines of debug records that stand before it
     is_expansion = False  # whether LLVM made it of a call to an old intrinsic
+    callee: str | None = None  # the name of the symbol that it calls
+    asm: Asm | None = None
 
     def __init__(self, block: Block, text: str, position: int, printed_line: int) -> None:
         self.block = block
@@ -59,12 +62,9 @@ class Instruction(Value):
         head = _HEAD.match(text)
         assert head, text
         self.text = text
-        self.spelling = head[1] or ""  # empty if it has no result
-        self.opcode = head[2]
+        self.spelling, self.opcode = head.groups("")  # no spelling if it has no result
         self._opcode_end = head.end()
         self.is_call = self.opcode in CALLS
-        self.callee: str | None = None  # the name of the symbol that it calls
-        self.asm: Asm | None = None
         if self.is_call and (callee := _CALLEE.match(text, head.end())):
             if callee[1]:
                 self.callee = unquote(callee[1])
@@ -150,6 +150,9 @@ class Instruction(Value):
     @property
     def attributes(self) -> Sequence[str]:
         """A call's own function attributes: `convergent`, `memory(none)`, `"key"="value"`."""
+        group = self.text[: self._metadata_start].rpartition(")")[2].lstrip()
+        if not group or (group[0] == "#" and group[1:].isdigit()):  # Most need no parsing.
+            return self.function.module.group(group) if group else ()
         return self._parts.attributes
 
     @property
@@ -180,6 +183,7 @@ class Instruction(Value):
     def rewrite(self, operation: str) -> None:
         """Replaces all from the opcode on. The result's name, and the metadata, stay."""
         result = f"{self.spelling} = " if self.spelling else ""
+        self.callee = self.asm = None
         self._set(result + operation + self.text[self._metadata_start :])
         self.__dict__.pop("_parts", None)
         self.function.note_edit()

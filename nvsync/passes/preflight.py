@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
 from nvsync.errors import TargetError
-from nvsync.ir import Instruction, Module, Parameter
+from nvsync.ir import Asm, Instruction, Module, Parameter
+from nvsync.ir.tokens import NAME
 from nvsync.ops.records import INTRINSIC_PREFIX, needs_of_intrinsic
 from nvsync.passes.constants import Bound, bounds_of_intrinsic
 from nvsync.passes.inline_asm import Mistake, Statement, read_statement
@@ -25,6 +27,9 @@ _CONSTRAINT_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32}
 _NARROW_SPACES = range(3, 8)  # their addresses fit 32 bits
 # Code that asks for the architecture may hold operations for others, which are then removed.
 _REFLECTION = ("__nvvm_reflect", "llvm.nvvm.reflect")
+_LOCAL = re.compile(f"%{NAME}")
+_MOST_SHAPES = 1024
+_sound_shapes: set[tuple[Asm | None, str]] = set()  # asm and arguments that were found right
 
 
 class _Intrinsic(NamedTuple):
@@ -107,6 +112,17 @@ def _check_asm(program: Program, call: Instruction, statement: Statement, reflec
     for name in statement.lossy:
         message = f"ptxas compiles {name} to code that loses updates in another CTA's shared memory"
         program.warn(call, message, "use nvsync.atomic or atomicrmw, which avoid it")
+    # Builders emit the same calls in every kernel, but for the names of their operands.
+    shape = call.asm, _LOCAL.sub("%", call.text.rpartition('"(')[2].partition(", !")[0])
+    if shape not in _sound_shapes:
+        warned = len(program.warnings)
+        _check_arguments(program, call, statement)
+        is_sound = len(program.warnings) == warned and {"i", "n"}.isdisjoint(statement.inputs)
+        if is_sound and len(_sound_shapes) < _MOST_SHAPES:
+            _sound_shapes.add(shape)
+
+
+def _check_arguments(program: Program, call: Instruction, statement: Statement) -> None:
     _check_bounds(call, statement.name, statement.bounds)
     for index, code in enumerate(statement.inputs and statement.inputs[: len(call.operands)]):
         if code in ("i", "n"):

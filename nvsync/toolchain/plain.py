@@ -7,11 +7,9 @@ A wrong verdict can cost speed, never correctness; in doubt, a module is not pla
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import pairwise
 
 from nvsync.ir import Cfg, Constant, Function, Instruction, Loop, Module, Parameter, Value
-from nvsync.ir.cfg import closure
 
 _LONGEST_BODY = 600  # lines; a longer kernel has more to gain, and the search below stays short
 _WORK_IN_SOURCE = ("noalias", "define internal", "llvm.mem", "llvm.assume", " switch ")
@@ -19,6 +17,7 @@ _WORK = frozenset(["alloca", "sdiv", "srem", "shufflevector"])
 _DIVISIONS = frozenset(["udiv", "urem"])
 _FLOAT_MATH = frozenset(["fadd", "fsub", "fmul"])
 _MATH = _FLOAT_MATH | {"add", "sub", "mul"}
+_SUSPECTS = _WORK | _DIVISIONS | _MATH
 _NARROW = (" half ", " bfloat ", " i8 ", " i16 ", " <")  # in the text: its operands need no parsing
 _PAIRED_FLOATS_SM = 100
 _COLLECTIVE = tuple(f"llvm.nvvm.{n}" for n in ("bar", "shfl", "vote", "match", "redux", "elect"))
@@ -48,7 +47,8 @@ def _is_plain_kernel(function: Function, pairs_floats: bool) -> bool:
     length = function.text.count("\n") - 1 - function.text.count("#dbg_")
     if not function.is_kernel or length > _LONGEST_BODY:
         return False
-    if any(_offers_work(instruction, pairs_floats) for instruction in function.instructions):
+    suspects = [each for each in function.instructions if each.opcode in _SUSPECTS]
+    if any(_offers_work(instruction, pairs_floats) for instruction in suspects):
         return False
     cfg = Cfg(function)
     return cfg.is_reducible and all(map(_is_plain_loop, cfg.loops))
@@ -78,14 +78,16 @@ def _is_plain_loop(loop: Loop) -> bool:
 
 
 def _depends_on_data(test: Value) -> bool:
-    def operands(value: Value) -> Sequence[Value]:
-        return value.operands if isinstance(value, Instruction) else ()
-
-    return any(
-        isinstance(value, Parameter)
-        or (isinstance(value, Instruction) and (value.opcode == "load" or value.asm))
-        for value in closure([test], operands)
-    )
+    seen, pending = {test}, [test]
+    for value in pending:  # It grows. The nearest come first, so that few lines are parsed.
+        if isinstance(value, Parameter):
+            return True
+        if isinstance(value, Instruction):
+            if value.opcode == "load" or value.asm:
+                return True
+            pending += (each for each in value.operands if each not in seen)
+            seen.update(value.operands)
+    return False
 
 
 def _is_counted(step: Instruction, loop: Loop) -> bool:
