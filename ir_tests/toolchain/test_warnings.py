@@ -84,6 +84,8 @@ def asm(text, result="void", operands='""()'):
 
 
 SUMS = "{float, float, float, float}"
+PRODUCT = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {$0,$1,$2,$3}, $8, $8, 1,1,1,0,0;"
+DESCRIPTOR = (",l", ", i64 %d")
 
 
 def tied(name, text, source, extra=("", "")):
@@ -95,11 +97,9 @@ def tied(name, text, source, extra=("", "")):
 
 def products(before_wait="", after_wait=""):
     """The products are on line 4, and `before_wait` on line 7."""
-    product = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {$0,$1,$2,$3}, $8, $8, 1,1,1,0,0;"
-    extra = (",l", ", i64 %d")
     body = f"""%start = load {SUMS}, ptr addrspace(1) %out
         {tied("fenced", "wgmma.fence.sync.aligned;", "start")}
-        {tied("first", product, "fenced", extra)} {tied("sums", product, "first", extra)}
+        {tied("first", PRODUCT, "fenced", DESCRIPTOR)} {tied("sums", PRODUCT, "first", DESCRIPTOR)}
         {asm("wgmma.commit_group.sync.aligned;")}
         %one = extractvalue {SUMS} %sums, 0
         {before_wait}
@@ -119,6 +119,29 @@ def test_products_that_overlap_get_no_warning():
 def test_an_early_use_of_the_accumulator_is_named():
     found = advice(products("store volatile float %one, ptr addrspace(1) %out"))
     assert {(line, "wait_group first" in cure) for line, cure in found} == {(7, True)}
+
+
+def looped(assumption):
+    """The product is on line 6, in a loop that leaves it pending."""
+    body = f"""%runs = icmp sgt i32 %n, 0  {assumption}  br i1 %runs, label %loop, label %skip
+        loop: %i = phi i32 [0, %0], [%next, %loop]
+        %start = phi {SUMS} [zeroinitializer, %0], [%left, %loop]
+        {tied("fenced", "wgmma.fence.sync.aligned;", "start")}
+        {tied("sums", PRODUCT, "fenced", DESCRIPTOR)}
+        {asm("wgmma.commit_group.sync.aligned;")}
+        {tied("left", "wgmma.wait_group.sync.aligned 1;", "sums")}
+        %next = add i32 %i, 1  %again = icmp slt i32 %next, %n
+        br i1 %again, label %loop, label %end
+        skip: %other = load volatile {SUMS}, ptr addrspace(1) %out  br label %end
+        end: %last = phi {SUMS} [%other, %skip], [%left, %loop]
+        {tied("done", "wgmma.wait_group.sync.aligned 0;", "last")}
+        store {SUMS} %done, ptr addrspace(1) %out"""
+    return kernel(body, "ptr addrspace(1) %out, i64 %d, i32 %n")
+
+
+def test_a_loop_that_may_not_run_is_explained_and_the_cure_works():
+    assert [(line, "b.assume" in cure) for line, cure in advice(looped(""))] == [(6, True)]
+    assert advice(looped("call void @llvm.assume(i1 %runs)")) == []
 
 
 def test_a_call_between_product_and_wait_is_explained():
