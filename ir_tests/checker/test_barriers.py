@@ -72,13 +72,15 @@ CORRECT = {
     "drop": f"""{init(64)} @leader mbarrier.arrive_drop.shared.b64 _, [full]; @leader bra END;
         {ARRIVE} WAIT full, 0; bar.warp.sync -1; {ARRIVE} WAIT full, 1;""",
     "init again": f"""{init(64)} {ARRIVE} WAIT full, 0; bar.sync 0;
-        @first mbarrier.inval.shared.b64 [full]; {init(64)} {ARRIVE}""",
+        @first mbarrier.inval.shared.b64 [full]; @first mbarrier.inval.shared.b64 [empty];
+        {init(64)} {ARRIVE}""",
 }
 FAULTY = {
     "no barrier": (WRITE + READ_WARP, "data-race"),
     "lanes are not in step": (WRITE + READ_LANE, "data-race"),
-    "a shuffle is no fence": (
-        f"{WRITE} shfl.sync.bfly.b32 v, t, 1, 31, -1; {READ_LANE}",
+    "a shuffle of other lanes": (
+        f"""{WRITE} {LOW} selp.b32 r, 0xffff, 0xffff0000, p; shfl.sync.bfly.b32 v, t, 1, 31, r;
+        xor.b32 s, slot, 64; ld.shared.u32 v, [s];""",
         "data-race",
     ),
     "write after read": (f"{WRITE} bar.sync 0; {READ_WARP} {WRITE}", "data-race"),
@@ -87,7 +89,7 @@ FAULTY = {
         "data-race",
     ),
     "an exit releases nothing": (f"{WRITE} @!leader bra END; bar.sync 0; {READ_WARP}", "data-race"),
-    "one value from two warps": ("st.u32 [x], 1;", "data-race"),
+    "two values from two warps": ("st.u32 [x], warp;", "data-race"),
     "two values from one warp": ("@leader st.u32 [x], t;", "data-race"),
     "one value in two instructions": (
         "@first st.u32 [x], 1; setp.eq.u32 p, t, 1; @p st.u32 [x], 1;",
@@ -210,7 +212,7 @@ CLUSTERS = {
         {"exit-while-in-use"},
     ),
     "before the start": (f"{PEER} st.shared::cluster.u32 [s], t; {CLUSTER}", {"peer-not-started"}),
-    "narrow arrival": (mailbox(arrive=""), {"weak-ordering"}),
+    "narrow arrival": (mailbox(arrive=""), {"narrow-arrival"}),
     "narrow wait": (mailbox(wait=""), {"weak-ordering"}),
     "no init fence": (mailbox(start=RELAXED_CLUSTER), {"mbarrier-uninitialized"}),
     "arrives twice": ("barrier.cluster.arrive;" + CLUSTER, {"barrier-overrun"}),

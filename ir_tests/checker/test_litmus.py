@@ -204,7 +204,7 @@ def test_a_write_that_was_observed_needs_no_release(ticket, expected):
         f"atom.relaxed.gpu.add.u32 r, [flag], 1; setp.eq.u32 p, r, {ticket}; @p st.u32 [flag], 9;"
     )
     assert codes(body, grid=3, block=1) == expected
-    assert codes("atom.add.u32 r, [flag], 1; @second ld.u32 v, [flag];", grid=2, block=1) == WEAK
+    assert codes("atom.add.u32 r, [flag], 1; @second ld.u32 v, [flag];", grid=2, block=1) == RACE
 
 
 @pytest.mark.parametrize(("ticket", "races"), [(127, False), (126, True), (63, True)])
@@ -223,7 +223,8 @@ def test_only_what_cannot_depend_on_the_schedule_is_proved():
     assert is_proved("atom.add.u32 r, [own], 1; mad.wide.u32 d, t, 4, y; st.u32 [d], r;")
     assert not is_proved("atom.add.u32 r, [x], 1; mad.wide.u32 d, r, 4, y; st.u32 [d], t;")
     assert not is_proved("red.add.u32 [x], t; red.max.u32 [x], t;")
-    assert not is_proved(message_passing(RELEASE, ACQUIRE), grid=2, block=1)
+    assert "all were tried" in check(message_passing(RELEASE, ACQUIRE), grid=2, block=1).coverage
+    assert not is_proved(message_passing(RELEASE, ACQUIRE), grid=2, block=1, schedules=2)
 
 
 def test_another_schedule_finds_a_race_behind_a_ticket():

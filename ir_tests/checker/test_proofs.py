@@ -6,7 +6,7 @@ import re
 import nvsync
 from ir_tests.checker import test_barriers, test_copies
 from ir_tests.checker.snippets import kernel
-from nvsync.checker.exploring import Exploration
+from nvsync.checker import exploring, policies
 
 CORRECT = [
     *test_barriers.CORRECT.values(),
@@ -29,7 +29,14 @@ def test_no_other_schedule_refutes_a_proof(monkeypatch):
         if nvsync.check(text, block=64, schedules=1, max_steps=5000).every_schedule:
             proved.append(text)
     assert 100 < len(proved) < 350
-    monkeypatch.setattr(Exploration, "is_proof", False)
+
+    def wanted(batch):
+        ops = batch._tasks[0].program.entry.ops
+        yield 0, policies.Reverse(), []
+        for number in range(1, 4):
+            yield number, policies.Defer(rng.sample(ops, len(ops) // 2), True), []
+
+    monkeypatch.setattr(exploring._Batch, "_wanted", wanted)
     for text in proved:
         report = nvsync.check(text, block=64, schedules=5)
         assert (report.ok, report.schedules) == (True, 5), text

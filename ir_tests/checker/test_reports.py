@@ -57,7 +57,7 @@ def test_values_are_unknown_lane_by_lane_and_harmless_as_data(body):
 
 
 @pytest.mark.parametrize(
-    "body", ["st.glboal.u32 [own], t;", "fence.release.sync_restrict::shared::cta.cluster;"]
+    "body", ["st.glboal.u32 [own], t;", "fence.proxy.fabric::generic.release.sys;"]
 )
 def test_a_modifier_that_is_not_modelled_is_not_passed_over(body):
     assert [f.code for f in nvsync.check(kernel(body), block=64).findings] == ["unmodelled"]

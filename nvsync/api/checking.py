@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from nvsync.api.simulating import prepare
+from nvsync.api.simulating import blame_bad_ptx, limits_of, prepare
 from nvsync.api.subject import deadline_of, read_subject, require_integer
-from nvsync.checker.exploring import explore
+from nvsync.checker.exploring import Explorer
 from nvsync.launches import Sizes
 from nvsync.reports import (
     Collector,
@@ -17,10 +17,12 @@ from nvsync.reports import (
     Site,
     never_ran,
     source_name,
+    untried_pairs,
 )
 from nvsync.simulator.arguments import MISSING
 from nvsync.simulator.codes import CODES
-from nvsync.simulator.problems import Threads
+from nvsync.simulator.problems import Threads, count
+from nvsync.simulator.tasks import Grid
 from nvsync.toolchain.binary import Binary
 
 if TYPE_CHECKING:
@@ -41,7 +43,7 @@ def check(
     shared: int = 0,
     resident: int | None = None,
     args: Sequence[Any] | Mapping[int | str, Any] = (),
-    schedules: int = 8,
+    schedules: int | None = None,
     max_steps: int = 5_000_000,
     timeline: bool = False,
     ignore: str | Iterable[str] = (),
@@ -64,7 +66,7 @@ def check(
         args: Numbers, NumPy arrays (never changed), bytes or `TensorMap`s: in order, with None for
             one that is not given, or by index or by name in the source, IR or PTX. A 64-bit integer
             or pointer that is not given is a zeroed buffer that grows. Any other is then unknown.
-        schedules: How many to explore if one run does not prove them all.
+        schedules: The most runs. By default there are as many as the races seen call for.
         max_steps: Of each run. A step is one instruction, for all who execute it together.
         timeline: Whether to record the events that `Report.to_html` draws.
         ignore: Findings to waive, each as `CODE`, `CODE@FILE` or `CODE@FILE:LINE`.
@@ -76,28 +78,43 @@ def check(
     Raises:
         InputError: The source, the shape or an argument is bad. IR also raises what `compile` does.
     """
-    require_integer("schedules", schedules, 1)
+    require_integer("schedules", 1 if schedules is None else schedules, 1)
     deadline, collector = deadline_of(timeout), Collector(ignore)
     subject = read_subject(source, arch, kernel)
     modules, function, sources = subject.modules, subject.kernel, subject.sources
     values = [MISSING if each is None else each for each in subject.in_order(arguments, args)]
     shape = subject.shape(grid, block, cluster, resident, cooperative, widest_block=True)
-    launch = prepare(subject, values, shape, shared, resident, max_steps, deadline, progress)
-    found = explore(launch, collector, schedules, timeline)
+    task, _ = prepare(subject, values, shape, shared, resident)
+    limits = limits_of(max_steps, deadline, progress)
+    explorer = Explorer(task.program.image.memory, limits, collector, schedules)
+    found = explorer.explore([task], timeline=timeline, commits=False)
+    blame_bad_ptx(subject, collector.problems)
     collector.add_repairs(subject.repairs, subject.file)
     return Report(
         function.name,
-        launch.grid,
-        launch.block,
-        launch.cluster,
+        shape.grid,
+        shape.block,
+        task.cluster,
         resident,
         collector.findings(sources),
         found.is_proof,
         found.runs,
         found.steps,
-        found.coverage(),
+        found.coverage(_describe(task)),
         found.timeline,
+        untried=untried_pairs(found.untried, sources),
         source_name=source_name(function.name),
         ignored=collector.ignored(sources),
-        never_ran=never_ran(modules, [function], launch.program.ran, sources),
+        never_ran=never_ran(modules, [function], task.program.ran, sources),
     )
+
+
+def _describe(task: Grid) -> str:
+    sizes = {"grid": task.shape.grid, "block": task.shape.block, "cluster": task.shape.cluster}
+    words = [
+        f"{name} {'x'.join(map(str, size)).removesuffix('x1').removesuffix('x1')}"
+        for name, size in sizes.items()
+        if size
+    ]
+    words += [f"{count(task.resident, 'CTA')} resident"] if task.resident else []
+    return f"{', '.join(words)} and these inputs"

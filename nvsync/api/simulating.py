@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nvsync.api.subject import Subject, deadline_of, read_subject, require_integer
-from nvsync.errors import LaunchError
+from nvsync.errors import CompileError, InputError, LaunchError, NvsyncError
 from nvsync.launches import LaunchShape, Sizes, checked_arguments, checked_shared
 from nvsync.ptx.model import Variable
 from nvsync.simulator.arguments import Arguments, holds_address
-from nvsync.simulator.events import Observer
-from nvsync.simulator.instructions.table import first_run
-from nvsync.simulator.machine import Launch, Machine
-from nvsync.simulator.program import MAX_SHARED_BYTES, Program
-from nvsync.simulator.schedule import Schedule
+from nvsync.simulator.machine import Limits, Machine
+from nvsync.simulator.memory import Memory
+from nvsync.simulator.problems import Problem
+from nvsync.simulator.program import MAX_SHARED_BYTES, Image, Program
+from nvsync.simulator.tasks import Grid
+from nvsync.source import Source
 from nvsync.target import Target
 from nvsync.toolchain.binary import Binary
 
@@ -62,36 +63,56 @@ def simulate(
     checked = checked_arguments(subject.kernel, subject.all_given(arguments, args))
     values = [*map(_as_bits, subject.kernel.parameters, checked)]
     shape = subject.shape(grid, block, cluster, resident, cooperative)
-    launch = prepare(subject, values, shape, shared, resident, max_steps, deadline, progress)
-    machine = Machine(launch, Observer(), Schedule())
+    task, given = prepare(subject, values, shape, shared, resident)
+    memory = task.program.image.memory
+    machine = Machine(memory, [task], limits_of(max_steps, deadline, progress))
     if problems := machine.run(stop_at_fault=True):
+        blame_bad_ptx(subject, problems)
         raise problems[0].as_error()
-    for buffer in launch.arguments.given(machine.buffers):
+    print(end="".join(machine.world.output))
+    for buffer in given.given:
         if buffer.unknown is not None and buffer.unknown.any():
             offset = int(np.flatnonzero(buffer.unknown)[0])
-            reason = launch.program.reasons[buffer.unknown[offset]]
-            location = reason.op.location if reason.op else None
-            raise LaunchError(f"{buffer.place(offset)} depends on {reason.text}", location=location)
-    launch.arguments.copy_back(machine.buffers)
+            reason = memory.reasons[buffer.unknown[offset]]
+            message = f"{buffer.region.place(offset)} depends on {reason.text}"
+            raise LaunchError(message, location=reason.op.location if reason.op else None)
+    given.copy_back(memory.rewind())
 
 
 def prepare(
-    subject: Subject,
-    values: Sequence[Any],
-    shape: LaunchShape,
-    shared: int,
-    resident: int | None,
-    max_steps: int,
-    deadline: float,
-    progress: Callable[[str], None] | None,
-) -> Launch:
+    subject: Subject, values: Sequence[Any], shape: LaunchShape, shared: int, resident: int | None
+) -> tuple[Grid, Arguments]:
+    """One launch, in a memory of its own."""
     modules = subject.modules
     require_integer("shared", shared, 0, MAX_SHARED_BYTES)
     checked_shared(subject.kernel, shared, target=modules[0].target, modules=modules)
+    program = Program(Image(modules, Memory()), subject.kernel, int(shared))
+    given = Arguments(program, values)
+    unknown = given.unknown if given.unknown.any() else None
+    return Grid(program, shape, given.data, unknown, resident), given
+
+
+def limits_of(max_steps: int, deadline: float, progress: Callable[[str], None] | None) -> Limits:
     require_integer("max_steps", max_steps, 1)
-    program = Program(modules, subject.kernel, int(shared), first_run)
-    told = (lambda steps, run: progress(f"run {run}, {steps:,} steps")) if progress else None
-    return Launch(program, shape, Arguments(program, values), resident, max_steps, deadline, told)
+    return Limits(max_steps, deadline, progress and (lambda steps: progress(f"{steps:,} steps")))
+
+
+def blame_bad_ptx(subject: Subject, problems: Iterable[Problem]) -> None:
+    """A failure of ours is the user's only if the assembler refuses the same line."""
+    from nvsync.api.compiling import compile
+
+    for op in (each.parties[0].op for each in problems if each.code == "internal-error"):
+        file, line = op.routine.file, op.instruction.line
+        try:
+            compile(
+                Source(file, subject.sources.texts[file].encode(errors="replace")),
+                subject.modules[0].target,
+            )
+        except CompileError as error:
+            if error.location and error.location.line == line:
+                raise InputError(error.message, location=error.location, cure=error.cure) from None
+        except NvsyncError:
+            return
 
 
 def _as_bits(parameter: Variable, value: object) -> object:

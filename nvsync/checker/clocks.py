@@ -1,166 +1,203 @@
-"""Vector clocks that threads share for as long as they know the same.
+"""Vector clocks, as trees that share all that is equal and never change.
 
-Every event has a stamp from one counter. A clock holds, for each thread of each CTA, the last
-stamp that is known to come before; after a CTA's threads come its mbarriers, with the number of
-their phases that are known to have ended. It does so on several planes, one for each order.
+Every event has a stamp from one counter. A clock has a *plane* for each order that it follows. A
+plane holds the last stamp known of each thread: those of the holder's own cluster under `NEAR`, and
+those of any cluster, by its key, in a trie under `FAR`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from itertools import count
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from nvsync.simulator.lanes import Array, pack
+from nvsync.simulator.forking import Forked
+from nvsync.simulator.lanes import Array
 
-# EXECUTED orders instructions in time, which a relaxed barrier does too. VISIBLE is the memory
-# model's causality order. SEQUENCED adds the order of fence.sc. The rest hold what has been made
-# visible to another proxy.
-EXECUTED, VISIBLE, SEQUENCED, ASYNC_SHARED, ASYNC_GLOBAL, MAP_RELEASED, MAP_ACQUIRED = range(7)
-PLANES = 7
+Plane: TypeAlias = Hashable
+Value = TypeVar("Value")
+
+EXECUTED = "executed"  # in time, which a relaxed barrier orders too
+VISIBLE = "visible"  # the memory model's causality order
+# What only a shuffle, or only an arrival of too narrow a scope, has handed over.
+SHUFFLED, NARROW = "shuffled", "narrow"
+# What a proxy fence has made visible to another proxy.
+ASYNC_GLOBAL, MAP_RELEASED, MAP_ACQUIRED = "async global", "map released", "map acquired"
+INITS = ("inits", 0)  # what fence.mbarrier_init has released
+TASKS = "tasks"  # not of threads: for each stream, the number of its last task that has ended
+NEAR, FAR = "near", "far"
 
 _DIGIT_BITS = 4
-FANOUT = 1 << _DIGIT_BITS
-NOTHING: Clock = {}
-
-Value = TypeVar("Value")
+_FANOUT = 1 << _DIGIT_BITS
 _serials = count()
 
 
-class Entry:
-    """What is known of one CTA. Its stamps never change."""
-
-    __slots__ = ("_covers", "_derived", "serial", "stamps", "threads")
-
-    def __init__(self, stamps: Array, threads: int) -> None:
-        self.stamps, self.threads, self.serial = stamps, threads, next(_serials)
-        self._covers: set[int] = set()  # serials of older entries that add nothing to it
-        self._derived: dict[object, Entry | None] = {}
-
-    def knowing(self, plane: int, stamp: int) -> int:
-        """The threads that are known up to `stamp`."""
-        return pack(self.stamps[plane, : self.threads] >= stamp)
-
-    def at(self, plane: int, column: int) -> int:
-        return self.stamps.item(plane, column) if column < self.stamps.shape[1] else 0
-
-    def widened(self, columns: int) -> Array:
-        """A copy of the stamps with at least so many columns."""
-        missing = columns - self.stamps.shape[1]
-        return np.pad(self.stamps, ((0, 0), (0, missing))) if missing > 0 else self.stamps.copy()
-
-    def succeeded_by(self, stamps: Array) -> Entry:
-        later = Entry(stamps, self.threads)
-        later._covers.add(self.serial)
-        return later
-
-    def joined(self, other: Entry) -> Entry:
-        old, new = (self, other) if self.serial < other.serial else (other, self)
-        if old.serial in new._covers:
-            return new
-        if old.stamps.shape == new.stamps.shape:
-            stamps = np.maximum(old.stamps, new.stamps)
-        else:
-            stamps = np.maximum(old.widened(new.stamps.shape[1]), new.widened(old.stamps.shape[1]))
-        if stamps.tobytes() == new.stamps.tobytes():
-            new._covers.add(old.serial)
-            return new
-        both = new.succeeded_by(stamps)
-        both._covers.add(old.serial)
-        return both
-
-    def raised(self, source: int, target: int) -> Entry:
-        """With all that the plane `source` knows known on `target` too."""
-        if (source, target) not in self._derived:
-            stamps = self.stamps.copy()
-            np.maximum(stamps[source], stamps[target], out=stamps[target])
-            raised = self._derived[source, target] = self.succeeded_by(stamps)
-            raised._derived[source, target] = None
-        return self._derived[source, target] or self
-
-    def only(self, plane: int) -> Entry:
-        if plane not in self._derived:
-            stamps = np.zeros_like(self.stamps)
-            stamps[plane] = self.stamps[plane]
-            self._derived[plane] = Entry(stamps, self.threads)
-        return self._derived[plane] or self
+def async_shared(rank: int) -> Plane:
+    """A plane that is a pair, like this one, means nothing outside its cluster."""
+    return "async shared", rank
 
 
-# The entries of the CTAs below FANOUT, and under each larger number that has one digit in that
-# base, a clock of the CTAs from there on. Clocks share what is equal, and never change.
-Clock: TypeAlias = dict[int, Any]
+def shared_only(rank: int) -> Plane:
+    """What a restricted fence has ordered, which is one CTA's shared memory."""
+    return "shared only", rank
 
 
-def entry_of(clock: Clock, cta: int) -> Entry | None:
-    while cta >= FANOUT:
-        first = _first_of_branch(cta)
-        clock, cta = clock.get(first, NOTHING), cta - first
-    return clock.get(cta)
+class Node:
+    """Holds an array of stamps, or a dict of nodes. It remembers some nodes that add nothing."""
+
+    __slots__ = ("content", "covers", "serial")
+
+    def __init__(self, content: Any, *earlier: Node | None) -> None:
+        self.content, self.serial = content, next(_serials)
+        self.covers = {each.serial for each in earlier if each}
 
 
-def with_entry(clock: Clock, cta: int, entry: Entry) -> Clock:
-    if cta < FANOUT:
-        return {**clock, cta: entry}
-    first = _first_of_branch(cta)
-    return {**clock, first: with_entry(clock.get(first, NOTHING), cta - first, entry)}
+Clock: TypeAlias = Node
+NOTHING = Node({})
 
 
-def join(first: Clock | None, second: Clock) -> Clock:
-    if not first or first is second:
+def join(first: Node | None, second: Node | None) -> Node:
+    if first is None or first is second or first is NOTHING:
+        return second or NOTHING
+    if second is None or second is NOTHING or second.serial in first.covers:
+        return first
+    if first.serial in second.covers:
         return second
-    both = second
-    for key, own in first.items():
-        other = second.get(key)
-        if other is not own:
-            if other is not None:
-                own = own.joined(other) if key < FANOUT else join(own, other)
-            if own is not other:
-                both = dict(second) if both is second else both
-                both[key] = own
-    return first if both is not second and both == first else both
+    own, other = first.content, second.content
+    if type(own) is dict:
+        both = _merged(own, other)
+        is_first, is_second = both == own, both == other
+    else:
+        if len(own) != len(other):
+            own, other = widened(own, len(other)), widened(other, len(own))
+        both = np.maximum(own, other)
+        held = both.tobytes()
+        is_first, is_second = held == own.tobytes(), held == other.tobytes()
+    if not (is_first or is_second):
+        return Node(both, first, second)
+    kept, lesser = (second, first) if is_second else (first, second)
+    kept.covers.add(lesser.serial)
+    return kept
 
 
-def join_all(clocks: Iterable[Clock]) -> Clock:
+def join_all(nodes: Iterable[Node | None]) -> Node:
     joined = NOTHING
-    for clock in clocks:
-        joined = join(joined, clock)
+    for node in nodes:
+        joined = join(joined, node)
     return joined
 
 
-def only(clock: Clock, plane: int) -> Clock:
-    return _changed(clock, lambda entry: entry.only(plane))
+def on(clock: Clock, *planes: Plane) -> Node:
+    """All that is known on any of the planes."""
+    held = clock.content
+    return held.get(planes[0], NOTHING) if len(planes) == 1 else join_all(map(held.get, planes))
 
 
-def raised(clock: Clock, source: int, target: int) -> Clock:
-    return _changed(clock, lambda entry: entry.raised(source, target))
+def of_planes(planes: Iterable[Plane], known: Node) -> Clock:
+    return NOTHING if known is NOTHING else Node(dict.fromkeys(planes, known))
 
 
-def unknown(clock: Clock, plane: int, cta: int, bits: int, stamp: int) -> int:
-    """Those of the threads whose event at `stamp` the clock does not know."""
-    entry = entry_of(clock, cta)
-    return bits & ~entry.knowing(plane, stamp) if entry else bits
+def near(known: Node) -> Array | None:
+    node = known.content.get(NEAR)
+    return None if node is None else node.content
 
 
-def phases_known(clock: Clock, plane: int, cta: int, column: int) -> int:
-    entry = entry_of(clock, cta)
-    return entry.at(plane, column) if entry else 0
+def far(known: Node, key: int) -> Array | None:
+    node = _leaf(known.content.get(FAR), key)
+    return None if node is None else node.content
 
 
-def _first_of_branch(cta: int) -> int:
-    shift = (cta.bit_length() - 1) // _DIGIT_BITS * _DIGIT_BITS
-    return cta >> shift << shift
+def with_near(known: Node, stamps: Array) -> Node:
+    """`stamps` must be no earlier than those that it replaces."""
+    return Node({**known.content, NEAR: Node(stamps, known.content.get(NEAR))}, known)
 
 
-def _changed(clock: Clock, change: Callable[[Entry], Entry]) -> Clock:
-    return {key: change(x) if key < FANOUT else _changed(x, change) for key, x in clock.items()}
+def has_ended(clock: Clock, stream: int, number: int) -> bool:
+    last = on(clock, TASKS).content.get(stream)
+    return last is not None and bool(last.content[0] >= number)
 
 
-class Partition(Generic[Value]):
+def ending(stream: int, number: int) -> Clock:
+    return Node({TASKS: Node({stream: Node(np.array([number]))})})
+
+
+def exported(clock: Clock, key: int) -> Clock:
+    """As other clusters can read it."""
+
+    def moved(known: Node) -> Node:
+        own, trie = known.content.get(NEAR), known.content.get(FAR, NOTHING)
+        return known if own is None else Node({FAR: _with_leaf(trie, key, own)})
+
+    return _each_plane(clock, moved, moved)
+
+
+def imported(clock: Clock, key: int) -> Clock:
+    def moved(known: Node) -> Node:
+        own = _leaf(known.content.get(FAR), key)
+        return known if own is None else Node({**known.content, NEAR: own})
+
+    def own_part(known: Node) -> Node:
+        own = _leaf(known.content.get(FAR), key)
+        return NOTHING if own is None else Node({NEAR: own})
+
+    return _each_plane(clock, moved, own_part)
+
+
+def widened(stamps: Array, length: int) -> Array:
+    """A copy of at least this length."""
+    if len(stamps) >= length:
+        return stamps.copy()
+    return np.concatenate([stamps, np.zeros(length - len(stamps), stamps.dtype)])
+
+
+def _merged(own: dict[Any, Node], other: dict[Any, Node]) -> dict[Any, Node]:
+    both = dict(other)
+    last: tuple[Node | None, ...] = (None, None, None)  # planes are often one and the same
+    for key, node in own.items():
+        theirs = other.get(key)
+        if theirs is not node:
+            if node is not last[0] or theirs is not last[1]:
+                last = node, theirs, join(node, theirs)
+            both[key] = last[2] or node
+    return both
+
+
+def _each_plane(
+    clock: Clock, change: Callable[[Node], Node], local: Callable[[Node], Node]
+) -> Clock:
+    done: dict[Node, Node] = {}
+    planes = {}
+    for plane, known in clock.content.items():
+        if type(plane) is tuple:
+            planes[plane] = local(known)
+        else:
+            planes[plane] = done.get(known) or done.setdefault(known, change(known))
+    return Node({plane: known for plane, known in planes.items() if known is not NOTHING})
+
+
+def _leaf(trie: Node | None, key: int) -> Node | None:
+    while trie and key >= _FANOUT:
+        first = _first_of_branch(key)
+        trie, key = trie.content.get(first), key - first
+    return trie and trie.content.get(key)
+
+
+def _with_leaf(trie: Node, key: int, leaf: Node) -> Node:
+    first = key if key < _FANOUT else _first_of_branch(key)
+    old = trie.content.get(first)
+    new = join(old, leaf) if key < _FANOUT else _with_leaf(old or NOTHING, key - first, leaf)
+    return trie if new is old else Node({**trie.content, first: new}, trie)
+
+
+def _first_of_branch(key: int) -> int:
+    shift = (key.bit_length() - 1) // _DIGIT_BITS * _DIGIT_BITS
+    return key >> shift << shift
+
+
+class Partition(Forked, Generic[Value]):
     """A value for each of some threads, stored once for all that share it."""
-
-    __slots__ = ("parts",)
 
     def __init__(self, *parts: tuple[int, Value]) -> None:
         self.parts = list(parts)
@@ -173,11 +210,16 @@ class Partition(Generic[Value]):
 
     def assign(self, parts: list[tuple[int, Value]]) -> None:
         self.drop(sum([bits for bits, _ in parts]))
-        by_value: dict[int, tuple[int, Value]] = {}
-        for bits, value in self.parts + parts:
-            same = by_value.get(id(value))
-            by_value[id(value)] = (bits | same[0] if same else bits), value
-        self.parts = list(by_value.values())
+        for bits, value in parts:
+            for at, (held, other) in enumerate(self.parts):
+                if other is value:
+                    self.parts[at] = held | bits, value
+                    break
+            else:
+                self.parts.append((bits, value))
 
     def update(self, bits: int, change: Callable[[Value], Value]) -> None:
-        self.assign([(part, change(value)) for part, value in self.of(bits)])
+        before = self.of(bits)
+        after = [(part, change(value)) for part, value in before]
+        if any(a[1] is not b[1] for a, b in zip(before, after, strict=True)):
+            self.assign(after)

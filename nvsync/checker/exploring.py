@@ -1,78 +1,277 @@
-"""Runs a launch once if that proves every schedule, and otherwise under several."""
+"""Runs tasks once if that proves every schedule, and otherwise as often as their races call for."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from nvsync.checker.exhaustive import Exhaustive, Tree
 from nvsync.checker.monitor import Monitor
-from nvsync.checker.timeline import RecordingMonitor
-from nvsync.launches import Dim3
+from nvsync.checker.outcome import Outcome, Pair
+from nvsync.checker.past import Past
+from nvsync.checker.policies import Defer, Late, Policy, Reverse, Stale
+from nvsync.checker.timeline import Timeline
+from nvsync.ptx import idioms
+from nvsync.ptx.flow import Op
 from nvsync.reports import Collector, Event
-from nvsync.simulator.flow import Op
-from nvsync.simulator.machine import Launch, Machine
-from nvsync.simulator.problems import count
-from nvsync.simulator.schedule import Schedule
+from nvsync.simulator import events
+from nvsync.simulator.codes import CLASSES
+from nvsync.simulator.lanes import WARP
+from nvsync.simulator.machine import Limits, Machine
+from nvsync.simulator.memory import Memory, Results
+from nvsync.simulator.problems import Problem, count
+from nvsync.simulator.schedule import Infeasible
+from nvsync.simulator.tasks import Task
+
+MOST_POLICIES = 64
+# Within these, every execution is tried, for as many steps as the last allows.
+_FEW_THREADS, _FEW_ACCESSES, _FEW_STEPS, _EXHAUSTIVE_STEPS = 4, 32, 400, 60_000
+_UNFAIR_STEPS = 20_000  # that a schedule may take, beyond ten times the plain one's
 
 
 @dataclass
 class Exploration:
-    launch: Launch
-    collector: Collector
     runs: int = 0
     steps: int = 0
+    is_clean: bool = True  # no error was found, and nothing is undecided
+    has_waived_error: bool = False
     dependence: tuple[Op, str] | None = None  # why one run does not speak for all
+    is_exhaustive: bool = False
+    untried: list[Pair] = field(default_factory=list)
+    faults: list[Problem] = field(default_factory=list)  # that stopped threads in the plain run
+    output: list[str] = field(default_factory=list)  # of the plain run
     timeline: tuple[Event, ...] = ()
 
     @property
-    def is_clean(self) -> bool:
-        return not self.collector.has("error", "undecided")
-
-    @property
     def is_proof(self) -> bool:
-        return self.is_clean and not self.dependence and not self.collector.has_ignored_error
+        is_covered = self.is_exhaustive or not self.dependence
+        return self.is_clean and is_covered and not self.has_waived_error
 
-    def run(self, record: bool) -> None:
-        schedule, was_clean = Schedule(self.runs), self.is_clean
-        monitor = (RecordingMonitor if record else Monitor)(self.collector, schedule)
-        machine = Machine(self.launch, monitor, schedule)
-        for problem in machine.run(stop_at_fault=False):
-            self.collector.add(problem, stops=True)
-        if (
-            isinstance(monitor, RecordingMonitor)
-            and was_clean
-            and not (self.runs and self.is_clean)
-        ):
-            self.timeline = tuple(monitor.events)
-        self.dependence = self.dependence or monitor.dependence
-        self.runs, self.steps = self.runs + 1, self.steps + machine.steps
-
-    def coverage(self) -> str:
-        launch = self.launch
-        shape = [f"grid {_spell(launch.grid)}", f"block {_spell(launch.block)}"]
-        shape += [f"cluster {_spell(launch.cluster)}"] * bool(launch.shape.cluster)
-        shape += [f"{count(launch.resident or 0, 'CTA')} resident"] * bool(launch.resident)
-        what = f"{', '.join(shape)} and these inputs"
+    def coverage(self, what: str) -> str:
         if not self.is_clean:
             return f"Ran {what} under {count(self.runs, 'schedule')}."
         if self.is_proof:
-            return f"This holds for {what}, under every schedule."
-        explored = count(self.runs, "explored schedule")
-        if not self.dependence:
-            return f"This holds for {what}, under {explored}: an error is ignored."
-        op, why = self.dependence
-        return f"This holds for {what}, under {explored}: {op.location} {why}."
+            tried = ": the orders of its strong accesses are few, and all were tried"
+            return f"This holds for {what}, under every schedule{tried * self.is_exhaustive}."
+        why = "an error is ignored"
+        if self.dependence:
+            why = f"{self.dependence[0].location} {self.dependence[1]}"
+        return f"This holds for {what}, under {count(self.runs, 'explored schedule')}: {why}."
 
 
-def explore(launch: Launch, collector: Collector, schedules: int, record: bool) -> Exploration:
-    """An overrun says that another schedule differs, so those are run to show what comes of it."""
-    found = Exploration(launch, collector)
-    found.run(record)
-    while found.runs < schedules and not found.is_proof:
-        if found.collector.has("error", "undecided", ignoring="barrier-overrun"):
-            break
-        found.run(record)
-    return found
+class Explorer:
+    """Checks batch after batch. `schedules` caps the runs of each."""
+
+    def __init__(
+        self, memory: Memory, limits: Limits, collector: Collector, schedules: int | None = None
+    ) -> None:
+        self.memory, self.limits, self.collector, self.schedules = (
+            memory,
+            limits,
+            collector,
+            schedules,
+        )
+        self.past = Past()
+
+    def explore(
+        self,
+        tasks: Sequence[Task],
+        *,
+        timeline: bool = False,
+        commits: bool = True,
+        listener: events.Sink | None = None,
+    ) -> Exploration:
+        """Memory then holds the plain run's results, if it `commits`. `listener` hears that run."""
+        batch = _Batch(self, tasks, timeline)
+        results, self.past = batch.explore(listener)
+        if commits:
+            self.memory.commit(results)
+        return batch.found
+
+    def forget(self) -> None:
+        """For when every later task comes after all so far."""
+        self.past = Past()
 
 
-def _spell(shape: Dim3) -> str:
-    return "x".join(map(str, shape)).removesuffix("x1").removesuffix("x1")
+class _Settled(Infeasible):
+    """A run has shown all that it was for."""
+
+
+class _Batch:
+    def __init__(self, explorer: Explorer, tasks: Sequence[Task], draws: bool) -> None:
+        self._explorer, self._tasks, self._draws = explorer, tasks, draws
+        self.found = Exploration()
+        self._limits = explorer.limits
+        self._pairs: dict[Pair, None] = {}
+        self._in_warps: dict[Op, None] = {}
+        self._timed: dict[Op, None] = {}
+        self._alike: dict[Op, Problem | None] = {}
+        self._is_settled = False  # by an error that other schedules need not explain
+        self._strong: list[
+            tuple[Task, int, int]
+        ] = []  # the thread of each strong access of the plain run
+
+    def explore(self, listener: events.Sink | None) -> tuple[Results, Past]:
+        found, plain = self.found, Policy()
+        machine, results = self._run(plain, self._count_strong, listener)
+        found.output = machine.world.output
+        self._limits = replace(
+            self._limits, max_steps=min(self._limits.max_steps, 10 * found.steps + _UNFAIR_STEPS)
+        )
+        is_tiny = (
+            found.steps <= _FEW_STEPS
+            and len(self._strong) <= _FEW_ACCESSES
+            and len(set(self._strong)) <= _FEW_THREADS
+        )
+        self._turn_pairs_round()
+        if is_tiny and self._pairs and not self._timed and self._may_run():
+            self._try_all()
+        self._compare_twins()
+        return results, plain.monitor.close(self._tasks)
+
+    def _turn_pairs_round(self) -> None:
+        done: set[object] = set()
+        cap = self._explorer.schedules or MOST_POLICIES
+        while wanted := [each for each in self._wanted() if each[0] not in done]:
+            if self._is_settled or self.found.runs >= cap:
+                left = (pair for _, _, pairs in wanted for pair in pairs)
+                self.found.untried = (
+                    [] if self._is_settled else [*{frozenset(pair): pair for pair in left}.values()]
+                )
+                return
+            name, policy, _ = wanted[0]
+            done.add(name)
+            self._run(policy)
+
+    def _wanted(self) -> Iterator[tuple[object, Policy, list[Pair]]]:
+        """Each schedule that what has been seen calls for, and the pairs that need it."""
+        pairs = self._pairs
+        if pairs or self._timed or not self.found.is_clean:
+            yield Reverse, Reverse(), [pair for pair in pairs if pair[0] is pair[1]]
+        if any(map(idioms.is_test, self._timed)):
+            yield Late, Late(), []
+        if self._timed:
+            yield "timed", Defer(self._timed), []
+        for first, second in pairs:
+            if (second, first) not in pairs or (first is second and idioms.steers(first)):
+                yield (Defer, first), Defer([first], first in self._in_warps), [(first, second)]
+        loads = {op: pair for pair in pairs for op in pair if op.instruction.opcode == "ld"}
+        polls = frozenset(op for op in loads if op.in_loop and idioms.decides_a_branch(op))
+        for ops in [polls] * bool(polls) + [frozenset([op]) for op in loads if op not in polls]:
+            yield (Stale, ops), Stale(ops), [pair for op, pair in loads.items() if op in ops]
+
+    def _try_all(self) -> None:
+        tree, found = Tree(), self.found
+        warps = {(task, cta, thread // WARP) for task, cta, thread in self._strong}
+        splits_warps = len(warps) < len(set(self._strong)) or bool(self._in_warps)
+        budget = found.steps + _EXHAUSTIVE_STEPS
+        while self._may_run() and found.steps < budget:
+            self._run(Exhaustive(tree, splits_warps))
+            if not tree.advance():
+                found.is_exhaustive = not self._timed
+                found.untried = [] if found.is_exhaustive else found.untried
+                return
+
+    def _compare_twins(self) -> None:
+        """Stores of one value stay one under other inputs, if they are so by construction."""
+        alike, memory = self._alike, self._explorer.memory
+        outcome = Outcome(lambda problem: None, has_twins=True)
+        monitor = Monitor(self._tasks, Past(), outcome)
+
+        def follow(event: Any) -> None:
+            monitor(event)
+            if isinstance(event, events.End) and alike.keys() <= {*outcome.alike, *outcome.refuted}:
+                raise _Settled
+
+        if alike:
+            memory.has_twins = True
+            try:
+                with suppress(_Settled):
+                    Machine(memory, self._tasks, self._explorer.limits, sink=follow).run()
+            finally:
+                memory.has_twins = False
+                memory.rewind()
+        for op, warning in alike.items():
+            if error := outcome.refuted.get(op):
+                self._report(
+                    replace(error, message=f"{error.message}: they are equal only for these inputs")
+                )
+            elif warning:
+                self._report(warning)
+
+    def _may_run(self) -> bool:
+        cap = self._explorer.schedules
+        return self.found.is_clean and (cap is None or self.found.runs < cap)
+
+    def _run(self, policy: Policy, *listeners: events.Sink | None) -> tuple[Machine, Results]:
+        explorer, found, is_first = self._explorer, self.found, not self.found.runs
+        problems: list[Problem] = []
+        outcome = Outcome(problems.append if isinstance(policy, Exhaustive) else self._report)
+        policy.monitor = Monitor(self._tasks, explorer.past, outcome, policy.chooses)
+        timeline = Timeline() if self._draws and found.is_clean else None
+        sinks = [each for each in (timeline, *listeners) if each]
+        machine = Machine(
+            explorer.memory, self._tasks, self._limits, policy, _to_all([policy.follow, *sinks])
+        )
+        faults: list[Problem] = []
+        try:
+            with suppress(Infeasible):
+                faults = machine.run()
+        finally:
+            results = explorer.memory.rewind()
+        if not (isinstance(policy, Exhaustive) and policy.has_promises):
+            for problem in problems:
+                self._report(problem)
+            for fault in faults:
+                # An unfair schedule can starve a thread, which the GPU need not.
+                if is_first or fault.code != "step-limit":
+                    self._report(fault, stops=True)
+                else:
+                    self._timed.setdefault(fault.parties[0].op)
+        if timeline and (is_first or not found.is_clean):
+            found.timeline = tuple(timeline.events)
+        found.faults = faults if is_first else found.faults
+        found.dependence = found.dependence or outcome.dependence
+        found.runs, found.steps = found.runs + 1, found.steps + machine.steps
+        self._pairs |= outcome.pairs
+        self._in_warps |= outcome.in_warps
+        self._timed |= outcome.timed
+        self._alike |= {
+            op: warning or self._alike.get(op)
+            for op, warning in outcome.alike.items()
+            if op not in outcome.refuted
+        }
+        return machine, results
+
+    def _report(self, problem: Problem, *, stops: bool = False) -> None:
+        """An overrun says that another schedule differs, so that shows what comes of it."""
+        collector, severity = self._explorer.collector, CLASSES[problem.code][1]
+        collector.add(problem, stops=stops)
+        if severity != "warning" and (stops or not collector.ignores(problem)):
+            self.found.is_clean = False
+            self._is_settled |= problem.code != "barrier-overrun"
+        elif severity == "error":
+            self.found.has_waived_error = True
+
+    def _count_strong(self, event: Any) -> None:
+        is_strong = (type(event) is events.Access and event.mode.scope) or (
+            type(event) is events.Fence and event.sequential
+        )
+        if is_strong and len(self._strong) <= _FEW_ACCESSES:
+            actor = event.actor
+            ctas, threads = actor.roster.ctas[actor.rank].tolist(), actor.lanes.index.tolist()
+            self._strong += [
+                (actor.roster.task, cta, t)
+                for cta in ctas[:_FEW_ACCESSES]
+                for t in threads[:_FEW_ACCESSES]
+            ]
+
+
+def _to_all(sinks: Sequence[events.Sink]) -> events.Sink:
+    def tell(event: Any) -> None:
+        for sink in sinks:
+            sink(event)
+
+    return sinks[0] if len(sinks) == 1 else tell

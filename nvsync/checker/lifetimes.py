@@ -5,67 +5,77 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from nvsync.checker import clocks
-from nvsync.checker.accesses import Access
-from nvsync.checker.clocks import EXECUTED, Clock, join
-from nvsync.checker.ordering import Order
-from nvsync.checker.phases import Step
+from nvsync.checker.clocks import EXECUTED, NOTHING, join
+from nvsync.checker.ordering import Order, Step, reached
+from nvsync.checker.records import Record
+from nvsync.simulator.forking import Forked
 from nvsync.simulator.problems import Party, Problem, merged
 
 
-class Lifetime:
+class Lifetime(Forked):
     """The memory lasts until the last thread exits, so one thread's exit must follow each use."""
 
-    def __init__(self, order: Order) -> None:
-        self._order = order
-        self._known: Clock = {}
+    def __init__(self, order: Order, rank: int) -> None:
+        self._order, self._rank = order, rank
+        self._known = NOTHING
         self._exits: list[Step] = []
-        self._copies: list[Access] = []
+        self._copies: dict[object, Record] = {}  # the last of each, as of the visits
         self._visits: dict[object, Step] = {}
-        self._greeted: dict[int, int] = {}  # the threads of other CTAs that know it has started
+        self._greeted = [0] * order.ranks  # the threads of other CTAs that know it has started
 
     def exit(self, step: Step) -> None:
         self._exits.append(step)
-        self._known = join(self._known, step.order.release(step.bits, step.stamp))
+        self._known = join(self._known, clocks.on(self._order.release(step), EXECUTED))
 
-    def copy(self, access: Access) -> None:
-        self._copies.append(access)
+    def copy(self, record: Record) -> None:
+        columns = tuple(column for column, _ in record.phases)
+        self._copies[record.actor.op, record.actor.rank, record.bits, record.track, columns] = (
+            record
+        )
 
-    def visit(self, step: Step, is_over: bool = True) -> Iterator[Problem]:
+    def visit(self, step: Step, is_over: bool = True) -> Problem | None:
         """Threads of another CTA use it."""
-        index = step.order.index
+        order = self._order
         if is_over:
-            self._visits[step.op, index, step.bits] = step
-        if new := step.bits & ~self._greeted.get(index, 0):
-            self._greeted[index] = self._greeted.get(index, 0) | new
-            if early := sum(
-                bits
-                for bits, clock in step.order.clocks.of(new)
-                if not clocks.entry_of(clock, self._order.index)
-            ):
-                yield Problem(
-                    "peer-not-started",
-                    f"CTA {self._order.index} may not have started when its shared memory is used",
-                    "begin with a cluster barrier",
-                    [step.party("using it", early)],
-                )
+            self._visits[step.actor.op, step.rank, step.bits] = step
+        new, self._greeted[step.rank] = (
+            ~self._greeted[step.rank],
+            self._greeted[step.rank] | step.bits,
+        )
+        early = sum(
+            bits
+            for bits, clock in order.views(step, new)
+            if not reached(clocks.near(clocks.on(clock, EXECUTED)), order.task, self._rank, 1)
+        )
+        if not early:
+            return None
+        message = f"{self._name} may not have started when its shared memory is used"
+        parties = [order.party(step, "using it", early)]
+        return Problem("peer-not-started", message, "begin with a cluster barrier", parties)
 
     def problems(self) -> Iterator[Problem]:
         """To ask once the whole cluster has exited."""
+        order = self._order
         for step in self._visits.values():
-            if late := step.unknown_to(self._known):
-                yield self._too_soon(step.party("using it", late), "end with a cluster barrier")
-        for access in self._copies:
-            if late := access.unknown(self._known, EXECUTED):
-                cure = "wait for the copy before the exit" + ", then for the cluster" * any(
-                    p.cta != self._order.index for p in access.phases
+            if late := order.unknown(step, self._known):
+                yield self._too_soon(
+                    order.party(step, "using it", late), "end with a cluster barrier"
                 )
-                yield self._too_soon(access.party("starting a copy that uses it", late), cure)
+        for record in self._copies.values():
+            if late := record.unknown(clocks.near(self._known)):
+                is_remote = order.ranks > 1 and record.phases and not record.mode.writes
+                cure = "wait for the copy before the exit" + ", then for the cluster" * bool(
+                    is_remote
+                )
+                yield self._too_soon(
+                    order.party(record.step, "starting a copy that uses it", late), cure
+                )
+
+    @property
+    def _name(self) -> str:
+        return f"CTA {self._order.roster.ctas[self._rank][0]}"
 
     def _too_soon(self, user: Party, cure: str) -> Problem:
-        message = f"CTA {self._order.index} can exit while its shared memory is still in use"
-        return Problem(
-            "exit-while-in-use",
-            message,
-            cure,
-            [user, *merged(step.party("exiting") for step in self._exits)],
-        )
+        message = f"{self._name} can exit while its shared memory is still in use"
+        exits = merged(self._order.party(step, "exiting") for step in self._exits)
+        return Problem("exit-while-in-use", message, cure, [user, *exits])

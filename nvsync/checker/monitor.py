@@ -2,296 +2,457 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from nvsync.checker.accesses import Access, Groups, Phase
+from nvsync.checker import clocks, collisions, race_messages, sequencing
 from nvsync.checker.clocks import (
-    ASYNC_GLOBAL,
-    ASYNC_SHARED,
+    FAR,
     MAP_ACQUIRED,
     MAP_RELEASED,
+    NARROW,
+    NOTHING,
+    SHUFFLED,
     VISIBLE,
+    Clock,
 )
-from nvsync.checker.flags import Flags
+from nvsync.checker.engines import Groups
 from nvsync.checker.lifetimes import Lifetime
-from nvsync.checker.ordering import Order, Releases
-from nvsync.checker.phases import MBarrierPhases, NamedPhases, Step
-from nvsync.checker.races import Races
-from nvsync.reports import Collector
-from nvsync.simulator.cta import Cta
-from nvsync.simulator.events import Footprint, Mode, Observer, ProxyFence, Queue, Scope
-from nvsync.simulator.flow import Op
-from nvsync.simulator.instructions.barriers import ClusterBarrier, NamedBarrier
-from nvsync.simulator.instructions.mbarriers import BYTES, MBarrier
-from nvsync.simulator.lanes import Array, Lanes, bits_of, whole
-from nvsync.simulator.memory import Buffer
-from nvsync.simulator.problems import Problem
-from nvsync.simulator.schedule import Schedule
-from nvsync.simulator.strand import Strand
+from nvsync.checker.ordering import Order, Releases, Setting, Step, domain_name
+from nvsync.checker.outcome import Outcome
+from nvsync.checker.past import Layer, Past
+from nvsync.checker.phases import MBarrierPhases, NamedPhases
+from nvsync.checker.races import RaceCheck
+from nvsync.checker.records import Record
+from nvsync.checker.shadow import History, Shadow
+from nvsync.checker.versions import Locations
+from nvsync.ptx.effects import Engine, Mode, Scope
+from nvsync.simulator import events
+from nvsync.simulator.events import Access, Actor, Roster, Slot
+from nvsync.simulator.forking import Forked, fork
+from nvsync.simulator.lanes import WARP, Array, bits_of
+from nvsync.simulator.memory import Region
+from nvsync.simulator.problems import Party, merged
+from nvsync.simulator.tasks import Task
 
-_PROXY_PLANES: dict[ProxyFence, tuple[int, int]] = {
-    "async shared": (VISIBLE, ASYNC_SHARED),
-    "async global": (VISIBLE, ASYNC_GLOBAL),
-    "tensormap release": (VISIBLE, MAP_RELEASED),
-    "tensormap acquire": (MAP_RELEASED, MAP_ACQUIRED),
-}
-_CLUSTER_WAIT = Mode(scope=Scope.CLUSTER, acquires=True)
+_CLUSTER_WAIT, _WRITE = Mode(scope=Scope.CLUSTER, acquires=True), Mode(writes=True)
+_MBARRIER_BYTES, _MOST_LINKS, _MOST_SIGNALLERS = 8, 4, 64
 
 
-class _Running:
-    """What is kept of a CTA until its cluster has exited."""
+class Running(Forked):
+    """What is kept of a cohort until it has exited."""
 
-    def __init__(self, cta: Cta) -> None:
-        self.order = Order(cta)
-        self.lifetime = Lifetime(self.order)
-        self.groups: dict[Queue, Groups] = {
-            queue: Groups() for queue in ("cp.async", "cp.async.bulk", "wgmma")
-        }
-        self.barriers: dict[NamedBarrier, NamedPhases] = {}
-        self.mbarriers: dict[MBarrier, MBarrierPhases] = {}
-        self.cluster_releases: Releases = {}  # these two in the CTA of rank 0
+    def __init__(self, order: Order, layers: Sequence[Layer]) -> None:
+        self.order, self.layers = order, layers
+        is_watched = order.ranks > 1 or not order.task.traits.is_synchronous
+        self.lifetimes = [Lifetime(order, rank) for rank in range(order.ranks * is_watched)]
+        self.groups: dict[tuple[int, Engine], Groups] = {}
+        self.barriers: dict[tuple[int, int], NamedPhases] = {}
+        self.mbarriers: dict[Region, dict[int, MBarrierPhases]] = {}
+        self.cluster_releases: Releases = {}
         self.cluster_ended: Releases = {}
+        self.shadows: dict[Region, Shadow] = {}  # these two of its shared memory
+        self.locations: dict[Region, Locations] = {}
+        self.patterns: dict[Hashable, Releases] = {}
 
 
-class Monitor(Observer):
-    def __init__(self, collector: Collector, schedule: Schedule) -> None:
-        self._collector, self._explores = collector, schedule.number > 0
-        self.now = 0
-        self.dependence: tuple[Op, str] | None = None
-        self._ctas: dict[Cta, _Running] = {}
-        self._with_mbarriers: set[Buffer] = set()
-        self._races = Races(self)
-        self._flags = Flags(self._races, schedule)
-        self._sequential_fences: Releases = {}
+class Monitor:
+    """`chooses` says that reads may find older values, so that all must be kept."""
 
-    def report(self, problem: Problem) -> None:
-        self._collector.add(problem)
-
-    def depends_on_schedule(self, op: Op, why: str) -> None:
-        self.dependence = self.dependence or (op, why)
-
-    def started(self, cta: Cta) -> None:
-        self._ctas[cta] = _Running(cta)
-
-    def exited(self, strand: Strand) -> None:
-        running = self._ctas[strand.cta]
-        running.lifetime.exit(self._step(strand))
-        running.order.clocks.drop(strand.lanes.bits)
-
-    def retired(self, cta: Cta) -> None:
-        if any(each.alive for each in cta.cluster.ctas):
-            return
-        for each in cta.cluster.ctas:
-            running = self._ctas.pop(each)
-            for problem in running.lifetime.problems():
-                self.report(problem)
-            running.order.forget()
-            for buffer in each.shared.values():
-                self._races.shadows.pop(buffer, None)
-                self._flags.forget(buffer)
-                self._with_mbarriers.discard(buffer)
-
-    def load(self, strand: Strand, at: Footprint, mode: Mode) -> Array | None:
-        access = self._access(strand, at, mode)
-        self._races.add(at.buffer, access)
-        older = self._flags.read(access.order, at, mode, self.now) if mode.scope else None
-        if older is not None:
-            access.mode = replace(mode, observes=False)
-        return older
-
-    def store(
-        self,
-        strand: Strand,
-        at: Footprint,
-        mode: Mode,
-        values: Sequence[Array],
-        unknown: Array | None,
+    def __init__(
+        self, tasks: Sequence[Task], past: Past, outcome: Outcome, chooses: bool = False
     ) -> None:
-        access = self._access(strand, at, mode)
-        if not mode.scope:
-            self._races.check_own_threads(at.buffer, access, values, unknown)
-            is_split = whole(access.bits) & strand.cta.threads != access.bits
-            if is_split and unknown is None and not (strand.frames or strand.op.in_loop):
-                access.values = values
-        self._races.add(at.buffer, access)
-        if mode.scope:
-            self._note_contention(strand, at)
-            self._flags.write(access.order, at, mode, self.now)
+        self.past, self.outcome, self._chooses = past.copy(), outcome, chooses
+        traits = [task.traits for task in tasks]
+        self._listens = any(each.listens for each in traits)
+        self._setting = Setting(
+            # Earlier and later batches may have other scopes.
+            tuple(
+                sorted(
+                    {
+                        *(scope for each in traits for scope in each.scopes),
+                        *[Scope.GPU] * bool(past.layers),
+                    }
+                )
+            ),
+            tuple(sorted({scope for each in traits for scope in each.sequences})),
+        )
+        self.shadows: dict[Region, Shadow] = {}
+        self.locations: dict[Region, Locations] = {}
+        self._running: dict[Roster, Running] = {}
+        self._started: dict[Task, tuple[int, Clock, list[Layer]]] = {}
+        self._signals: dict[int, dict[object, tuple[Step, Mode]]] = {}  # of clusters that ended
+        self._fences: Releases = {}
+        self._acquired_maps: set[tuple[Region, int]] = set()
+        self._handlers: dict[type, Callable[[Any], None]] = {
+            events.Access: self._access,
+            events.TaskStart: self._start_task,
+            events.TaskEnd: lambda e: self.past.learn(
+                self.past.ends, e.task, self.past.primary_end(e.task)
+            ),
+            events.Start: self._start,
+            events.Fork: self._fork,
+            events.Exit: self._exit,
+            events.End: self._end,
+            events.Note: lambda e: outcome.report(e.problem),
+            events.Timing: self._timing,
+            events.Block: lambda e: None,
+            events.Commit: lambda e: self._groups(e).commit(self.step(e.actor)),
+            events.Drain: lambda e: self._groups(e).drain(
+                self.order(e.actor), self.step(e.actor), e.pending, e.reads_only
+            ),
+            events.Fence: self._fence,
+            events.ProxyFence: self._proxy_fence,
+            events.Convergence: self._converge,
+            events.BarrierArrival: self._barrier_arrival,
+            events.BarrierEnd: self._barrier_end,
+            events.ClusterArrival: self._cluster_arrival,
+            events.ClusterEnd: self._cluster_end,
+            events.ClusterPass: self._cluster_pass,
+            events.MBarrierInit: self._init,
+            events.MBarrierInval: self._inval,
+            events.MBarrierArrival: self._mbarrier_arrival,
+            events.MBarrierBytes: lambda e: self.phases(e.actor.roster, e.slot).transact(
+                self._visit(e.actor, e.slot.region), e.size, e.is_async
+            ),
+            events.MBarrierTrack: self._track,
+            events.MBarrierEnd: lambda e: self.phases(e.roster, e.slot).complete(),
+            events.MBarrierPass: self._mbarrier_pass,
+            events.Trigger: self._trigger,
+            events.PrimaryEnded: self._primary_ended,
+        }
 
-    def update(self, strand: Strand, at: Footprint, mode: Mode, order: Array, wrote: Array) -> None:
-        for writes in (True, False):
-            chosen = wrote == writes
-            if chosen.any():
-                part = at if chosen.all() else _part_of(at, chosen)
-                access = self._access(strand, part, mode if writes else replace(mode, writes=False))
-                access.turns = order if part is at else None
-                self._races.add(at.buffer, access)
-        if not mode.commutes:
-            self._note_contention(strand, at)
-        self._flags.update(self._ctas[strand.cta].order, at, mode, order, wrote, self.now)
+    def __call__(self, event: Any) -> None:
+        self._handlers[type(event)](event)
 
-    def issue(
-        self,
-        strand: Strand,
-        at: Footprint,
-        mode: Mode,
-        ends: Queue | Sequence[MBarrier],
-        values: Sequence[Array] = (),
+    def order(self, actor: Actor) -> Order:
+        return self._running[actor.roster].order
+
+    def is_running(self, actor: Actor) -> bool:
+        return actor.roster in self._running
+
+    def step(self, actor: Actor) -> Step:
+        self.past.now += 2  # a vector releases just before itself
+        return Step(actor, self.past.now)
+
+    def phases(self, roster: Roster, slot: Slot) -> MBarrierPhases:
+        return self._running[roster].mbarriers[slot.region][slot.offset]
+
+    def locations_of(self, event: Access) -> Locations:
+        region = event.region
+        table = (
+            self.locations if region.rank is None else self._running[event.actor.roster].locations
+        )
+        if region not in table:
+            table[region] = Locations(region.rank is None, self._chooses)
+            if earlier := self.past.locations.get(region):
+                table[region].inherit(earlier)
+        return table[region]
+
+    def close(self, tasks: Sequence[Task]) -> Past:
+        """What later batches start from."""
+        self.past.close(tasks, self.shadows)
+        self.past.locations.update(self.locations)
+        return self.past
+
+    def _start_task(self, event: events.TaskStart) -> None:
+        past, task = self.past, event.task
+        start = past.start(task)
+        self._started[task] = past.keys, start, [*past.unordered(start)]
+        past.keys += task.clusters
+
+    def _start(self, event: events.Start) -> None:
+        first_key, start, layers = self._started[event.roster.task]
+        self._running[event.roster] = Running(
+            Order(event.roster, first_key, start, self._setting), layers
+        )
+
+    def _fork(self, event: events.Fork) -> None:
+        running = self._running.pop(event.roster)
+        for shadow in running.shadows.values():
+            shadow.is_borrowed = True
+        for roster in event.parts:
+            self._running[roster] = fork(running)
+            self._running[roster].order.enrol(roster)
+
+    def _exit(self, event: events.Exit) -> None:
+        actor, running = event.actor, self._running[event.actor.roster]
+        step, order = self.step(actor), running.order
+        if running.lifetimes:
+            running.lifetimes[actor.rank].exit(step)
+        # What it has learnt of other tasks passes to those after its own.
+        for _, clock in order.views(step) if len(self._started) > 1 else ():
+            if clock is not order.start:
+                trie = clocks.on(clock, VISIBLE).content.get(FAR)
+                known = clocks.of_planes(
+                    (clocks.EXECUTED, VISIBLE), clocks.Node({FAR: trie}) if trie else NOTHING
+                )
+                known = clocks.join(
+                    known, clocks.of_planes([clocks.TASKS], clocks.on(clock, clocks.TASKS))
+                )
+                self.past.learn(self.past.ends, order.task, known)
+        order.clocks[actor.rank].drop(step.bits)
+
+    def _end(self, event: events.End) -> None:
+        running = self._running.pop(event.roster)
+        for lifetime in running.lifetimes:
+            for problem in lifetime.problems():
+                self.outcome.report(problem)
+        if running.order.signals and len(self._signals) < _MOST_SIGNALLERS:
+            self._signals[running.order.key] = running.order.signals
+
+    def _timing(self, event: events.Timing) -> None:
+        self.outcome.depend(event.op, event.why)
+        self.outcome.timed[event.op] = None
+
+    def _access(self, event: Access) -> None:
+        actor, region, mode, ends = event.actor, event.region, event.mode, event.ends
+        running = self._running[actor.roster]
+        step = self._visit(actor, region, ends is None)
+        if mode.writes and running.mbarriers.get(region):
+            self._overwrite_mbarriers(running, event, step)
+        slots = () if ends is None or isinstance(ends, Engine) else ends
+        phases = [(self.phases(actor.roster, slot).column, slot.phase + 1) for slot in slots]
+        for part in (event,) if event.wrote is None else _by_success(event):
+            record = Record(part, running.order, step.stamp, phases)
+            self._check(running, part, record)
+        if (
+            ends is not None
+            and region.rank is not None
+            and (not record.engine or record.engine.outlives)
+        ):
+            running.lifetimes[region.rank].copy(record)
+        if mode.scope and ends is None:
+            self._signal(step, mode)
+            if self._listens and not self.outcome.has_twins:
+                self.locations_of(event).access(event, running.order, step.stamp, running.patterns)
+        elif mode.writes and (
+            region in self.locations or region in running.locations or region in self.past.locations
+        ):
+            self.locations_of(event).overwrite(event.offsets, event.size)
+
+    def _check(
+        self, running: Running, event: Access, record: Record, *, is_init: bool = False
     ) -> None:
-        access = self._access(strand, at, mode, is_async=True)
-        if isinstance(ends, str):
-            self._ctas[strand.cta].groups[ends].add(access)
+        region, mode, outcome = event.region, event.mode, self.outcome
+        is_global = region.rank is None
+        shadows = self.shadows if is_global else running.shadows
+        shadow = shadows.get(region) or shadows.setdefault(region, Shadow(is_global))
+        if mode.writes and not is_init:
+            self._check_own_threads(event, record)
+        elif not mode.writes:
+            outcome.note_read(event.actor.op, region)
+        older = [layer.shadows[region] for layer in running.layers if region in layer.shadows]
+        histories = [history for each in older for history in each.look(record, event.extent)[1]]
+        if mode.writes or shadow.is_written:
+            cells, own = shadow.look(record, event.extent)
+            histories += own
+        if any(history.links for history in histories):
+            if mode.proxy == "tensormap":
+                self._require_acquired(event, record, histories)
+            locations = (self.locations if is_global else running.locations).get(region)
+            check = RaceCheck(record, region, running.order, locations, outcome, self._weak_links)
+            check.against(shadow.kind_of(record), histories)
+        if mode.writes:
+            shadow.write(record, cells)
         else:
-            access.phases = [self._phase(at.lanes, barrier) for barrier in ends]
-        if ends == "cp.async" and mode.writes:
-            self._races.check_own_threads(at.buffer, access, values, None)
-        elif at.buffer.owner and ends != "wgmma":
-            self._ctas[at.buffer.owner].lifetime.copy(access)
-        self._races.add(at.buffer, access)
+            shadow.read(record, event.extent)
 
-    def commit(self, strand: Strand, queue: Queue) -> None:
-        self._ctas[strand.cta].groups[queue].commit(strand.lanes.bits)
+    def _check_own_threads(self, event: Access, record: Record) -> None:
+        actor, mode, region = event.actor, event.mode, event.region
+        record.is_distinct = record.has_distinct_offsets(region.rank is None)
+        if not (mode.scope or record.is_distinct):
+            collisions.check_own_threads(record, event, self.outcome)
+        elif not record.is_distinct:
+            collisions.check_own_atomics(record, region, self.outcome)
+        is_split = actor.lanes.count < record.task.threads
+        if (
+            is_split
+            and not (mode.scope or actor.calls or actor.op.in_loop)
+            and event.unknown is None
+            and event.ends is None
+        ):
+            record.values = event.values
 
-    def wait_group(self, strand: Strand, queue: Queue, pending: int, reads_only: bool) -> None:
-        self.now += 1
-        self._ctas[strand.cta].groups[queue].wait(strand.lanes.bits, pending, reads_only, self.now)
+    def _require_acquired(self, event: Access, use: Record, histories: list[History]) -> None:
+        if (event.region, int(event.offsets[0])) not in self._acquired_maps:
+            for kind, link in (item for history in histories for item in history.links.items()):
+                if kind.writes and link.record.task is use.task:
+                    self.outcome.report(race_messages.not_acquired(event.region, link.record, use))
 
-    def fence(self, strand: Strand, mode: Mode, sequential: bool) -> None:
-        _, order, bits, now = self._step(strand)
-        order.fence(bits, mode, now)
-        self._note_signal(strand, mode)
-        if sequential and self._explores:
-            order.sequence(self._sequential_fences, bits, mode.scope, now)
+    def _weak_links(self, earlier: Record, later: Record) -> list[Party]:
+        """What either CTA has synchronized with since, that is relaxed or leaves the other out."""
+        parties = []
+        for own, other in ((earlier, later), (later, earlier)):
+            running = self._running.get(own.actor.roster)
+            signals = running.order.signals if running else self._signals.get(own.key, {})
+            for step, mode in signals.values():
+                if step.stamp > earlier.stamp and step.rank == own.actor.rank:
+                    names = {
+                        domain_name(x.task, x.key, x.actor.rank, mode.scope) for x in (own, other)
+                    }
+                    if len(names) > 1 or not (mode.acquires or mode.releases):
+                        how = (
+                            f"only at {mode.scope.name.lower()} scope"
+                            if len(names) > 1
+                            else "relaxed"
+                        )
+                        parties.append(step.actor.party(f"synchronizing, but {how}"))
+        return merged(parties)[:_MOST_LINKS]
 
-    def proxy_fence(self, strand: Strand, kind: ProxyFence) -> None:
-        _, order, bits, now = self._step(strand)
-        order.proxy_fence(bits, *_PROXY_PLANES[kind], now)
+    def _groups(self, event: events.Commit | events.Drain) -> Groups:
+        groups, key = self._running[event.actor.roster].groups, (event.actor.rank, event.engine)
+        return groups.get(key) or groups.setdefault(key, Groups(event.engine))
 
-    def acquires_maps(self, buffer: Buffer, offsets: Array) -> None:
-        self._races.acquired_maps.update((buffer, offset) for offset in offsets.tolist())
+    def _fence(self, event: events.Fence) -> None:
+        order, step, mode = self.order(event.actor), self.step(event.actor), event.mode
+        if mode.acquires:
+            order.acquire_fence(step, mode.scope, shared_only=event.shared_only)
+        if event.sequential and self._chooses:
+            sequencing.follow_all(order, step, mode.scope, self._fences)
+        elif event.sequential:
+            sequencing.follow_forced(order, step, mode.scope)
+        if mode.releases:
+            order.release_fence(
+                step, mode.scope, clocks.shared_only(step.rank) if event.shared_only else VISIBLE
+            )
+        self._signal(step, mode)
 
-    def init_fence(self, strand: Strand) -> None:
-        step = self._step(strand)
-        for phases in self._ctas[strand.cta].mbarriers.values():
-            phases.init_fence(step)
+    def _proxy_fence(self, event: events.ProxyFence) -> None:
+        order, step, seen = (
+            self.order(event.actor),
+            self.step(event.actor),
+            (VISIBLE, SHUFFLED, NARROW),
+        )
+        if event.bridge == "init":
+            order.release_fence(step, Scope.CLUSTER, clocks.INITS)
+        elif event.bridge == "map acquire":
+            self._acquired_maps.update(event.maps)
+            order.bridge(step, [MAP_RELEASED], [MAP_ACQUIRED])
+        elif event.bridge in ("map release", "async global"):
+            order.bridge(
+                step, seen, [MAP_RELEASED if event.bridge == "map release" else clocks.ASYNC_GLOBAL]
+            )
+        else:
+            for rank in [step.rank] if event.bridge == "async shared" else range(order.ranks):
+                order.bridge(step, (*seen, clocks.shared_only(rank)), [clocks.async_shared(rank)])
 
-    def converge(self, strand: Strand, groups: Sequence[int], orders_memory: bool) -> None:
-        order = self._ctas[strand.cta].order
-        if not orders_memory:
-            groups = [group for group in groups if group & order.unconverged]
-        if groups:
-            self.now += 1
-            order.converge(groups, orders_memory, self.now)
+    def _converge(self, event: events.Convergence) -> None:
+        order, step = self.order(event.actor), self.step(event.actor)
+        if event.kind == "barrier":
+            order.synchronize(step, event.groups)
+            return
+        order.converge(step, event.groups, spans_warps=event.kind == "warpgroup")
+        if event.kind == "exchange":
+            order.exchange(step, event.groups)
+            self.past.now += WARP
 
-    def barrier_arrive(self, strand: Strand, barrier: NamedBarrier, waits: bool) -> None:
-        barriers = self._ctas[strand.cta].barriers
-        if barrier not in barriers:
-            barriers[barrier] = NamedPhases(self)
-        barriers[barrier].arrive(barrier, self._step(strand))
+    def _barrier_arrival(self, event: events.BarrierArrival) -> None:
+        running, key = self._running[event.actor.roster], (event.actor.rank, event.number)
+        if key not in running.barriers:
+            running.barriers[key] = NamedPhases(running.order, self.outcome, event.number)
+        running.barriers[key].arrive(self.step(event.actor))
 
-    def barrier_complete(self, barrier: NamedBarrier) -> None:
-        self._ctas[barrier.cta].barriers[barrier].complete(barrier)
+    def _barrier_end(self, event: events.BarrierEnd) -> None:
+        running, task = self._running[event.roster], event.roster.task
+        running.barriers[event.rank, event.number].complete(event.rank, event.waiting)
+        if not running.lifetimes and event.waiting.bit_count() == task.threads:
+            running.shadows = {}  # all that has touched its shared memory is over, and known to all
 
-    def cluster_arrive(self, strand: Strand, barrier: ClusterBarrier, mode: Mode) -> None:
-        _, order, bits, now = self._step(strand)
-        self._note_signal(strand, mode)
-        order.publish(self._ctas[barrier.cluster.ctas[0]].cluster_releases, bits, mode, now)
+    def _cluster_arrival(self, event: events.ClusterArrival) -> None:
+        running, step = self._running[event.actor.roster], self.step(event.actor)
+        running.order.publish(running.cluster_releases, step, event.mode)
+        self._signal(step, event.mode)
 
-    def cluster_complete(self, barrier: ClusterBarrier) -> None:
-        first = self._ctas[barrier.cluster.ctas[0]]
-        first.cluster_ended, first.cluster_releases = first.cluster_releases, {}
+    def _cluster_end(self, event: events.ClusterEnd) -> None:
+        running = self._running[event.roster]
+        running.cluster_ended, running.cluster_releases = running.cluster_releases, {}
 
-    def cluster_pass(self, strand: Strand, barrier: ClusterBarrier) -> None:
-        _, order, bits, _ = self._step(strand)
-        order.observe(self._ctas[barrier.cluster.ctas[0]].cluster_ended, bits, _CLUSTER_WAIT)
+    def _cluster_pass(self, event: events.ClusterPass) -> None:
+        running = self._running[event.actor.roster]
+        running.order.observe(running.cluster_ended, self.step(event.actor), _CLUSTER_WAIT)
 
-    def mbarrier_init(self, strand: Strand, lanes: Lanes, barrier: MBarrier) -> None:
-        at = Footprint(barrier.buffer, lanes, lanes.index, np.array([barrier.offset]), BYTES)
-        self.store(strand, at, Mode(writes=True), (), None)
-        step = self._step(strand, lanes)
-        self._ctas[barrier.cta].mbarriers[barrier] = MBarrierPhases(self, barrier, step)
-        self._with_mbarriers.add(barrier.buffer)
+    def _init(self, event: events.MBarrierInit) -> None:
+        (actor, slot, extent, repeats), running = event, self._running[event.actor.roster]
+        step = self.step(actor)
+        if repeats:
+            self.phases(actor.roster, slot).inits.append(step)
+            return
+        write = Access(actor, slot.region, extent, np.array([slot.offset]), _MBARRIER_BYTES, _WRITE)
+        self._check(running, write, Record(write, running.order, step.stamp), is_init=True)
+        phases = MBarrierPhases(running.order, self.outcome, slot, step)
+        running.mbarriers.setdefault(slot.region, {})[slot.offset] = phases
 
-    def mbarrier_inval(self, strand: Strand, lanes: Lanes, barrier: MBarrier) -> None:
-        self._ctas[barrier.cta].mbarriers.pop(barrier).retire(self._step(strand, lanes))
+    def _inval(self, event: events.MBarrierInval) -> None:
+        barriers = self._running[event.actor.roster].mbarriers[event.slot.region]
+        if phases := barriers.pop(event.slot.offset, None):
+            phases.retire(self.step(event.actor))
 
-    def mbarrier_arrive(
-        self, strand: Strand, lanes: Lanes, barrier: MBarrier, mode: Mode, size: int
-    ) -> None:
-        self._phases(barrier).arrive(self._visit(strand, lanes, barrier.cta), mode, size)
-        self._note_signal(strand, mode)
+    def _mbarrier_arrival(self, event: events.MBarrierArrival) -> None:
+        step = self._visit(event.actor, event.slot.region)
+        self.phases(event.actor.roster, event.slot).arrive(
+            step, event.mode, event.size, event.may_complete
+        )
+        self._signal(step, event.mode)
 
-    def mbarrier_bytes(self, strand: Strand, lanes: Lanes, barrier: MBarrier, size: int) -> None:
-        self._phases(barrier).transact(self._visit(strand, lanes, barrier.cta), size)
+    def _track(self, event: events.MBarrierTrack) -> None:
+        step = self._visit(event.actor, event.slot.region)
+        completion = self.order(event.actor).completion(step, event.engine.writes)
+        self.phases(event.actor.roster, event.slot).track(step, completion, event.counted)
 
-    def mbarrier_track(
-        self, strand: Strand, lanes: Lanes, barrier: MBarrier, counted: bool
-    ) -> None:
-        self._ctas[strand.cta].groups["cp.async"].tracked.append(self._phase(lanes, barrier))
-        self._phases(barrier).has_copies = True
-        if not counted:
-            self._phases(barrier).transact(self._step(strand, lanes), 0)
+    def _mbarrier_pass(self, event: events.MBarrierPass) -> None:
+        step = self.step(event.actor)
+        self.phases(event.actor.roster, event.slot).passes(step, event.mode, event.waited)
+        self._signal(step, event.mode)
 
-    def copies_are_late(self, strand: Strand, barrier: MBarrier) -> bool:
-        return self._explores and self._phases(barrier).can_miss_copies(self._step(strand))
+    def _trigger(self, event: events.Trigger) -> None:
+        """Only the CTA's first counts, so only what all these threads have fenced is released."""
+        order, lanes = self.order(event.actor), event.actor.lanes
+        step = self.step(event.actor._replace(lanes=lanes.only(1 << lanes.first)))
+        if (clock := order.fenced(step, Scope.GPU)) is not NOTHING:
+            for key in order.keys.tolist():
+                self.past.learn(self.past.starts, order.task, clocks.exported(clock, key))
 
-    def mbarrier_complete(self, barrier: MBarrier) -> None:
-        self._phases(barrier).complete()
+    def _primary_ended(self, event: events.PrimaryEnded) -> None:
+        order = self.order(event.actor)
+        order.acquire(event.actor.rank, event.actor.lanes.bits, self.past.primary_end(order.task))
 
-    def mbarrier_pass(
-        self, strand: Strand, lanes: Lanes, barrier: MBarrier, mode: Mode, waited: bool
-    ) -> None:
-        self._phases(barrier).passes(self._step(strand, lanes), mode, waited)
-        self._note_signal(strand, mode)
-
-    def _step(self, strand: Strand, lanes: Lanes | None = None) -> Step:
-        self.now += 1
-        return Step(strand.op, self._ctas[strand.cta].order, (lanes or strand.lanes).bits, self.now)
-
-    def _visit(self, strand: Strand, lanes: Lanes, owner: Cta | None, is_over: bool = True) -> Step:
-        step = self._step(strand, lanes)
-        if owner and owner is not strand.cta:
-            for problem in self._ctas[owner].lifetime.visit(step, is_over):
-                self.report(problem)
+    def _visit(self, actor: Actor, region: Region, is_over: bool = True) -> Step:
+        step = self.step(actor)
+        if region.rank is not None and region.rank != actor.rank:
+            lifetime = self._running[actor.roster].lifetimes[region.rank]
+            if problem := lifetime.visit(step, is_over):
+                self.outcome.report(problem)
         return step
 
-    def _access(self, strand: Strand, at: Footprint, mode: Mode, is_async: bool = False) -> Access:
-        step = self._visit(strand, at.lanes, at.buffer.owner, not is_async)
-        if mode.writes and at.buffer in self._with_mbarriers:
-            self._overwrite_mbarriers(step, at)
-        if mode.scope and not is_async:
-            self._note_signal(strand, mode)
-        return Access(step.op, step.order, at, mode, step.stamp, is_async)
+    def _overwrite_mbarriers(self, running: Running, event: Access, step: Step) -> None:
+        offsets, barriers = event.offsets, running.mbarriers[event.region]
+        start, end = int(offsets.min()) - _MBARRIER_BYTES, int(offsets.max()) + event.size
+        for offset in [each for each in barriers if start < each < end]:
+            is_hit = (offsets < offset + _MBARRIER_BYTES) & (offsets + event.size > offset)
+            if is_hit.any():
+                writers = event if event.threads is not None else _part_of(event, is_hit)
+                barriers.pop(offset).retire(step._replace(actor=writers.actor))
 
-    def _overwrite_mbarriers(self, step: Step, at: Footprint) -> None:
-        assert at.buffer.owner
-        start, end = int(at.offsets.min()) - BYTES, int(at.offsets.max()) + at.size
-        for barrier, phases in self._ctas[at.buffer.owner].mbarriers.items():
-            if barrier.buffer is at.buffer and start < barrier.offset < end:
-                hit = (at.offsets < barrier.offset + BYTES) & (
-                    at.offsets + at.size > barrier.offset
-                )
-                if hit.any():
-                    phases.retire(step._replace(bits=_part_of(at, hit).lanes.bits))
-
-    def _phases(self, barrier: MBarrier) -> MBarrierPhases:
-        return self._ctas[barrier.cta].mbarriers[barrier]
-
-    def _phase(self, lanes: Lanes, barrier: MBarrier) -> Phase:
-        return Phase(lanes.bits, barrier.cta.index, self._phases(barrier).column, barrier.phase + 1)
-
-    def _note_signal(self, strand: Strand, mode: Mode) -> None:
-        self._ctas[strand.cta].order.signals[strand.op, strand.lanes.bits] = mode, self.now
-
-    def _note_contention(self, strand: Strand, at: Footprint) -> None:
-        if not self.dependence and len(set(at.offsets.tolist())) < len(at.threads):
-            self.depends_on_schedule(strand.op, "lets threads compete for one address")
+    def _signal(self, step: Step, mode: Mode) -> None:
+        if mode.scope:
+            self.order(step.actor).signals[step.actor.op, step.rank, step.bits] = step, mode
 
 
-def _part_of(at: Footprint, chosen: Array) -> Footprint:
-    threads = at.threads[np.broadcast_to(chosen, len(at.threads))]
-    offsets = at.offsets if len(at.offsets) == 1 else at.offsets[chosen]
-    return Footprint(at.buffer, at.lanes.only(bits_of(threads)), threads, offsets, at.size)
+def _by_success(event: Access) -> list[Access]:
+    """A compare-and-swap that fails only reads."""
+    assert event.wrote is not None
+    failed = event._replace(mode=replace(event.mode, writes=False))
+    parts = ((failed, ~event.wrote), (event, event.wrote))
+    return [_part_of(part, chosen) for part, chosen in parts if chosen.any()]
+
+
+def _part_of(event: Access, chosen: Array) -> Access:
+    if chosen.all():
+        return event
+    lanes, offsets = event.actor.lanes, event.offsets
+    actor = event.actor._replace(lanes=lanes.only(bits_of(lanes.index[chosen])))
+    return event._replace(actor=actor, offsets=offsets if len(offsets) == 1 else offsets[chosen])

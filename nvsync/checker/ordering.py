@@ -1,184 +1,392 @@
-"""What the threads of one CTA know, and how releases, acquires and fences pass it on."""
+"""What the threads of a cohort know, and how releases, acquires and fences pass it on."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from math import prod
-from typing import TypeAlias
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from nvsync.checker import clocks
 from nvsync.checker.clocks import (
     EXECUTED,
+    NARROW,
     NOTHING,
-    PLANES,
-    SEQUENCED,
+    SHUFFLED,
     VISIBLE,
     Clock,
-    Entry,
+    Node,
     Partition,
+    Plane,
     join,
 )
-from nvsync.simulator.cta import Cta
-from nvsync.simulator.events import Mode, Scope
-from nvsync.simulator.flow import Op
-from nvsync.simulator.lanes import Array, lanes_of, pack
+from nvsync.ptx.effects import Mode, Scope
+from nvsync.simulator.events import Actor, Roster
+from nvsync.simulator.forking import Forked
+from nvsync.simulator.lanes import WARP, Array, lanes_of, pack, units, whole
+from nvsync.simulator.problems import Party
+from nvsync.simulator.tasks import Task
 
-# A CTA, a cluster or the GPU: two threads can synchronize within one that both their scopes span.
-Domain: TypeAlias = tuple[Scope, int]
-# What has been released through one location or barrier, in each domain.
-Releases: TypeAlias = dict[Domain, Clock]
+# What has been released through a location or a barrier, in each domain: an instance of a scope.
+Releases: TypeAlias = dict[Hashable, Clock]
 
-ANYWHERE: Domain = (Scope.WEAK, 0)  # holds everything, but only for the order of execution
-_SPARE_COLUMNS, _MOST_TRACED_CTAS = 16, 16
+ANYWHERE = "anywhere"  # the domain that has the order of execution alone
+_BASE = (EXECUTED, VISIBLE)
+_SPARE_COLUMNS = 8
 
 
-class Order:
-    """A thread knows its own past without its clock saying so."""
+class Setting(NamedTuple):
+    """What all the tasks of a run can do."""
 
-    def __init__(self, cta: Cta) -> None:
-        self.index, self.width, self.threads = cta.index, cta.width, cta.machine.launch.threads
-        self.clocks = Partition[Clock]((cta.threads, {}))
-        self.columns = self.width  # the next mbarrier's
-        self.unconverged = 0  # threads that have used an mbarrier since their warp last met
+    scopes: tuple[Scope, ...]  # in which threads can synchronize through global memory
+    sequences: tuple[Scope, ...]  # of fence.sc
+
+
+class Step(NamedTuple):
+    """Some threads at one moment."""
+
+    actor: Actor
+    stamp: int
+
+    @property
+    def bits(self) -> int:
+        return self.actor.lanes.bits
+
+    @property
+    def rank(self) -> int:
+        return self.actor.rank
+
+
+class Snapshot(NamedTuple):
+    """Enough to make each thread's release later."""
+
+    clock: Clock
+    own: dict[Plane, Array]
+    stamp: int
+
+
+class Domain(NamedTuple):
+    scope: Scope
+    name: Hashable
+    is_far: bool  # its clocks are exported
+
+
+class Order(Forked):
+    """A thread knows its own past without its clock saying so: `own` has that, plane by plane.
+
+    An array of stamps has a row for each track, over the threads of all ranks. After those comes a
+    column for each mbarrier, with the number of its phases that have ended.
+    """
+
+    def __init__(self, roster: Roster, first_key: int, start: Clock, setting: Setting) -> None:
+        task = self.task = roster.task
+        self.first_key, self.start, self.setting = first_key, start, setting
+        self.enrol(roster)
+        self.width, self.ranks, self.tracks = task.width, task.ranks, task.traits.tracks
+        self.size = self.columns = len(self.tracks) * self.ranks * self.width
+        everybody = (1 << task.threads) - 1
+        self.clocks = [Partition((everybody, start)) for _ in range(self.ranks)]
+        self.own: dict[Plane, Array] = {}
+        # Those who have used an mbarrier since their warp, and their warpgroup, last met.
+        self.unconverged = [0] * self.ranks
+        self.ungathered = [0] * self.ranks
         # The last fence or strong operation of each kind, to name when one is too weak.
-        self.signals: dict[tuple[Op, int], tuple[Mode, int]] = {}
-        self._proxied: dict[
-            int, Array
-        ] = {}  # up to which stamp each thread's own past is on a plane
-        self._fenced: dict[Domain, tuple[Partition[Clock], Array]] = {}  # as of each last fence
-        self._observed: dict[Domain, Partition[Clock]] = {}  # for the next fence to acquire
-        own, cluster, gpu = (
-            (Scope.CTA, cta.index),
-            (Scope.CLUSTER, cta.cluster.index),
-            (Scope.GPU, 0),
-        )
-        self.domain = own
-        # The order of execution through global flags only sharpens a message, at a cost per CTA.
-        self._widest_traced = (
-            Scope.GPU if prod(cta.machine.launch.grid) <= _MOST_TRACED_CTAS else Scope.CLUSTER
-        )
-        near = [own, cluster] if len(cta.cluster.ctas) > 1 else [own]
-        self.domains = {
-            Scope.WEAK: [],
-            Scope.CTA: [own],
-            Scope.CLUSTER: near,
-            Scope.GPU: [*near, gpu] if cta.machine.launch.clusters > 1 else near,
-        }
+        self.signals: dict[object, tuple[Step, Mode]] = {}
+        self._fenced: dict[tuple[int, Scope, Plane], Partition[Snapshot]] = {}
+        self._observed: dict[tuple[int, Scope], Partition[Clock]] = {}  # for a fence to acquire
+
+    def enrol(self, roster: Roster) -> None:
+        self.roster, self.keys = roster, roster.clusters + self.first_key
+        self.key = int(self.keys[0]) if len(self.keys) == 1 else -1
 
     @property
     def has_fenced(self) -> bool:
         return bool(self._fenced)
 
-    def release(self, bits: int, now: int) -> Clock:
+    def party(self, step: Step, role: str, bits: int = -1) -> Party:
+        return step.actor.party(role, bits, self.roster)
+
+    def views(self, step: Step, bits: int = -1) -> list[tuple[int, Clock]]:
+        return self.clocks[step.actor.rank].of(step.actor.lanes.bits & bits)
+
+    def unknown(self, step: Step, known: Node) -> int:
+        """The threads whose step a plane of this cluster does not have."""
+        return step.bits & ~reached(clocks.near(known), self.task, step.rank, step.stamp)
+
+    def not_after(self, earlier: Step, later: Step, *planes: Plane, in_full: bool = True) -> int:
+        """The threads of `later` that do not know of all of `earlier`, or of any in each warp."""
+        late = 0
+        for bits, clock in self.views(later):
+            missing = self.unknown(earlier, clocks.on(clock, *planes or [EXECUTED]))
+            if not in_full:
+                missing &= ~whole(earlier.bits & ~missing)
+            is_one = missing.bit_count() == 1 if in_full else len(units(missing)) == 1
+            if missing:
+                late |= bits & ~missing if is_one and earlier.rank == later.rank else bits
+        return late
+
+    def domains(self, rank: int, scope: Scope, is_global: bool = False) -> Iterator[Domain]:
+        """Those that `scope` spans, for something in global memory or else in the cluster."""
+        for level in self.setting.scopes if is_global else _NEAR_SCOPES[: self.ranks]:
+            if level <= scope:
+                is_far = level > Scope.CLUSTER
+                yield Domain(
+                    level, domain_name(self.task, self.key * is_global, rank, level), is_far
+                )
+
+    def release(self, step: Step, bits: int = -1) -> Clock:
         """All that these threads know and have done."""
-        clock = clocks.join_all([clock for _, clock in self.clocks.of(bits)])
-        return self._stamped(clock, bits, now)
+        clock = clocks.join_all([clock for _, clock in self.views(step, bits)])
+        return self._stamped(Snapshot(clock, self.own, step.stamp), step.rank, step.bits & bits)
 
-    def acquire(self, bits: int, clock: Clock) -> None:
-        self.clocks.assign([(part, join(own, clock)) for part, own in self.clocks.of(bits)])
+    def acquire(self, rank: int, bits: int, clock: Clock) -> None:
+        if clock is not NOTHING:
+            self.clocks[rank].update(bits, lambda own: join(own, clock))
 
-    def converge(self, groups: Sequence[int], orders_memory: bool, now: int) -> None:
-        if orders_memory:
-            self.clocks.assign([(group, self.release(group, now)) for group in groups])
-        else:
-            for group in groups:
-                self.acquire(group, clocks.only(self.release(group, now), EXECUTED))
-        self.unconverged &= ~sum(groups)
+    def publish(
+        self,
+        releases: Releases,
+        step: Step,
+        mode: Mode,
+        *,
+        is_global: bool = False,
+        reach: Scope = Scope.SYS,
+        traces: bool = True,
+    ) -> None:
+        """A strong write. Each thread also releases what came before its last fences."""
+        own = self.release(step) if traces or mode.releases else NOTHING
+        outside = clocks.exported(own, self.key) if is_global and mode.releases else NOTHING
+        before = releases.get(ANYWHERE)
+        for domain in self.domains(step.rank, reach, is_global):
+            if mode.releases and domain.scope <= mode.scope:
+                clock = outside if domain.is_far else own
+            elif (clock := self.fenced(step, domain.scope)) is not NOTHING and domain.is_far:
+                clock = clocks.exported(clock, self.key)
+            if clock is not NOTHING:
+                releases[domain.name] = join(releases.get(domain.name), clock)
+        if own is not NOTHING:
+            timing = _only_executed(own if outside is NOTHING else outside)
+            timing = clocks.exported(timing, self.key) if is_global else timing
+            releases[ANYWHERE] = join(before, timing)
 
-    def forget(self) -> None:
-        """Its accesses outlive a CTA, and must not keep its clocks alive."""
-        self._proxied.clear()
-        self._fenced.clear()
-        self._observed.clear()
+    def fenced(self, step: Step, scope: Scope) -> Clock:
+        """What the threads' last fences of at least this scope have released."""
+        released = NOTHING
+        for (rank, level, plane), partition in self._fenced.items():
+            for bits, snapshot in (
+                partition.of(step.bits) if rank == step.rank and level >= scope else ()
+            ):
+                clock = self._stamped(snapshot, rank, bits)
+                released = join(
+                    released, clock if plane == VISIBLE else restricted(clock, rank, plane)
+                )
+        return released
 
-    def publish(self, releases: Releases, bits: int, mode: Mode, now: int) -> None:
-        """A strong write. A relaxed one releases what came before its thread's last fence."""
-        domains = self.domains[mode.scope]
-        if targets := [ANYWHERE] * (mode.scope <= self._widest_traced) + domains * mode.releases:
-            clock, held = self.release(bits, now), [*map(releases.get, targets)]
-            joined = {id(earlier): earlier for earlier in held}
-            results = {key: join(earlier, clock) for key, earlier in joined.items()}
-            releases.update(zip(targets, [results[id(earlier)] for earlier in held], strict=True))
-        for domain in () if mode.releases else filter(self._fenced.__contains__, domains):
-            partition, stamps = self._fenced[domain]
-            for part, fenced in partition.of(bits):
-                releases[domain] = join(releases.get(domain), self._stamped(fenced, part, stamps))
+    def observe(
+        self,
+        releases: Releases,
+        step: Step,
+        mode: Mode,
+        *,
+        is_global: bool = False,
+        reach: Scope = Scope.SYS,
+    ) -> None:
+        """A strong read. What it does not acquire waits for its thread's next fence."""
+        rank, bits, acquired = step.rank, step.bits, NOTHING
+        for domain in self.domains(rank, reach, is_global):
+            if clock := releases.get(domain.name):
+                clock = clocks.imported(clock, self.key) if domain.is_far else clock
+                if mode.acquires and domain.scope <= mode.scope:
+                    acquired = join(acquired, clock)
+                elif self.task.traits.scopes:
+                    observed = self._observed.setdefault(
+                        (rank, domain.scope), Partition((-1, NOTHING))
+                    )
+                    observed.update(bits, lambda earlier: join(earlier, clock))  # noqa: B023
+        if timing := releases.get(ANYWHERE):
+            acquired = join(acquired, clocks.imported(timing, self.key) if is_global else timing)
+        self.acquire(rank, bits, acquired)
 
-    def observe(self, releases: Releases, bits: int, mode: Mode) -> None:
-        """A strong read. What a relaxed one finds waits for its thread's next fence."""
-        found = {
-            domain: releases[domain] for domain in self.domains[mode.scope] if domain in releases
-        }
-        acquired = [*found.values()] if mode.acquires else []
-        everything = releases.get(ANYWHERE)
-        if everything and not any(clock is everything for clock in acquired):
-            acquired.append(clocks.only(everything, EXECUTED))
-        if acquired:
-            self.acquire(bits, clocks.join_all(acquired))
-        if mode.acquires:
-            return
-        for domain, clock in found.items():
-            observed = self._observed.setdefault(domain, Partition((-1, NOTHING)))
-            observed.update(bits, lambda earlier: join(earlier, clock))  # noqa: B023
+    def acquire_fence(self, step: Step, scope: Scope, *, shared_only: bool = False) -> None:
+        for (rank, level), observed in self._observed.items():
+            if rank != step.rank or level > scope:
+                continue
+            for bits, clock in observed.of(step.bits):
+                if shared_only:
+                    planes = ((peer, clocks.shared_only(peer)) for peer in range(self.ranks))
+                    clock = clocks.join_all([restricted(clock, *plane) for plane in planes])
+                self.acquire(rank, bits, clock)
+            if not shared_only:
+                observed.assign([(step.bits, NOTHING)])
 
-    def fence(self, bits: int, mode: Mode, now: int) -> None:
-        domains = self.domains[mode.scope]
-        for domain in filter(self._observed.__contains__, domains if mode.acquires else ()):
-            for part, clock in self._observed[domain].of(bits):
-                if clock:
-                    self.acquire(part, clock)
-            self._observed[domain].assign([(bits, NOTHING)])
-        for domain in domains if mode.releases else ():
-            if domain not in self._fenced:
-                self._fenced[domain] = Partition(), np.zeros(self.width, np.int32)
-            partition, stamps = self._fenced[domain]
-            partition.assign(self.clocks.of(bits))
-            stamps[lanes_of(bits, self.width).select] = now
-
-    def sequence(self, fences: Releases, bits: int, scope: Scope, now: int) -> None:
-        """A fence.sc. Its place in their order rules out stale reads, but protects no data."""
-        clock = clocks.only(clocks.raised(self.release(bits, now), VISIBLE, SEQUENCED), SEQUENCED)
-        for domain in self.domains[scope]:
-            clock = join(fences.get(domain), clock)
-        for domain in self.domains[scope]:
-            fences[domain] = clock
-        self.acquire(bits, clock)
-
-    def proxy_fence(self, bits: int, source: int, target: int, now: int) -> None:
-        self.clocks.update(bits, lambda clock: clocks.raised(clock, source, target))
-        select = lanes_of(bits, self.width).select
-        own = self._proxied.setdefault(target, np.zeros(self.width, np.int32))
-        own[select] = now if source == VISIBLE else self._proxied.get(source, own)[select]
-
-    def proxied(self, plane: int, stamp: int) -> int:
-        """The threads whose own event at `stamp` they have made visible on `plane`."""
-        if plane <= SEQUENCED:
-            return -1
-        return pack(self._proxied[plane] >= stamp) if plane in self._proxied else 0
-
-    def with_phases(self, clock: Clock | None, column: int, phases: int) -> Clock:
-        clock = clock or {}
-        entry = clocks.entry_of(clock, self.index) or self._blank()
-        stamps = entry.widened(
-            column + 1 if column < entry.stamps.shape[1] else 2 * column - self.width + 1
+    def release_fence(self, step: Step, scope: Scope, plane: Plane = VISIBLE) -> None:
+        partition = self._fenced.setdefault((step.rank, scope, plane), Partition())
+        partition.assign(
+            [(bits, Snapshot(clock, self.own, step.stamp)) for bits, clock in self.views(step)]
         )
-        stamps[: VISIBLE + 1, column] = phases
-        return clocks.with_entry(clock, self.index, entry.succeeded_by(stamps))
 
-    def _blank(self) -> Entry:
-        return Entry(np.zeros((PLANES, self.width + _SPARE_COLUMNS), np.int32), self.threads)
+    def bridge(self, step: Step, sources: Sequence[Plane], targets: Sequence[Plane]) -> None:
+        """Makes all that the threads have on some planes known on others, their own past too."""
+        self.clocks[step.rank].update(
+            step.bits,
+            lambda clock: join(clock, clocks.of_planes(targets, clocks.on(clock, *sources))),
+        )
+        select, held, made = step.actor.lanes.select, self.own.get(sources[0]), {}
+        self.own = dict(self.own)
+        for target in targets:
+            old = self.own.get(target)
+            if id(old) not in made:
+                stamps = made[id(old)] = self._copy(old)
+                if held is not None:
+                    self._table(stamps, step.rank)[:, select] = self._table(held, step.rank)[
+                        :, select
+                    ]
+                if sources[0] == VISIBLE:
+                    self._table(stamps, step.rank)[0, select] = step.stamp
+            self.own[target] = made[id(old)]
 
-    def _stamped(self, clock: Clock, bits: int, when: int | Array) -> Clock:
-        """With the threads' own past up to one stamp, or one each."""
-        entry = clocks.entry_of(clock, self.index) or self._blank()
-        stamps, select = entry.stamps.copy(), lanes_of(bits, self.width).select
-        if isinstance(when, int):
-            stamps[: VISIBLE + 1, select] = when
+    def complete(self, rank: int, bits: int, track: str, stamp: int) -> None:
+        """Each thread learns that what it gave a track before `stamp` has ended."""
+        stamps = self._copy(self.own.get(VISIBLE))
+        row, select = (
+            self._table(stamps, rank)[self.tracks.index(track)],
+            lanes_of(bits, self.width).select,
+        )
+        row[select] = np.maximum(row[select], stamp)
+        self.own = {**self.own, VISIBLE: stamps}
+
+    def completion(self, step: Step, track: str) -> Clock:
+        """Knows only that all which these threads have given a track has ended."""
+        stamps = self._copy(None)
+        self._table(stamps, step.rank)[self.tracks.index(track), step.actor.lanes.select] = (
+            step.stamp
+        )
+        return clocks.of_planes(_BASE, clocks.with_near(NOTHING, stamps))
+
+    def with_phases(
+        self, clock: Clock | None, column: int, phases: int, planes: Sequence[Plane] = _BASE
+    ) -> Clock:
+        stamps = np.zeros(max(self.columns, self.size + _SPARE_COLUMNS), np.int32)
+        stamps[column] = phases
+        return join(clock, clocks.of_planes(planes, clocks.with_near(NOTHING, stamps)))
+
+    def synchronize(self, step: Step, groups: Sequence[int]) -> None:
+        self.clocks[step.rank].assign([(group, self._meeting(step, group)) for group in groups])
+        self.unconverged[step.rank] &= ~sum(groups)
+
+    def converge(self, step: Step, groups: Sequence[int], *, spans_warps: bool) -> None:
+        """That orders them in time alone, which matters only to the phases of mbarriers."""
+        rank = step.rank
+        apart = (self.ungathered if spans_warps else self.unconverged)[rank]
+        for group in groups if apart else ():
+            if group & apart:
+                self.acquire(rank, group, _only_executed(self._meeting(step, group)))
+        self.unconverged[rank] &= ~sum(groups)
+        self.ungathered[rank] &= ~sum(groups) if spans_warps else -1
+
+    def exchange(self, step: Step, groups: Sequence[int]) -> None:
+        """A shuffle or a vote. It takes a stamp for each lane, so that each group has its own."""
+        partition, met = self.clocks[step.rank], self._copy(self.own.get(SHUFFLED))
+        row, everybody = self._table(met, step.rank)[0], sum(groups)
+        if len(groups) == len(units(everybody)):
+            row[lanes_of(everybody, self.width).select] = step.stamp
         else:
-            stamps[: VISIBLE + 1, select] = np.maximum(stamps[: VISIBLE + 1, select], when[select])
-        for plane, own in self._proxied.items():
-            upto = own[select] if isinstance(when, int) else np.minimum(own[select], when[select])
-            stamps[plane, select] = np.maximum(stamps[plane, select], upto)
-        return clocks.with_entry(clock, self.index, entry.succeeded_by(stamps))
+            for lanes in (lanes_of(group, self.width) for group in groups):
+                row[lanes.select] = step.stamp + lanes.first % WARP
+        self.own = {**self.own, SHUFFLED: met}
+        mixed = 0
+        for bits, _ in partition.parts if len(partition.parts) > 1 else ():
+            mixed |= whole(bits & everybody) & everybody & ~bits
+        for group in groups if mixed else ():
+            if group & mixed:
+                known = [clocks.on(c, VISIBLE, SHUFFLED, NARROW) for _, c in partition.of(group)]
+                self.acquire(step.rank, group, clocks.of_planes([SHUFFLED], clocks.join_all(known)))
+
+    def last_exchanges(self, rank: int) -> Array | None:
+        met = self.own.get(SHUFFLED)
+        return None if met is None else self._table(met, rank)[0]
+
+    def _meeting(self, step: Step, group: int) -> Clock:
+        clock = clocks.join_all([clock for _, clock in self.clocks[step.rank].of(group)])
+        return self._stamped(Snapshot(clock, self.own, step.stamp), step.rank, group)
+
+    def _stamped(self, snapshot: Snapshot, rank: int, bits: int) -> Clock:
+        (clock, own, stamp), select = snapshot, lanes_of(bits, self.width).select
+        planes = dict(clock.content)
+        made: dict[tuple[int, ...], Node] = {}
+        for plane in (*_BASE, *(each for each in own if each != VISIBLE)):
+            is_base, known = plane in _BASE, planes.get(plane, NOTHING)
+            held = own.get(VISIBLE if is_base else plane)
+            if plane == SHUFFLED:
+                planes[plane] = self._with_mates(known, held, rank, bits)
+                continue
+            key = id(known), id(held), is_base
+            if key not in made:
+                stamps = self._copy(clocks.near(known))
+                table = self._table(stamps, rank)
+                if held is not None:
+                    table[:, select] = np.maximum(
+                        table[:, select], self._table(held, rank)[:, select]
+                    )
+                if is_base:
+                    table[0, select] = np.maximum(table[0, select], stamp)
+                made[key] = clocks.with_near(known, stamps)
+            planes[plane] = made[key]
+        return Node(
+            {plane: known for plane, known in planes.items() if known is not NOTHING}, clock
+        )
+
+    def _with_mates(self, known: Node, met: Array | None, rank: int, bits: int) -> Node:
+        """With the lanes that were in the threads' last exchange, up to then."""
+        warps = whole(bits) & (1 << self.task.threads) - 1
+        if met is None or warps == bits:
+            return known
+        stamps, last = self._copy(clocks.near(known)), self._table(met, rank)[0].reshape(-1, WARP)
+        newest = (last * lanes_of(bits, self.width).mask.reshape(-1, WARP)).max(1, keepdims=True)
+        row = self._table(stamps, rank)[0]
+        np.maximum(row, (last * (last == newest)).ravel(), out=row)
+        return clocks.with_near(known, stamps)
+
+    def _copy(self, stamps: Array | None) -> Array:
+        return np.zeros(self.size + _SPARE_COLUMNS, np.int32) if stamps is None else stamps.copy()
+
+    def _table(self, stamps: Array, rank: int) -> Array:
+        """One CTA's stamps by track and thread."""
+        return stamps[: self.size].reshape(-1, self.ranks, self.width)[:, rank]
+
+
+_NEAR_SCOPES = (Scope.CTA, Scope.CLUSTER)
+
+
+def domain_name(task: Task, key: int, rank: int, scope: Scope) -> tuple[int, ...]:
+    if scope > Scope.CLUSTER:
+        return scope, task.device * (scope == Scope.GPU)
+    return scope, key, rank * (scope == Scope.CTA)
+
+
+def reached(stamps: Array | None, task: Task, rank: int, stamp: int, track: int = 0) -> int:
+    """The threads of one CTA that are known up to `stamp`."""
+    if stamps is None:
+        return 0
+    start = (track * task.ranks + rank) * task.width
+    return pack(stamps[start : start + task.threads] >= stamp)
+
+
+def restricted(clock: Clock, rank: int, plane: Plane) -> Clock:
+    """What a clock has for one CTA's shared memory, as knowledge on that plane alone."""
+    known = clocks.of_planes(
+        [plane],
+        clocks.on(
+            clock, VISIBLE, clocks.shared_only(rank), *[NARROW, SHUFFLED] * (plane == NARROW)
+        ),
+    )
+    proxied = clocks.async_shared(rank)
+    return (
+        known
+        if plane == clocks.INITS
+        else join(known, clocks.of_planes([proxied], clocks.on(clock, proxied)))
+    )
+
+
+def _only_executed(clock: Clock) -> Clock:
+    return clocks.of_planes([EXECUTED], clocks.on(clock, EXECUTED))

@@ -2,37 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from nvsync.checker.records import Overlap, Record
+from nvsync.ptx.effects import BULK
+from nvsync.simulator.lanes import WARP
+from nvsync.simulator.memory import Region
+from nvsync.simulator.problems import Party, Problem
 
-from nvsync.checker.accesses import Access
-from nvsync.checker.clocks import EXECUTED, VISIBLE
-from nvsync.simulator.events import Scope
-from nvsync.simulator.lanes import units
-from nvsync.simulator.memory import Buffer
-from nvsync.simulator.problems import Party, Problem, merged
-
-_MOST_LINKS = 4
-
-
-class Race(NamedTuple):
-    earlier: int  # threads
-    later: int
-    offset: int
+_RELEASE_AND_ACQUIRE = (
+    "release on one side and acquire on the other, or fence, at a scope that spans both"
+)
 
 
 def race(
-    buffer: Buffer, earlier: Access, later: Access, found: Race, ordered: Sequence[int]
+    region: Region, earlier: Record, later: Record, found: Overlap, weak_links: list[Party] | None
 ) -> Problem:
-    """`ordered` lists the planes on which the two are in order all the same."""
-    subject = f"{_noun(later)} of {buffer.place(found.offset)}"
-    pair = f"{subject} races with {_noun(earlier)}"
-    parties = [later.party(_role(later), found.later), earlier.party(_role(earlier), found.earlier)]
-    first, second = earlier.mode, later.mode
-    if VISIBLE in ordered:
-        message = f"{subject} is in the {second.proxy} proxy, and no proxy fence follows the write"
-        return Problem("missing-proxy-fence", message, _proxy_fence_for(buffer, later), parties)
-    if earlier.is_async and EXECUTED not in ordered:
+    """There are `weak_links`, if only none, where the two are in order in time."""
+    subject, parties = _subject(region, later, found), _parties(earlier, later, found)
+    pair, first, second = f"{subject} races with {_noun(earlier)}", earlier.mode, later.mode
+    if earlier.task is not later.task:
+        pair += " of another launch" * hasattr(earlier.task, "program")
+    if earlier.is_async and weak_links is None and _in_one_cluster(earlier, later, found):
         message = f"{subject} can come before {_noun(earlier)} has ended"
         return Problem("missing-wait", message, _wait_for(earlier), parties)
     if (
@@ -42,99 +31,165 @@ def race(
     ):
         message = f"{pair}: the scope of one does not include the other's thread"
         cure = "give both a scope that spans both CTAs: cluster within a cluster, otherwise gpu"
+        if earlier.task.device != later.task.device:
+            cure = "give both the scope sys, since they are on different GPUs"
         return Problem("narrow-scope", message, cure, parties)
-    if EXECUTED in ordered:
+    if weak_links is not None:
         message = f"{pair}: the threads synchronize, but that does not order their memory"
-        cure = "release on one side and acquire on the other, or fence, at a scope that spans both"
-        return Problem("weak-ordering", message, cure, parties + _weak_links(earlier, later))
-    return Problem("data-race", pair, _barrier_for(buffer, earlier, later, found), parties)
+        return Problem("weak-ordering", message, _RELEASE_AND_ACQUIRE, parties + weak_links)
+    return Problem("data-race", pair, _barrier_for(region, earlier, later, found), parties)
 
 
-def collision(buffer: Buffer, access: Access, offset: int, bits: int) -> Problem:
+def unfenced(region: Region, earlier: Record, later: Record, found: Overlap) -> Problem:
+    subject, parties = _subject(region, later, found), _parties(earlier, later, found)
+    if not earlier.mode.writes:
+        message = f"{subject} overwrites what was read, and no proxy fence follows the read"
+        cure = "put fence.proxy.async.shared::cta after the reads, before the stage is released"
+        return Problem("refill-without-fence", message, cure, parties)
+    message = f"{subject} is in the {later.mode.proxy} proxy, and no proxy fence follows the write"
     return Problem(
-        "data-race",
-        f"several threads write {buffer.place(offset)} in one instruction, "
-        "from different warps or with different values",
-        "let one thread write it, or use an atomic",
-        [access.party("writing", bits)],
+        "missing-proxy-fence", message, _proxy_fence_for(region, earlier, later), parties
     )
 
 
-def unknown_collision(buffer: Buffer, access: Access, offset: int) -> Problem:
+def by_shuffle(region: Region, earlier: Record, later: Record, found: Overlap) -> Problem:
+    message = (
+        f"only a shuffle or a vote orders {_subject(region, later, found)} after {_noun(earlier)}"
+    )
+    cure = "those order no memory: add a warp barrier (bar.warp.sync)"
+    return Problem("shuffle-hand-over", message, cure, _parties(earlier, later, found))
+
+
+def by_narrow_arrival(region: Region, earlier: Record, later: Record, found: Overlap) -> Problem:
+    message = (
+        f"only an arrival from another CTA, at CTA scope, orders {_subject(region, later, found)}"
+        f" after {_noun(earlier)}"
+    )
+    cure = "give both the arrival and the wait the scope cluster"
+    return Problem("narrow-arrival", message, cure, _parties(earlier, later, found))
+
+
+def volatile(region: Region, earlier: Record, later: Record, found: Overlap) -> Problem:
+    message = f"volatile data at {_place(region, later, found)} is handed over with no fence"
+    cure = "put a barrier between the write and the read, or a fence on both sides of their flag"
+    return Problem("volatile-hand-over", message, cure, _parties(earlier, later, found))
+
+
+def collision(region: Region, store: Record, offset: int, bits: int) -> Problem:
+    return Problem(
+        "data-race",
+        f"several threads write different values to {store.actor.roster.place(region, offset)}"
+        " in one instruction",
+        "let one thread write it, or use an atomic",
+        [store.party("writing", bits)],
+    )
+
+
+def same_value(region: Region, store: Record, offset: int, bits: int) -> Problem:
+    return Problem(
+        "same-value-store",
+        f"several warps store one value to {store.actor.roster.place(region, offset)},"
+        " which the ISA counts as a race",
+        "let one warp write it",
+        [store.party("writing", bits)],
+    )
+
+
+def unknown_collision(region: Region, store: Record, offset: int) -> Problem:
     return Problem(
         "unknown-value",
-        f"lanes write unknown values to {buffer.place(offset)}, a race unless those are equal",
-        "let one lane write it",
-        [access.party("writing")],
+        f"threads write unknown values to {store.actor.roster.place(region, offset)},"
+        " a race unless those are equal",
+        "let one thread write it",
+        [store.party("writing")],
     )
 
 
-def not_read_only(buffer: Buffer, write: Access, read: Access) -> Problem:
+def not_read_only(region: Region, write: Record, read: Record) -> Problem:
     return Problem(
         "data-race",
-        f"{buffer.name} is written, and then read through the read-only cache, which may be stale",
+        f"{region.name} is written, and then read through the read-only cache, which may be stale",
         "load it without .nc (__ldg), and drop noalias (__restrict__) from its pointer",
         [read.party("reading"), write.party(_role(write))],
     )
 
 
-def not_acquired(buffer: Buffer, write: Access, use: Access) -> Problem:
-    place = buffer.place(int(use.offsets[0]))
+def written_after_read_only(region: Region, read: Record, write: Record) -> Problem:
+    return Problem(
+        "write-after-read-only",
+        f"{region.name} is read through the read-only cache, and then written by the same kernel",
+        "load it without .nc (__ldg)",
+        [write.party(_role(write)), read.party("reading")],
+    )
+
+
+def not_acquired(region: Region, write: Record, use: Record) -> Problem:
+    place = region.place(int(use.offsets[0]))
     return Problem(
         "missing-proxy-fence",
         f"the tensor map at {place} is written, and then used with no proxy fence that names it",
-        _proxy_fence_for(buffer, use),
+        _proxy_fence_for(region, write, use),
         [use.party("using it"), write.party(_role(write))],
     )
 
 
-def _noun(access: Access) -> str:
-    what = "write" if access.mode.writes else "read"
-    if access.is_async:
-        return f"a {'wgmma' if access.op.instruction.opcode == 'wgmma' else 'copy'}'s {what}"
-    return f"{'an atomic' if access.mode.scope else 'a'} {what}"
+def _place(region: Region, later: Record, found: Overlap) -> str:
+    return later.actor.roster.place(region, int(found.offsets[0]))
 
 
-def _role(access: Access) -> str:
-    role = "writing" if access.mode.writes else "reading"
-    return f"{role} asynchronously" if access.is_async else role
+def _subject(region: Region, later: Record, found: Overlap) -> str:
+    return f"{_noun(later)} of {_place(region, later, found)}"
 
 
-def _weak_links(earlier: Access, later: Access) -> list[Party]:
-    """What either CTA has synchronized with since, that is relaxed or leaves the other out."""
-    parties = []
-    for own, other in ((earlier.order, later.order), (later.order, earlier.order)):
-        for (op, bits), (mode, stamp) in own.signals.items():
-            reaches = not {*own.domains[mode.scope]}.isdisjoint(other.domains[Scope.GPU])
-            if stamp > earlier.stamp and not (reaches and (mode.acquires or mode.releases)):
-                how = "relaxed" if reaches else f"only at {mode.scope.name.lower()} scope"
-                parties.append(Party(op, f"synchronizing, but {how}", {own.index: bits}))
-    return merged(parties)[:_MOST_LINKS]
+def _parties(earlier: Record, later: Record, found: Overlap) -> list[Party]:
+    return found.parties(earlier, later, (_role(earlier), _role(later)))
 
 
-def _proxy_fence_for(buffer: Buffer, later: Access) -> str:
+def _noun(record: Record) -> str:
+    what = "write" if record.mode.writes else "read"
+    if record.is_async:
+        return f"a {(record.engine or BULK).noun}'s {what}"
+    return f"{'an atomic' if record.mode.scope else 'a'} {what}"
+
+
+def _role(record: Record) -> str:
+    role = "writing" if record.mode.writes else "reading"
+    return f"{role} asynchronously" if record.is_async else role
+
+
+def _in_one_cluster(earlier: Record, later: Record, found: Overlap) -> bool:
+    if found.earlier_rows is None or found.later_rows is None:
+        return True
+    return bool(earlier.keys[found.earlier_rows[0]] == later.keys[found.later_rows[0]])
+
+
+def _proxy_fence_for(region: Region, earlier: Record, later: Record) -> str:
     if later.mode.proxy == "tensormap":
         return "release it with fence.proxy.tensormap::generic, and acquire it so before the copy"
-    space = "shared::cta" if buffer.owner else "global"
+    space = "global" if region.rank is None else "shared::cta"
+    space = "shared::cluster" if region.rank not in (None, earlier.actor.rank) else space
     return f"put fence.proxy.async.{space} after the write, before the barrier"
 
 
-def _wait_for(access: Access) -> str:
-    instruction = access.op.instruction
-    family = "cp.async.bulk" if "bulk" in instruction.qualifiers else "cp.async"
-    wait = f"commit it and use {'wgmma' if instruction.opcode == 'wgmma' else family}.wait_group"
-    if family == "cp.async.bulk" and access.mode.writes:
-        wait += " without .read"
-    if access.phases:
-        wait = "wait on its mbarrier, for the right parity and byte count"
+def _wait_for(record: Record) -> str:
+    wait = "wait on its mbarrier, for the right parity and byte count"
+    if record.engine:
+        wait = record.engine.wait + " without .read" * (
+            record.engine is BULK and record.mode.writes
+        )
     return f"{wait}; a thread that does not wait itself needs a barrier after one that does"
 
 
-def _barrier_for(buffer: Buffer, earlier: Access, later: Access, found: Race) -> str:
-    if earlier.order is not later.order:
-        if buffer.owner:
+def _barrier_for(region: Region, earlier: Record, later: Record, found: Overlap) -> str:
+    first, second = earlier.task, later.task
+    if first is not second and (first.stream, first.number) == (second.stream, second.primary):
+        return "put griddepcontrol.wait before it, since the launch is a dependent one"
+    if first is not second:
+        return "put both in one stream, or make one wait for an event after the other"
+    if earlier.actor.rank != later.actor.rank or not _in_one_cluster(earlier, later, found):
+        if region.rank is not None:
             return "put a cluster barrier between them, or an mbarrier with cluster scope"
         return "order them with a release and an acquire at gpu scope, or make both atomic"
-    if len(units(found.earlier | found.later)) == 1:
+    if (earlier.threads[found.earlier] // WARP == later.threads[found.later] // WARP).all():
         return "put a warp barrier (bar.warp.sync) between them: lanes do not run in step"
     return "put a barrier between them that both take part in, or make both atomic"

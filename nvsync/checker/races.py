@@ -1,356 +1,359 @@
-"""Finds accesses that conflict and are not ordered.
-
-Each cell of a buffer points at its history: for each kind of access, a list of those since the last
-weak write, the newest first. Cells with the same past share one history, so an instruction costs
-about the same however many threads execute it.
-"""
+"""Finds accesses that conflict and are not ordered."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import islice, product
-from typing import NamedTuple, TypeAlias, get_args
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
-from nvsync.checker import clocks, race_messages
-from nvsync.checker.accesses import Access
+from nvsync.checker import clocks, collisions, race_messages
 from nvsync.checker.clocks import (
-    ASYNC_GLOBAL,
-    ASYNC_SHARED,
     EXECUTED,
+    FAR,
     MAP_ACQUIRED,
+    NARROW,
+    SHUFFLED,
     VISIBLE,
     Clock,
+    Node,
+    Plane,
 )
-from nvsync.checker.ordering import Domain
-from nvsync.simulator.events import Observer, Proxy
-from nvsync.simulator.lanes import WARP, Array, bits_of, lanes_of
-from nvsync.simulator.memory import Buffer, round_up
+from nvsync.checker.ordering import Order
+from nvsync.checker.outcome import Outcome
+from nvsync.checker.records import IsOver, Overlap, Record, overlap_across, overlap_in_rows
+from nvsync.checker.shadow import History, Kind, Link
+from nvsync.checker.versions import Locations, Witness
+from nvsync.ptx import idioms
+from nvsync.ptx.effects import Scope
+from nvsync.simulator.lanes import WARP, Array, lanes_of
+from nvsync.simulator.memory import Region
+from nvsync.simulator.problems import Party
 
-_COARSEST, _PAGE, _MOST_OBSERVERS = 16, 4096, 64
 _MOST_RACES = 4  # of one access with one list; more would only repeat them
+_MOST_RIVALS = 64  # to look at for one more pair, once a run is known not to speak for all
+_FIRST = np.zeros(1, int)
+_TOLERATED = {SHUFFLED: race_messages.by_shuffle, NARROW: race_messages.by_narrow_arrival}
 
 
-class Kind(NamedTuple):
-    """Accesses of one kind conflict with the same others."""
+class RaceCheck:
+    """Holds one access against the histories of its cells."""
 
-    writes: bool
-    proxy: str
-    is_async: bool
-    reach: Domain | None  # the widest that its scope spans, if it is strong
-    element: int
-    commutes: str
-
-
-class Link(NamedTuple):
-    access: Access
-    earlier: Link | None
-    other_cta: Link | None  # the newest earlier one from another CTA
-    bits: int  # the threads of all accesses down to that one
-
-
-class History:
-    __slots__ = ("links", "overwritten")
-
-    def __init__(self, links: dict[Kind, Link], overwritten: int) -> None:
-        self.links, self.overwritten = links, overwritten  # the stamp of the last weak write
-
-    def followed_by(self, kind: Kind, access: Access) -> History:
-        earlier = self.links.get(kind)
-        if earlier and not access.is_async and earlier.access.is_repeated_by(access):
-            earlier = earlier.earlier
-        link = Link(access, earlier, earlier, access.bits)
-        if earlier and earlier.access.order is access.order:
-            link = Link(access, earlier, earlier.other_cta, access.bits | earlier.bits)
-        return History({**self.links, kind: link}, self.overwritten)
-
-
-Views: TypeAlias = list[tuple[int, Clock]]
-
-_UNTOUCHED = History({}, 0)
-_WEAK_KINDS = {
-    (writes, proxy, is_async): Kind(writes, proxy, is_async, None, 0, "")
-    for writes, proxy, is_async in product((False, True), get_args(Proxy), (False, True))
-}
-
-
-class Shadow:
-    """The histories of the used part of a buffer. Cells shrink to fit the finest access."""
-
-    def __init__(self) -> None:
-        self.cell, self.start = _COARSEST, 0
-        self.histories: Array = np.empty(0, object)
-
-    def at(self, offset: int) -> History:
-        history: History = self.histories[(offset - self.start) // self.cell]
-        return history
-
-    def cells(self, buffer: Buffer, access: Access) -> slice | Array:
-        offsets, size = access.offsets, access.size
-        # Threads' own accesses are aligned to their size. Copies and fragments need not be.
-        is_aligned = not access.is_async and access.mode.span == 1
-        fit = size if is_aligned else size | int(np.bitwise_or.reduce(offsets))
-        if fit % self.cell:
-            self.histories = self.histories.repeat(self.cell // (fit & -fit))
-            self.cell = fit & -fit
-        if len(self.histories) * self.cell < len(buffer.data):
-            self._cover(int(offsets.min()), int(offsets.max()) + size, len(buffer.data))
-        if len(offsets) == 1:
-            first = (int(offsets[0]) - self.start) // self.cell
-            return slice(first, first + size // self.cell)
-        firsts: Array = offsets - self.start >> self.cell.bit_length() - 1
-        if size == self.cell:
-            return firsts
-        return np.add.outer(firsts, np.arange(size // self.cell)).ravel()
-
-    def _cover(self, low: int, high: int, limit: int) -> None:
-        covered = len(self.histories) * self.cell
-        if not covered:
-            self.start = low // _PAGE * _PAGE
-        start, end, spare = self.start, self.start + covered, round_up(covered // 2, _PAGE)
-        if low < start:
-            start = max(low // _PAGE * _PAGE - spare, 0)
-        if high > end:
-            end = min(round_up(high, _PAGE) + spare, limit)
-        if end - start > covered:
-            histories = np.full((end - start) // self.cell, _UNTOUCHED, object)
-            histories[(self.start - start) // self.cell :][: len(self.histories)] = self.histories
-            self.start, self.histories = start, histories
-
-
-class Races:
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
-        self.shadows: dict[Buffer, Shadow] = {}
-        self.acquired_maps: set[tuple[Buffer, int]] = set()  # that some proxy fence has named
-        self._is_deterministic = True
-
-    def overwritten(self, buffer: Buffer, offset: int) -> int:
-        return self.shadows[buffer].at(offset).overwritten
-
-    def add(self, buffer: Buffer, access: Access) -> None:
-        shadow = self.shadows.get(buffer) or self.shadows.setdefault(buffer, Shadow())
-        cells = shadow.cells(buffer, access)
-        each: list[History] = shadow.histories[cells].tolist()
-        histories = each[:1] if each.count(each[0]) == len(each) else list(dict.fromkeys(each))
-        kind = _kind_of(access)
-        self._check(buffer, access, kind, histories)
-        if kind.writes and not kind.reach:
-            _join_split_store(access, kind, histories)
-            shadow.histories[cells] = History(
-                {kind: Link(access, None, None, access.bits)}, access.stamp
-            )
-        elif len(histories) == 1:
-            shadow.histories[cells] = histories[0].followed_by(kind, access)
-        else:
-            later = {history: history.followed_by(kind, access) for history in histories}
-            shadow.histories[cells] = np.fromiter(map(later.__getitem__, each), object, len(each))
-
-    def check_own_threads(
-        self, buffer: Buffer, access: Access, values: Sequence[Array], unknown: Array | None
-    ) -> None:
-        """Threads of one weak store may collide only within a warp, and with one value."""
-        offsets = access.each_offset()
-        if len(offsets) == 1 or (len(access.offsets) > 1 and (offsets[1:] > offsets[:-1]).all()):
-            return
-        ranked = offsets.argsort(kind="stable")
-        same = np.flatnonzero(offsets[ranked[1:]] == offsets[ranked[:-1]])
-        if not len(same):
-            return
-        access.repeats = True
-        first, second = ranked[same], ranked[same + 1]
-        clash = access.threads[first] // WARP != access.threads[second] // WARP
-        for value in values:
-            clash |= _differ(value, first, value, second)
-        if clash.any():
-            contested = offsets[first[clash]]
-            bits = bits_of(access.threads[np.isin(offsets, contested)])
-            self._observer.report(race_messages.collision(buffer, access, int(contested[0]), bits))
-        elif unknown is not None and len(unknown) > 1 and unknown[np.append(first, second)].any():
-            offset = int(offsets[first[0]])
-            self._observer.report(race_messages.unknown_collision(buffer, access, offset))
-
-    def _check(self, buffer: Buffer, access: Access, kind: Kind, histories: list[History]) -> None:
-        seen: set[Access] = set()
-        for history in histories:
-            for other, link in history.links.items():
-                if other.writes and kind.proxy == "read-only":
-                    self._observer.report(race_messages.not_read_only(buffer, link.access, access))
-                elif other.writes and kind.proxy == "tensormap" and self._skipped(buffer, access):
-                    self._observer.report(race_messages.not_acquired(buffer, link.access, access))
-                elif kind.writes or other.writes:
-                    self._check_list(buffer, access, kind, history, other, seen)
-
-    def _skipped(self, buffer: Buffer, use: Access) -> bool:
-        return (buffer, int(use.offsets[0])) not in self.acquired_maps
-
-    def _check_list(
+    def __init__(
         self,
-        buffer: Buffer,
-        access: Access,
-        kind: Kind,
-        history: History,
-        other: Kind,
-        seen: set[Access],
+        later: Record,
+        region: Region,
+        order: Order,
+        locations: Locations | None,
+        outcome: Outcome,
+        weak_links: Callable[[Record, Record], list[Party]],
     ) -> None:
-        link = history.links[other]
-        # These are morally strong, if each one's scope includes the other's thread.
-        are_alike = kind.reach and other.reach and kind.element == other.element
-        are_alike = are_alike and kind.proxy == other.proxy
-        # Their order then matters only for whether one schedule speaks for all.
-        commute = kind.commutes and kind.commutes == other.commutes
-        order_matters = self._is_deterministic and not commute
-        if are_alike and kind.reach == other.reach:
-            if not order_matters:
-                return
-            if other.writes and not other.commutes:  # they are in order, so the last speaks for all
-                link = Link(link.access, None, None, link.access.bits)
-        views, plane = access.order.clocks.of(access.bits), _plane(buffer, other, kind)
-        races = 0
-        observer = (
-            _last_observer(history, access, views)
-            if other.reach and other.writes and not are_alike and plane == VISIBLE
-            else None
-        )
-        for earlier in _suspects(link, views, plane, seen):
-            if observer and earlier.stamp <= observer.stamp and _span_each_other(earlier, observer):
-                seen.discard(earlier)  # its other cells may have gone unobserved
+        self._later, self._region, self._order = later, region, order
+        self._locations, self._outcome, self._weak_links = locations, outcome, weak_links
+        self._views = order.clocks[later.actor.rank].of(later.bits)
+        self._is_global = region.rank is None
+        self._visible: tuple[Plane, ...] = (VISIBLE,)
+        if region.rank is not None:
+            self._visible += (clocks.shared_only(region.rank),)
+        self._seen: set[Record] = set()
+
+    def against(self, kind: Kind, histories: Sequence[History]) -> None:
+        lists = {
+            link: other
+            for history in histories
+            for other, link in history.links.items()
+            if kind.writes or other.writes
+        }
+        for link, other in lists.items():
+            if "read-only" in (kind.proxy, other.proxy) and self._breaks_read_only(link.record):
                 continue
-            if not (are_alike and _span_each_other(earlier, access)):
-                races += self._check_pair(buffer, earlier, access, views, plane)
-            elif order_matters and _race(earlier, access, views, plane):
-                self._is_deterministic = order_matters = False
-                self._observer.depends_on_schedule(access.op, "communicates through memory")
-            if races == _MOST_RACES:
-                return
-
-    def _check_pair(
-        self, buffer: Buffer, earlier: Access, later: Access, views: Views, plane: int
-    ) -> bool:
-        if race := _race(earlier, later, views, plane):
-            ordered = [on for on in (EXECUTED, VISIBLE) if not _race(earlier, later, views, on)]
-            self._observer.report(race_messages.race(buffer, earlier, later, race, ordered))
-        return race is not None
-
-
-def _last_observer(history: History, access: Access, views: Views) -> Access | None:
-    """The newest strong read before `access`. The strong writes that it saw come before it too."""
-    reads = []
-    for kind, link in history.links.items():
-        if kind.reach and not kind.commutes and not kind.is_async:
-            for read in islice(_accesses(link), _MOST_OBSERVERS):
-                is_read = read.mode.observes and read.op.instruction.opcode != "st"
-                if is_read and _is_behind(read, access, views):
-                    reads.append(read)
+            is_alike = (
+                kind.op and other.op and (kind.element, kind.proxy) == (other.element, other.proxy)
+            )
+            if is_alike and _always_strong(kind, other):
+                self._note_rivals(link, kind, other)
+                continue
+            races = 0
+            for earlier in self._suspects(link, self._planes(other)):
+                if is_alike and self._are_strong(earlier):
+                    self._note_rivals(Link(earlier), kind, other)
+                elif earlier not in self._seen:
+                    self._seen.add(earlier)
+                    races += self._judge(earlier, other)
+                if races == _MOST_RACES:
                     break
-    return max(reads, key=lambda read: read.stamp, default=None)
 
+    def _planes(self, other: Kind) -> list[tuple[Plane, ...]]:
+        """It must be ordered on one of each. What is generic reaches another proxy by a fence."""
+        proxy, rank = self._later.mode.proxy, self._region.rank
+        if other.is_async and not other.writes:
+            return [(EXECUTED,)]  # a read that has ended cannot be disturbed
+        if other.proxy != "generic" or proxy not in ("async", "tensormap"):
+            return [self._visible]
+        if proxy == "tensormap":
+            return [self._visible, (MAP_ACQUIRED,)]
+        if rank is not None:
+            return [self._visible, (clocks.async_shared(rank),)]
+        return [self._visible, (clocks.ASYNC_GLOBAL,)] if other.writes else [self._visible]
 
-def _is_behind(read: Access, access: Access, views: Views) -> bool:
-    if not read.mode.writes and read.is_repeated_by(access):
-        return True  # each thread has looked for itself
-    return not _race(read.last_turns(), access, views, VISIBLE)
+    def _judge(self, earlier: Record, kind: Kind) -> bool:
+        later, region, report = self._later, self._region, self._outcome.report
+        planes, *proxied = self._planes(kind)
+        if found := self._race(earlier, planes):
+            tolerated = next(
+                (each for each in _TOLERATED if not self._race(earlier, (*planes, each))), None
+            )
+            if not (tolerated or self._race(earlier, (*planes, *_TOLERATED))):
+                tolerated = NARROW
+            if not tolerated:
+                is_in_time = not self._race(earlier, (EXECUTED,))
+                links = self._weak_links(earlier, later) if is_in_time else None
+                report(race_messages.race(region, earlier, later, found, links))
+                return True
+            report(_TOLERATED[tolerated](region, earlier, later, found))
+        if proxied and (found := self._race(earlier, proxied[0])):
+            report(race_messages.unfenced(region, earlier, later, found))
+        return found is not None
 
+    def _breaks_read_only(self, earlier: Record) -> bool:
+        """No barrier makes a write visible to the read-only cache; only a launch does."""
+        task, later = earlier.task, self._later
+        if task is not later.task and clocks.has_ended(self._order.start, task.stream, task.number):
+            return False
+        if earlier.mode.writes:
+            self._outcome.report(race_messages.not_read_only(self._region, earlier, later))
+        elif task is later.task and not self._race(earlier, self._visible):
+            self._outcome.report(
+                race_messages.written_after_read_only(self._region, earlier, later)
+            )
+        return earlier.mode.writes
 
-def _accesses(link: Link | None) -> Iterator[Access]:
-    while link:
-        yield link.access
-        link = link.earlier
+    def _note_rivals(self, link: Link, kind: Kind, other: Kind) -> None:
+        """Morally strong accesses do not race, but their order may change what happens."""
+        outcome, later = self._outcome, self._later
+        assert kind.op and other.op
+        if (kind.commutes and kind.commutes == other.commutes) or outcome.knows(other.op, kind.op):
+            return
+        if other.writes and not other.commutes and not outcome.dependence:
+            link = Link(link.record)  # they are in order, so the last speaks for all
+        suspects = self._suspects(link, [self._visible])
+        for earlier in islice(suspects, _MOST_RIVALS if outcome.dependence else None):
+            if found := self._race(earlier, self._visible):
+                outcome.add_rivals(earlier, later, self._region)
+                self._check_hand_over(earlier, found)
+                return
 
+    def _check_hand_over(self, earlier: Record, found: Overlap) -> None:
+        """A volatile read that is no poll takes data, and nothing makes that the new value."""
+        pair = (earlier, self._later)
+        for write, read in (pair, pair[::-1]):
+            op = read.actor.op
+            is_data = (
+                "volatile" in op.instruction.qualifiers
+                and not read.mode.writes
+                and write.mode.writes
+            )
+            if is_data and not idioms.decides_a_branch(op) and not write.mode.updates:
+                self._outcome.report(
+                    race_messages.volatile(self._region, earlier, self._later, found)
+                )
 
-def _join_split_store(access: Access, kind: Kind, histories: list[History]) -> None:
-    """The part of a warp that made the same store earlier may read it back, too."""
-    for history in histories if access.values else ():
-        link = history.links.get(kind)
-        if link and link.access.op is access.op and link.access.order is access.order:
-            access.companions |= link.access.bits | link.access.companions
+    def _are_strong(self, earlier: Record) -> bool:
+        later = self._later
+        if self._is_global and min(earlier.key, later.key) < 0:
+            is_wide = min(earlier.mode.scope, later.mode.scope) > Scope.CLUSTER
+            if not is_wide and len(overlap_across(earlier, later, None).offsets):
+                return False
+            keys = [0, 0]
+        else:
+            keys = [earlier.key, later.key] if self._is_global else [0, 0]
+        first, second = (
+            Witness(key, each.step, each.mode.scope)
+            for key, each in zip(keys, (earlier, later), strict=True)
+        )
+        return first.is_strong_with(second)
 
+    def _suspects(self, head: Link, planes: Sequence[tuple[Plane, ...]]) -> Iterator[Record]:
+        """Skips a CTA's accesses at once, if all their threads are known to be past the newest."""
+        later = self._later
+        for _, clock in self._views:
+            for each in planes:
+                known = clocks.on(clock, *each)
+                trie = known.content.get(FAR) if self._is_global else None
+                link: Link | None = head
+                is_cleared = trie is not None
+                while link and not (trie and link.cleared is trie):
+                    record = link.record
+                    if trie and record.key >= 0 and _is_past(link, clocks.far(known, record.key)):
+                        link = link.other_cta
+                        continue
+                    is_cleared = False
+                    is_near = not self._is_global or 0 <= record.key == later.key
+                    if _has_ended(record, later, clock) or (
+                        is_near and _is_past(link, clocks.near(known))
+                    ):
+                        link = link.other_cta
+                    else:
+                        yield record
+                        link = link.earlier
+                if is_cleared:
+                    head.cleared = trie
 
-def _kind_of(access: Access) -> Kind:
-    mode = access.mode
-    if not mode.scope:
-        return _WEAK_KINDS[mode.writes, mode.proxy, access.is_async]
-    reach = access.order.domains[mode.scope][-1]
-    return Kind(mode.writes, mode.proxy, access.is_async, reach, mode.element, mode.commutes)
-
-
-def _span_each_other(first: Access, second: Access) -> bool:
-    own, theirs = (access.order.domains[access.mode.scope] for access in (first, second))
-    return any(domain in theirs for domain in own)
-
-
-def _plane(buffer: Buffer, earlier: Kind, later: Kind) -> int:
-    """A generic write reaches another proxy only through a proxy fence."""
-    if not earlier.writes or earlier.proxy != "generic" or later.proxy == "generic":
-        return VISIBLE
-    if later.proxy == "tensormap":
-        return MAP_ACQUIRED
-    return ASYNC_SHARED if buffer.owner else ASYNC_GLOBAL
-
-
-def _suspects(link: Link | None, views: Views, plane: int, seen: set[Access]) -> Iterator[Access]:
-    """Skips a CTA's accesses all at once, if all their threads are known to be past the newest."""
-    while link:
-        access, bits = link.access, link.bits
-        if access not in seen:
-            cta, stamp = access.order.index, access.stamp
-            if not access.is_async and not any(
-                clocks.unknown(clock, plane, cta, bits, stamp) for _, clock in views
-            ):
-                link = link.other_cta
+    def _race(self, earlier: Record, planes: tuple[Plane, ...]) -> Overlap | None:
+        later = self._later
+        own = self._known_to_own(earlier, planes)
+        writer = later if later.mode.writes else earlier
+        if (
+            own & earlier.bits == earlier.bits
+            and writer.is_distinct
+            and earlier.is_repeated_by(later)
+        ):
+            return None  # each thread touches only what is its own
+        found = []
+        for bits, clock in self._views:
+            if _has_ended(earlier, later, clock):
                 continue
-            seen.add(access)
-            yield access
-        link = link.earlier
+            for pairs in self._unordered(earlier, clocks.on(clock, *planes), own, bits, planes):
+                pairs = pairs.only(
+                    lanes_of(bits, later.task.width).mask[later.threads[pairs.later]]
+                )
+                if len(pairs.offsets) and earlier.mode.scope and planes[0] in (VISIBLE, EXECUTED):
+                    pairs = self._unobserved(earlier, pairs, bits, clock)
+                if len(pairs.offsets):
+                    found.append(pairs)
+        return Overlap.of_all(found) if found else None
+
+    def _unordered(
+        self, earlier: Record, known: Node, own: int, bits: int, planes: tuple[Plane, ...]
+    ) -> Iterator[Overlap]:
+        later, rows = self._later, None
+        if self._is_global and earlier.key != later.key and min(earlier.key, later.key) >= 0:
+            if missing := earlier.unknown(clocks.far(known, earlier.key)):
+                yield self._of_missing(earlier, missing, (_FIRST, _FIRST))
+            return
+        if self._is_global and min(earlier.key, later.key) < 0:
+            yield overlap_across(earlier, later, _is_over(earlier, known))
+            if earlier.keys is not later.keys:
+                _, *common = np.intersect1d(earlier.keys, later.keys, True, True)
+                rows = common[0], common[1]
+                if not len(rows[0]):
+                    return
+        missing = earlier.unknown(clocks.near(known))
+        if missing and not (missing == bits and bits.bit_count() == 1 and own & bits):
+            yield self._without_own(
+                earlier, self._of_missing(earlier, missing, rows), missing, own, planes
+            )
+
+    def _of_missing(
+        self, earlier: Record, missing: int, rows: tuple[Array, Array] | None
+    ) -> Overlap:
+        mask = lanes_of(missing, earlier.task.width).mask[earlier.threads]
+        if earlier.values or not (
+            earlier.is_distinct or earlier.mode.scope or not earlier.mode.writes
+        ):
+            pairs = overlap_in_rows(earlier, self._later, np.arange(len(mask)), rows)
+            own = (
+                self._known_to_own(earlier, self._visible)
+                if rows is None or rows[0] is not _FIRST
+                else 0
+            )
+            return collisions.without_joint_stores(
+                earlier, self._later, pairs, mask, own, self._outcome, self._region
+            )
+        return overlap_in_rows(earlier, self._later, np.flatnonzero(mask), rows)
+
+    def _without_own(
+        self, earlier: Record, pairs: Overlap, missing: int, own: int, planes: tuple[Plane, ...]
+    ) -> Overlap:
+        later, span = self._later, earlier.mode.span
+        if earlier.actor.rank != later.actor.rank or not len(pairs.offsets):
+            return pairs
+        first, second = earlier.threads[pairs.earlier], later.threads[pairs.later]
+        is_own = lanes_of(own, later.task.width).mask[second] & (first // span == second // span)
+        met = self._order.last_exchanges(later.actor.rank) if SHUFFLED in planes else None
+        if met is not None and not earlier.is_async:
+            is_own |= (
+                (first // WARP == second // WARP)
+                & (met[first] == met[second])
+                & (met[first] > earlier.stamp)
+            )
+        return pairs.only(~is_own)
+
+    def _known_to_own(self, earlier: Record, planes: tuple[Plane, ...]) -> int:
+        """The threads that know, with no help, that their own part is over."""
+        later, is_base = self._later, planes[0] in (VISIBLE, EXECUTED)
+        if (
+            earlier.task is not later.task
+            or earlier.actor.rank != later.actor.rank
+            or earlier.phases
+        ):
+            return 0
+        if is_base and not earlier.track:
+            return earlier.issuers(earlier.bits) & (1 << later.task.width) - 1
+        return earlier.reached(self._order.own.get(VISIBLE if is_base else planes[0]))
+
+    def _unobserved(self, earlier: Record, pairs: Overlap, bits: int, clock: Clock) -> Overlap:
+        """A strong write also comes before all that follows a read which has observed it."""
+        later, size = self._later, earlier.mode.element
+        if not (self._locations and earlier.mode.writes) or earlier.is_async:
+            return pairs
+        observed: dict[tuple[int, int], dict[tuple[int, int], Witness]] = {}
+        starts = np.minimum(
+            *(
+                each.table()[0, at] + each.size
+                for each, at in ((earlier, pairs.earlier), (later, pairs.later))
+            )
+        )
+        observers = set()
+        for offset, end, first, second in zip(
+            pairs.offsets.tolist(),
+            starts.tolist(),
+            earlier.threads[pairs.earlier].tolist(),
+            later.threads[pairs.later].tolist(),
+            strict=True,
+        ):
+            for place in range(offset // size * size, end, size):
+                if (place, second) not in observed:
+                    location = self._locations.found.get((place, size))
+                    observed[place, second] = (
+                        location.observed_by(self._order, later.actor.rank, 1 << second, clock)
+                        if location
+                        else {}
+                    )
+                if not (observer := observed[place, second].get((earlier.stamp, first))):
+                    return pairs
+                observers.add(observer.step.actor.op)
+        for op in observers:
+            self._outcome.add_pair(earlier.actor.op, op)
+        return pairs.only(_FIRST[:0])
 
 
-def _race(earlier: Access, later: Access, views: Views, plane: int) -> race_messages.Race | None:
-    own = earlier.known_to_own(plane) if earlier.order is later.order else 0
-    writer = later if later.mode.writes else earlier
-    has_one_writer_each = not (writer.repeats or writer.mode.scope)
-    if own == earlier.bits and has_one_writer_each and earlier.is_repeated_by(later):
-        return None  # each thread touches only what is its own
-    pairs = None
-    before = after = offset = 0
-    for bits, clock in views:
-        missing = earlier.unknown(clock, plane)
-        if not missing or (missing == bits and bits.bit_count() == 1 and own & bits):
-            continue
-        if pairs is None:
-            pairs = earlier.overlaps(later)
-        first, second = earlier.threads[pairs[0]], later.threads[pairs[1]]
-        width, span = later.order.width, earlier.mode.span
-        racing = lanes_of(missing, earlier.order.width).mask[first]
-        if own:
-            racing &= ~(lanes_of(own, width).mask[second] & (first // span == second // span))
-        if earlier.repeats or earlier.values:
-            racing = _without_joint_stores(earlier, later, pairs, racing)
-        racing &= lanes_of(bits & ~(earlier.companions if own else 0), width).mask[second]
-        if racing.any():
-            before, after = before | bits_of(first[racing]), after | bits_of(second[racing])
-            at = racing.argmax()
-            offset = max(earlier.each_offset()[pairs[0][at]], later.each_offset()[pairs[1][at]])
-    return race_messages.Race(before, after, int(offset)) if after else None
+def _always_strong(first: Kind, second: Kind) -> bool:
+    if min(first.scope, second.scope) > Scope.CLUSTER:
+        return first.device == second.device or first.scope == second.scope == Scope.SYS
+    return first.domain == second.domain
 
 
-def _without_joint_stores(
-    earlier: Access, later: Access, pairs: tuple[Array, Array], racing: Array
-) -> Array:
-    """Lanes of a warp that store one value make one write, which is over once any of them is."""
-    own, theirs = pairs
-    warps = earlier.threads[own] // WARP
-    writes = (earlier.each_offset()[own] * len(later.threads) + theirs) * WARP + warps
-    racing = racing & ~np.isin(writes, writes[~racing])
-    if earlier.op is later.op and earlier.order is later.order and later.values:
-        clash = warps != later.threads[theirs] // WARP
-        for first, second in zip(earlier.values, later.values, strict=False):
-            clash |= _differ(first, own, second, theirs)
-        racing &= clash
-    return racing
+def _has_ended(earlier: Record, later: Record, clock: Clock) -> bool:
+    task = earlier.task
+    return task is not later.task and clocks.has_ended(clock, task.stream, task.number)
 
 
-def _differ(first: Array, at: Array, second: Array, other_at: Array) -> Array:
-    first, second = first[at % len(first)], second[other_at % len(second)]
-    differ: Array = (first.view(np.uint8) != second.view(np.uint8)).reshape(len(at), -1).any(1)
-    return differ
+def _is_past(link: Link, stamps: Array | None) -> bool:
+    record = link.record
+    if record.phases:
+        return not record.unknown(stamps)
+    return not link.bits & ~record.issuers(record.reached(stamps))
+
+
+def _is_over(earlier: Record, known: Node) -> IsOver | None:
+    def is_over(rows: Array, indices: Array) -> Array:
+        distinct, inverse = np.unique(rows, return_inverse=True)
+        missing = (
+            earlier.unknown(clocks.far(known, key)) for key in earlier.keys[distinct].tolist()
+        )
+        table = np.array([lanes_of(bits, earlier.task.width).mask for bits in missing])
+        over: Array = ~table[inverse, earlier.threads[indices]]
+        return over
+
+    return is_over if FAR in known.content else None

@@ -13,7 +13,7 @@ from nvsync.reports.sites import inlined_stack, site_at
 from nvsync.reports.sources import Sources
 
 if TYPE_CHECKING:
-    from nvsync.simulator.flow import Op
+    from nvsync.ptx.flow import Op
 
 _ROLES = {
     opcode: role

@@ -13,7 +13,7 @@ from nvsync.reports.sources import Sources, quotable
 from nvsync.simulator.problems import Party, group
 
 if TYPE_CHECKING:
-    from nvsync.simulator.flow import Op
+    from nvsync.ptx.flow import Op
 
 Stack: TypeAlias = tuple[Location, ...]  # innermost first
 

@@ -26,7 +26,7 @@ class Sources:
     """
 
     def __init__(self, texts: Mapping[str, str], *, is_trusted: bool = False) -> None:
-        self._texts, self._is_trusted = texts, is_trusted
+        self.texts, self._is_trusted = texts, is_trusted
         # PTX has no way to spell a quote in a string, so line tables hold an apostrophe.
         self._names = {name.replace('"', "'"): name for name in texts}
         self._lines: dict[str, list[str]] = {}
@@ -39,7 +39,7 @@ class Sources:
     def lines(self, file: str) -> list[str]:
         file = self._names.get(file, file)
         if file not in self._lines:
-            text = self._texts[file] if file in self._texts else self._read(file)
+            text = self.texts[file] if file in self.texts else self._read(file)
             self._lines[file] = text.split("\n")
         return self._lines[file]
 

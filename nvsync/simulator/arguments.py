@@ -7,18 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from nvsync.errors import InputError
-from nvsync.launches import TensorMap, scalar_bytes
+from nvsync.launches import TensorMap, host_spans, scalar_bytes, write_back
 from nvsync.ptx.model import Variable
-from nvsync.simulator import memory, tensors
+from nvsync.simulator import tensors
 from nvsync.simulator.lanes import Array
-from nvsync.simulator.memory import Buffer, region_base
+from nvsync.simulator.memory import Buffer, Results
 from nvsync.simulator.program import Program
 
 MISSING = object()
-_FIRST_BYTES = memory.HALO_BYTES + 4096
 
 
 def holds_address(parameter: Variable) -> bool:
@@ -27,21 +25,20 @@ def holds_address(parameter: Variable) -> bool:
 
 
 class Arguments:
-    """Each run gets fresh copies. Arrays that overlap share one buffer, as on the GPU."""
+    """Adds a buffer for each array. Arrays that overlap share one, as on the GPU."""
 
     def __init__(self, program: Program, values: Sequence[Any]) -> None:
-        self._program = program
-        self._regions: list[tuple[str, Array | None]] = []  # None grows as it is used
+        self._memory = program.image.memory
         self._arrays: list[tuple[int, Array]] = []
         for index, value in enumerate(values):
             array = value.array if isinstance(value, TensorMap) else value
             if isinstance(array, np.ndarray) and array.size and not array.dtype.hasobject:
                 self._arrays.append((index, array))
-        self._spans = self._merge()
-        self._parameters = Buffer("the kernel's parameters", "const", 0, program.parameter_bytes)
-        for index, (parameter, value) in enumerate(
-            zip(program.kernel.parameters, values, strict=True)
-        ):
+        self._spans = [*map(self._add_span, host_spans(array for _, array in self._arrays))]
+        self.data = np.zeros(program.parameter_bytes, np.uint8)
+        self.unknown = np.zeros_like(self.data)
+        parameters = program.kernel.parameters
+        for index, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
             start = program.parameter_offsets[parameter.name]
             where = slice(start, start + parameter.size)
             try:
@@ -51,69 +48,41 @@ class Arguments:
                 raise InputError(message, cure=error.cure) from None
             if data is None:
                 cure = f"give it with args= (--arg {index}=VALUE)"
-                self._parameters.write(
-                    where, 0, program.reason(f"argument {index}, which is not given", cure)
-                )
+                reason = f"argument {index}, which is not given"
+                self.unknown[where] = program.reasons.number(reason, cure)
             else:
-                self._parameters.write(where, np.frombuffer(data, np.uint8))
+                self.data[where] = np.frombuffer(data, np.uint8)
 
-    def buffers(self) -> dict[int, Buffer]:
-        self._parameters.base = region_base(memory.PARAMETER_REGION)
-        buffers = {memory.PARAMETER_REGION: self._parameters}
-        for region, (name, data) in enumerate(self._regions, memory.FIRST_ARGUMENT_REGION):
-            size = _FIRST_BYTES if data is None else len(data)
-            buffers[region] = Buffer(name, "global", region_base(region), size, grows=data is None)
-            if data is not None:
-                buffers[region].data[:size] = data
-        return buffers
+    @property
+    def given(self) -> list[Buffer]:
+        """The buffers that stand for arrays."""
+        return [buffer for _, buffer in self._spans]
 
-    def given(self, buffers: dict[int, Buffer]) -> list[Buffer]:
-        """Those of a run's buffers that stand for arrays."""
-        return [buffers[memory.FIRST_ARGUMENT_REGION + at] for at in range(len(self._spans))]
-
-    def copy_back(self, buffers: dict[int, Buffer]) -> None:
+    def copy_back(self, results: Results) -> None:
         for _, array in self._arrays:
-            if array.flags.writeable:
-                region, offset = self._place(array)
-                array[...] = np.ndarray(
-                    array.shape, array.dtype, buffers[region].data, offset, array.strides
-                )
+            buffer, offset = self._place(array)
+            if buffer in results:
+                write_back(array, results[buffer][0], offset)
 
-    def _merge(self) -> list[tuple[int, int]]:
-        spans: list[tuple[int, int]] = []
-        owners = []
-        for start, end, index in sorted(
-            (*byte_bounds(array), index) for index, array in self._arrays
-        ):
-            if spans and start < spans[-1][1]:
-                spans[-1] = spans[-1][0], max(spans[-1][1], end)
-            else:
-                spans.append((start, end))
-                owners.append(index)
-        for index, (start, end) in zip(owners, spans, strict=True):
-            data = np.ctypeslib.as_array((ctypes.c_uint8 * (end - start)).from_address(start))
-            self._regions.append((f"argument {index}", data))
-        return spans
+    def _add_span(self, span: tuple[int, int]) -> tuple[range, Buffer]:
+        addresses = range(*span)
+        index = min(index for index, array in self._arrays if array.ctypes.data in addresses)
+        data = np.ctypeslib.as_array((ctypes.c_uint8 * len(addresses)).from_address(span[0]))
+        return addresses, self._memory.add(f"argument {index}", data)
 
-    def _place(self, array: Array) -> tuple[int, int]:
+    def _place(self, array: Array) -> tuple[Buffer, int]:
         address = array.ctypes.data
-        at = next(at for at, (start, end) in enumerate(self._spans) if start <= address < end)
-        return memory.FIRST_ARGUMENT_REGION + at, address - self._spans[at][0]
+        return next(
+            (buffer, address - span.start) for span, buffer in self._spans if address in span
+        )
 
     def _address(self, array: object) -> int:
         if not isinstance(array, np.ndarray) or array.dtype.hasobject:
             raise InputError(f"takes a NumPy array of numbers, not {type(array).__name__}")
         if not array.size:
             return 0
-        region, offset = self._place(array)
-        return region_base(region) + offset
-
-    def _new_region(self, index: int, data: bytes | None) -> int:
-        self._regions.append(
-            (f"argument {index}", None if data is None else np.frombuffer(data, np.uint8))
-        )
-        base = region_base(memory.FIRST_ARGUMENT_REGION + len(self._regions) - 1)
-        return base + memory.HALO_BYTES * (data is None)
+        buffer, offset = self._place(array)
+        return buffer.base + offset
 
     def _encode(self, index: int, parameter: Variable, value: Any) -> bytes | None:
         is_pointer = holds_address(parameter)
@@ -122,7 +91,9 @@ class Arguments:
             if not is_pointer and parameter.size != tensors.BYTES:
                 raise InputError(f"has {parameter.size} bytes, so it is no tensor map")
         if is_pointer and (value is MISSING or isinstance(value, bytes)):
-            value = self._new_region(index, value if isinstance(value, bytes) else None)
+            content = np.frombuffer(value, np.uint8).copy() if isinstance(value, bytes) else None
+            buffer = self._memory.add(f"argument {index}", content)
+            value = buffer.base + buffer.region.origin
         elif is_pointer and (value is None or isinstance(value, ctypes.c_void_p)):
             value = getattr(value, "value", None) or 0
         elif is_pointer and (isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")):

@@ -83,6 +83,31 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "warning",
         "Another CTA's shared memory is used before it is known to run.",
     ),
+    "same-value-store": ("race", "warning", "Several warps store one value to one address."),
+    "shuffle-hand-over": ("race", "warning", "Only a shuffle or a vote orders two accesses."),
+    "narrow-arrival": (
+        "race",
+        "warning",
+        "Only an arrival at another CTA's mbarrier, at CTA scope, orders two accesses.",
+    ),
+    "volatile-hand-over": ("race", "warning", "Volatile data is handed over with no fence."),
+    "refill-without-fence": (
+        "race",
+        "warning",
+        "A bulk copy overwrites what was read, with no proxy fence.",
+    ),
+    "write-after-read-only": (
+        "race",
+        "warning",
+        "A kernel writes what it has read through the read-only cache.",
+    ),
+    "repeated-init": ("misuse", "warning", "An mbarrier is initialised more than once, alike."),
+    "missing-inval": ("misuse", "warning", "A valid mbarrier is initialised anew."),
+    "uninitialized": (
+        "misuse",
+        "warning",
+        "Shared or local memory that nothing wrote reaches global memory.",
+    ),
     "compile-warning": ("repair", "warning", "The compile repaired the IR, or warned of it."),
     "unknown-value": (
         "limit",
@@ -97,6 +122,7 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
     "step-limit": ("limit", "undecided", "The kernel runs for more than max_steps."),
     "time-limit": ("limit", "undecided", "The check runs for more than its timeout."),
     "ignored-stop": ("limit", "undecided", "Threads cannot go on past an error that is ignored."),
+    "internal-error": ("limit", "undecided", "nvsync itself has failed."),
     "memory-limit": ("limit", "undecided", "A buffer or the stack grows past its limit."),
 }
 CODES = {code: meaning for code, (_, _, meaning) in CLASSES.items()}

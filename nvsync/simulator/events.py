@@ -1,161 +1,259 @@
-"""What the simulator tells an observer: each access to memory and each synchronization."""
+"""What happens in a run, as records that never change: each access and each synchronization."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-if TYPE_CHECKING:
-    from nvsync.simulator.cta import Cta
-    from nvsync.simulator.flow import Op
-    from nvsync.simulator.instructions.barriers import ClusterBarrier, NamedBarrier
-    from nvsync.simulator.instructions.mbarriers import MBarrier
-    from nvsync.simulator.lanes import Array, Lanes
-    from nvsync.simulator.memory import Buffer
-    from nvsync.simulator.problems import Problem
-    from nvsync.simulator.strand import Strand
+from nvsync.ptx.effects import Engine, Mode
+from nvsync.ptx.flow import Op
+from nvsync.simulator.lanes import Array, Lanes
+from nvsync.simulator.memory import Region
+from nvsync.simulator.problems import Party, Problem
+from nvsync.simulator.tasks import Task
 
-Proxy: TypeAlias = Literal["generic", "async", "tensormap", "read-only"]
-# The kinds of asynchronous operation that a thread commits in groups.
-Queue: TypeAlias = Literal["cp.async", "cp.async.bulk", "wgmma"]
-ProxyFence: TypeAlias = Literal[
-    "async shared", "async global", "tensormap release", "tensormap acquire"
+Sink: TypeAlias = Callable[[Any], None]
+Bridge: TypeAlias = Literal[
+    "async shared", "async shared::cluster", "async global", "map release", "map acquire", "init"
 ]
+CLUSTER_BARRIER = "cluster barrier"
+PROMISED = -1  # in place of how far back a read goes: it reads a write that is yet to come
 
 
-class Scope(IntEnum):
-    """A weak operation has none. With one GPU and no host, `.sys` is `.gpu`."""
+@dataclass(frozen=True, eq=False)
+class Roster:
+    """Who is in a cohort: a cluster for each row. An event stands for the same in each of them."""
 
-    WEAK = 0
-    CTA = 1
-    CLUSTER = 2
-    GPU = 3
+    task: Task
+    clusters: Array
+    ctas: Sequence[Array]  # for each rank, the linear index of that CTA in each row
 
-
-@dataclass(frozen=True)
-class Mode:
-    """How an instruction accesses or orders memory."""
-
-    writes: bool = False
-    scope: Scope = Scope.WEAK
-    acquires: bool = False
-    releases: bool = False
-    observes: bool = True  # false for `red`, whose read can start no acquire
-    proxy: Proxy = "generic"
-    commutes: str = ""  # the operation, if nobody sees its result and its order does not matter
-    element: int = 0  # the bytes that are atomic as one, if it is strong
-    span: int = 1  # how many threads make the access as one, such as a warp's 32
+    def place(self, region: Region, offset: int) -> str:
+        return region.place(offset, None if region.rank is None else int(self.ctas[region.rank][0]))
 
 
-class Footprint(NamedTuple):
-    """`size` bytes at each offset. There is a thread for each offset, or one offset for all."""
+class Actor(NamedTuple):
+    """Some threads of the CTA of one rank, at one instruction."""
 
-    buffer: Buffer
+    op: Op
+    calls: tuple[Op, ...]
+    roster: Roster
+    rank: int
     lanes: Lanes
-    threads: Array
+
+    def party(self, role: str, bits: int = -1, roster: Roster | None = None) -> Party:
+        """`roster` names the part of its cohort that is meant, if that has been forked since."""
+        ctas = (roster or self.roster).ctas[self.rank].tolist()
+        threads = dict.fromkeys(ctas, self.lanes.bits & bits)
+        return Party(self.op, role, threads, self.roster.task.number, self.calls)
+
+
+class Slot(NamedTuple):
+    """Where an mbarrier is, and its phase at the time."""
+
+    region: Region
+    offset: int
+    phase: int
+
+    def name(self, roster: Roster) -> str:
+        return f"mbarrier {roster.place(self.region, self.offset)}"
+
+
+class Access(NamedTuple):
+    """`size` bytes at each offset: one for each of `threads`, or one for all.
+
+    Only offsets into global memory can have rows.
+    """
+
+    actor: Actor
+    region: Region
+    extent: int  # the region's size
     offsets: Array
     size: int
+    mode: Mode
+    values: Sequence[Array] = ()  # the elements that it writes
+    unknown: Array | None = None  # their reasons
+    found: Sequence[Array] = ()  # the elements that a strong access finds in memory
+    turns: Array | None = None  # in which order the threads of a strong write go
+    wrote: Array | None = None  # which of them did, if a compare-and-swap failed
+    back: Sequence[int] = ()  # for each element, how many writes before the last it comes
+    ends: Engine | Sequence[Slot] | None = None  # what completes it, if it is asynchronous
+    threads: Array | None = None  # if not the actor's in order
+    row: int | None = None  # if it is that of one cluster alone
 
 
-class Observer:
-    """Ignores everything. A strand's `op` is the instruction concerned."""
+class TaskStart(NamedTuple):
+    task: Task
 
-    def report(self, problem: Problem) -> None:
-        """Something is wrong, but the threads can go on."""
 
-    def depends_on_schedule(self, op: Op, why: str) -> None: ...
+class TaskEnd(NamedTuple):
+    task: Task
 
-    def started(self, cta: Cta) -> None: ...
 
-    def exited(self, strand: Strand) -> None: ...
+class Start(NamedTuple):
+    roster: Roster
 
-    def retired(self, cta: Cta) -> None:
-        """Its last thread has exited."""
 
-    def spins(self, strand: Strand) -> None: ...
+class Fork(NamedTuple):
+    roster: Roster
+    parts: Sequence[Roster]
 
-    def load(self, strand: Strand, at: Footprint, mode: Mode) -> Array | None:
-        """May return the bytes of an older value, which the threads then read instead."""
-        return None
 
-    def store(
-        self,
-        strand: Strand,
-        at: Footprint,
-        mode: Mode,
-        values: Sequence[Array],
-        unknown: Array | None,
-    ) -> None:
-        """Comes before memory changes."""
+class Exit(NamedTuple):
+    actor: Actor
 
-    def update(self, strand: Strand, at: Footprint, mode: Mode, order: Array, wrote: Array) -> None:
-        """Comes before an atomic changes memory. `order` and `wrote` index the threads of `at`."""
 
-    def issue(
-        self,
-        strand: Strand,
-        at: Footprint,
-        mode: Mode,
-        ends: Queue | Sequence[MBarrier],
-        values: Sequence[Array] = (),
-    ) -> None:
-        """An asynchronous access begins. A group's wait ends it, or the barriers' present phase."""
+class End(NamedTuple):
+    """The last thread of a cohort has exited."""
 
-    def commit(self, strand: Strand, queue: Queue) -> None: ...
+    roster: Roster
 
-    def wait_group(self, strand: Strand, queue: Queue, pending: int, reads_only: bool) -> None: ...
 
-    def fence(self, strand: Strand, mode: Mode, sequential: bool) -> None: ...
+class Note(NamedTuple):
+    """Something is wrong, but the threads can go on."""
 
-    def proxy_fence(self, strand: Strand, kind: ProxyFence) -> None: ...
+    problem: Problem
 
-    def acquires_maps(self, buffer: Buffer, offsets: Array) -> None:
-        """Which tensor maps the next proxy fence names."""
 
-    def init_fence(self, strand: Strand) -> None: ...
+class Timing(NamedTuple):
+    """What this instruction does depends on the schedule."""
 
-    def converge(self, strand: Strand, groups: Sequence[int], orders_memory: bool) -> None:
-        """The threads of each group have waited for each other."""
+    op: Op
+    why: str
 
-    def barrier_arrive(self, strand: Strand, barrier: NamedBarrier, waits: bool) -> None: ...
 
-    def barrier_complete(self, barrier: NamedBarrier) -> None: ...
+class Block(NamedTuple):
+    """Threads begin to wait at the cluster barrier or an mbarrier, or with neither to spin."""
 
-    def cluster_arrive(self, strand: Strand, barrier: ClusterBarrier, mode: Mode) -> None: ...
+    actor: Actor
+    name: str = ""
+    phase: int | None = None
 
-    def cluster_complete(self, barrier: ClusterBarrier) -> None: ...
 
-    def cluster_pass(self, strand: Strand, barrier: ClusterBarrier) -> None: ...
+class Commit(NamedTuple):
+    actor: Actor
+    engine: Engine
 
-    def blocks(self, strand: Strand, barrier: ClusterBarrier | MBarrier) -> None: ...
 
-    def mbarrier_init(self, strand: Strand, lanes: Lanes, barrier: MBarrier) -> None: ...
+class Drain(NamedTuple):
+    """Each thread waits for all but its `pending` newest groups."""
 
-    def mbarrier_inval(self, strand: Strand, lanes: Lanes, barrier: MBarrier) -> None: ...
+    actor: Actor
+    engine: Engine
+    pending: int
+    reads_only: bool
 
-    def mbarrier_arrive(
-        self, strand: Strand, lanes: Lanes, barrier: MBarrier, mode: Mode, size: int
-    ) -> None:
-        """An arrival that first expects `size` bytes."""
 
-    def mbarrier_bytes(self, strand: Strand, lanes: Lanes, barrier: MBarrier, size: int) -> None:
-        """Bytes are expected, or if `size` is negative they have landed."""
+class Fence(NamedTuple):
+    actor: Actor
+    mode: Mode
+    sequential: bool = False
+    shared_only: bool = False  # it is restricted to shared memory
 
-    def mbarrier_track(
-        self, strand: Strand, lanes: Lanes, barrier: MBarrier, counted: bool
-    ) -> None:
-        """The phase waits for the threads' earlier `cp.async`. `counted` is `.noinc`."""
 
-    def copies_are_late(self, strand: Strand, barrier: MBarrier) -> bool:
-        """Whether a test is to fail, as if the copies of the last phase were still under way."""
-        return False
+class ProxyFence(NamedTuple):
+    actor: Actor
+    bridge: Bridge
+    maps: Sequence[tuple[Region, int]] = ()  # that an acquire names
 
-    def mbarrier_complete(self, barrier: MBarrier) -> None:
-        """Comes before `barrier.phase` goes up."""
 
-    def mbarrier_pass(
-        self, strand: Strand, lanes: Lanes, barrier: MBarrier, mode: Mode, waited: bool
-    ) -> None:
-        """A test succeeded. `waited` says that the threads would not have gone on otherwise."""
+class Convergence(NamedTuple):
+    """The threads of each group have waited for each other."""
+
+    actor: Actor
+    groups: Sequence[int]
+    kind: Literal["barrier", "exchange", "warp", "warpgroup"]
+
+
+class BarrierArrival(NamedTuple):
+    actor: Actor
+    number: int
+    phase: int
+    waits: bool
+
+
+class BarrierEnd(NamedTuple):
+    roster: Roster
+    rank: int
+    number: int
+    waiting: int
+
+
+class ClusterArrival(NamedTuple):
+    actor: Actor
+    mode: Mode
+    phase: int
+
+
+class ClusterEnd(NamedTuple):
+    roster: Roster
+
+
+class ClusterPass(NamedTuple):
+    actor: Actor
+    phase: int
+
+
+class MBarrierInit(NamedTuple):
+    actor: Actor
+    slot: Slot
+    extent: int  # the size of its region
+    repeats: bool  # an init with the same count, with no use since
+
+
+class MBarrierInval(NamedTuple):
+    actor: Actor
+    slot: Slot
+
+
+class MBarrierArrival(NamedTuple):
+    actor: Actor
+    slot: Slot
+    mode: Mode
+    size: int  # the bytes that it first expects
+    may_complete: bool = True
+
+
+class MBarrierBytes(NamedTuple):
+    """Bytes are expected, or if `size` is negative they have landed."""
+
+    actor: Actor
+    slot: Slot
+    size: int
+    is_async: bool
+
+
+class MBarrierTrack(NamedTuple):
+    """The phase waits for all that the threads have given an engine. `counted` is `.noinc`."""
+
+    actor: Actor
+    slot: Slot
+    engine: Engine
+    counted: bool
+
+
+class MBarrierEnd(NamedTuple):
+    roster: Roster
+    slot: Slot
+
+
+class MBarrierPass(NamedTuple):
+    """A test succeeded. `waited` says that the threads would not have gone on otherwise."""
+
+    actor: Actor
+    slot: Slot
+    mode: Mode
+    waited: bool
+
+
+class Trigger(NamedTuple):
+    """A CTA's first `griddepcontrol.launch_dependents`."""
+
+    actor: Actor
+
+
+class PrimaryEnded(NamedTuple):
+    """Threads have passed `griddepcontrol.wait`."""
+
+    actor: Actor

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-# A register has one element for each thread of the CTA, or a single one if all threads agree.
+# A register has an element for each thread of the CTA, or a single one if all threads agree.
+# Where the clusters of a cohort differ, it has a first axis too, with a row for each.
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 WARP = 32
@@ -36,28 +37,32 @@ class Lanes:
 
     def take(self, register: Array) -> Array:
         """These threads' values in order, or the single value that all share."""
-        return register if len(register) == 1 else register[self.select]
+        if register.ndim == 1:
+            return register if len(register) == 1 else register[self.select]
+        return register if register.shape[1] == 1 else register[:, self.select]
 
     def each(self, register: Array) -> Array:
         """One value for each of these threads."""
-        return register.repeat(self.count) if len(register) == 1 else register[self.select]
+        return register.repeat(self.count, -1) if register.shape[-1] == 1 else self.take(register)
 
     def spread(self, values: Array) -> Array:
         """The register that `take` would give `values` of."""
-        if len(values) in (1, self.width):
+        if values.shape[-1] in (1, self.width):
             return values
-        register = np.zeros(self.width, values.dtype)
-        register[self.select] = values
+        register = np.zeros((*values.shape[:-1], self.width), values.dtype)
+        register[..., self.select] = values
         return register
 
     def where(self, register: Array) -> int:
-        """Those of these threads in which `register` is not zero."""
+        """Those of these threads in which `register` is not zero, in any row."""
+        if register.ndim > 1:
+            register = np.logical_or.reduce(register)
         if len(register) == 1:
             return self.bits if register[0] else 0
         return pack(register) & self.bits
 
     def by_value(self, *registers: Array) -> list[tuple[Lanes, tuple[int, ...]]]:
-        """The threads grouped by what they hold in `registers`."""
+        """The threads grouped by what they hold in `registers`, which have no rows."""
         groups: list[tuple[Lanes, tuple[int, ...]]] = []
         rest = self
         while True:

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from nvsync.simulator.flow import STOP, Op, closure
+from nvsync.ptx.flow import STOP, Op, closure
+from nvsync.simulator.events import Note
 from nvsync.simulator.lanes import FULL_WARP, WARP, Array, units, whole
 from nvsync.simulator.problems import Fault, Party, Problem, merged
-from nvsync.simulator.strand import Strand
-
-if TYPE_CHECKING:
-    from nvsync.simulator.cta import Cta
+from nvsync.simulator.state import Cta, Obstacle, Strand
 
 # Carries the instruction out for strands that make up whole groups, and moves each strand on.
 Act: TypeAlias = Callable[[list[Strand], Sequence[int]], None]
@@ -26,7 +24,7 @@ _TRUE_MASK = "name in the mask exactly the lanes that get here, or move it out o
 
 
 @dataclass(eq=False)
-class Meeting:
+class Meeting(Obstacle):
     """Threads that wait for the rest of their groups."""
 
     act: Act
@@ -53,7 +51,7 @@ class Meeting:
                 _require_one_lap(strands[0], groups)
             _carry_out(self.act, self.aligned, strands, groups)
         except Fault as fault:
-            cta.machine.fail(strands[0], fault)
+            strands[0].fail(fault)
 
     def explain(self, waiting: list[Strand]) -> Problem:
         cta = waiting[0].cta
@@ -73,7 +71,10 @@ class Meeting:
 
 
 def meet_aligned(strand: Strand, act: Act, span: int = WARP) -> Op:
-    """All threads of each warp, or warpgroup, must reach this very instruction."""
+    """All threads of each warp, or warpgroup, must reach this very instruction.
+
+    It is too late to fork in `act`, so first read all operands that clusters must agree on.
+    """
     bits = strand.lanes.bits
     return _meet(strand, strand.path, {unit: unit & bits for unit in units(bits, span)}, act, True)
 
@@ -91,13 +92,16 @@ def meet_masked(strand: Strand, kind: str, masks: Array | None, act: Act) -> Op:
                 )
                 raise Fault("wrong-mask", message, _TRUE_MASK, bits=outside)
             groups[group] = part.bits & warp
-    return _meet(strand, kind, groups, act, False)
+    # Before sm_70, lanes meet only at one and the same instruction.
+    return _meet(
+        strand, kind if strand.cta.program.image.sm >= 70 else strand.path, groups, act, False
+    )
 
 
 def count_lap(strand: Strand) -> None:
     cta, lanes = strand.cta, strand.lanes
     if lanes.bits != cta.alive and whole(lanes.bits) & cta.alive != lanes.bits:
-        cta.split_laps.setdefault(strand.op, np.zeros(cta.width, int))[lanes.select] += 1
+        cta.split_laps[strand.op] = cta.split_laps.get(strand.op, 0) + lanes.mask.astype(np.int64)
 
 
 def _require_one_lap(strand: Strand, groups: Sequence[int]) -> None:
@@ -116,7 +120,8 @@ def _meet(strand: Strand, key: object, groups: dict[int, int], act: Act, aligned
     if all(bits == group & cta.alive for group, bits in groups.items()):
         _carry_out(act, aligned, [strand], list(groups))
         return STOP
-    meeting = cta.meetings.setdefault((strand.team, key), Meeting(act, aligned))
+    meeting = cta.obstacles.setdefault(key, Meeting(act, aligned))
+    assert isinstance(meeting, Meeting)
     meeting.strands.append(strand)
     for group, bits in groups.items():
         meeting.arrived[group] = meeting.arrived.get(group, 0) | bits
@@ -132,26 +137,24 @@ def _carry_out(act: Act, aligned: bool, strands: list[Strand], groups: Sequence[
     if exited and (aligned or strands[0].op.instruction.opcode != "barrier"):
         present = sum(group for group in groups if group & exited)
         strand = next(strand for strand in strands if strand.lanes.bits & present)
-        cta.machine.observer.report(_missed(strand, present, exited, aligned))
+        cta.world.emit(Note(_missed(strand, present, exited, aligned)))
     act(strands, [group & cta.alive for group in groups])
 
 
 def _missed(strand: Strand, present: int, exited: int, aligned: bool) -> Problem:
     """Lanes that exit instead are tolerated. Lanes that jump over it and work on are not."""
-    index, here = strand.cta.index, strand.party("getting here", present)
-    exits = [(bits & exited, op, wrote) for bits, op, wrote in strand.cta.exits if bits & exited]
-    for bits, _, wrote in exits:
+    cta, here = strand.cta, strand.party("getting here", present)
+    exits = [(actor, wrote) for actor, wrote in cta.exits if actor.lanes.bits & exited]
+    for actor, wrote in exits:
         if wrote and _leads_to(strand.path, wrote):
-            return _divergent(
-                strand.op,
-                aligned,
-                [here, Party(wrote[-1], "skipping it and going on", {index: bits})],
-            )
+            skipping = actor._replace(op=wrote[-1], calls=wrote[:-1])
+            parties = [here, cta.party(skipping, "skipping it and going on", exited)]
+            return _divergent(strand.op, aligned, parties)
     return Problem(
         "exit-splits-warp",
         f"part of a warp exits instead of reaching {strand.op.instruction.mnemonic}",
         "that works from sm_70 on, but a guard around the work is safer than the return",
-        merged([here, *(Party(op, "exiting", {index: bits}) for bits, op, _ in exits)]),
+        merged([here, *(cta.party(actor, "exiting", exited) for actor, _ in exits)]),
     )
 
 

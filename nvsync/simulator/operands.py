@@ -4,40 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from nvsync.ptx import model
+from nvsync.ptx import idioms, model
+from nvsync.ptx.effects import SPACES, Scope, scope_of
+from nvsync.ptx.flow import Op, flatten
 from nvsync.ptx.model import TYPE_BYTES, Operand
 from nvsync.simulator import memory, specials
-from nvsync.simulator.events import Scope
-from nvsync.simulator.flow import STORAGE, Op, flatten
 from nvsync.simulator.lanes import Array
+from nvsync.simulator.memory import STORAGE, Dtype, storage
 from nvsync.simulator.problems import Fault, Party, unmodelled
 from nvsync.simulator.program import Program
-from nvsync.simulator.strand import Strand
+from nvsync.simulator.state import Strand
 
-Dtype: TypeAlias = np.dtype[Any]
+# Runs one instruction, and returns where to go on if that is not the next one.
+Run: TypeAlias = Callable[[Strand], Op | None]
 Reader: TypeAlias = Callable[[Strand], Array]
 ReasonReader: TypeAlias = Callable[[Strand], Array | None]
 
 BOOL, U32, U64, S32 = map(np.dtype, (bool, np.uint32, np.uint64, np.int32))
-_SPACES = {
-    **{
-        space: space for space in ("global", "shared", "shared::cluster", "local", "const", "param")
-    },
-    "shared::cta": "shared",
-    "param::entry": "param",
-    "param::func": "param",
-}
-_SCOPES = {
-    "cta": Scope.CTA,
-    "cluster": Scope.CLUSTER,
-    "gpu": Scope.GPU,
-    "gl": Scope.GPU,
-    "sys": Scope.GPU,
-}
 
 
 class Writer(Protocol):
@@ -54,7 +41,7 @@ class Decoder:
 
     @property
     def spaces(self) -> list[str]:
-        return [_SPACES[word] for word in self.words if word in _SPACES]
+        return [SPACES[word] for word in self.words if word in SPACES]
 
     @property
     def space(self) -> str:
@@ -70,7 +57,7 @@ class Decoder:
         return dtype_of(self.type)
 
     def scope(self, default: Scope) -> Scope:
-        return next((_SCOPES[word] for word in self.words if word in _SCOPES), default)
+        return scope_of(self.op.instruction, default)
 
     def has(self, *words: str) -> bool:
         return any(word in self.words for word in words)
@@ -79,8 +66,10 @@ class Decoder:
         return unmodelled(self.op.instruction.mnemonic)
 
     def unknown_result(self) -> Array:
-        text = f"the result of {self.op.instruction.mnemonic}, which is not modelled"
-        return np.array([self.program.reason(text, op=self.op)], np.uint8)
+        return self.reason(f"the result of {self.op.instruction.mnemonic}, which is not modelled")
+
+    def reason(self, text: str) -> Array:
+        return np.array([self.program.reasons.number(text, op=self.op)], np.uint8)
 
     def immediate(self, operand: Operand) -> int:
         if not isinstance(operand, model.Integer):
@@ -91,7 +80,7 @@ class Decoder:
         """Reads values whether they are known or not."""
         if isinstance(operand, model.Register):
             slot = self.op.routine.slots[operand.name]
-            held = self.op.routine.registers[slot].dtype
+            held = storage(self.op.routine.types[slot])
             if operand.negated:
                 return lambda strand: ~strand.registers[slot]
             if held == dtype:
@@ -101,7 +90,7 @@ class Decoder:
             return lambda strand: convert(strand.registers[slot], dtype)
         if isinstance(operand, model.Special):
             name = operand.name
-            return lambda strand: convert(specials.read(strand, name), dtype)
+            return lambda strand: convert(read_special(strand, name), dtype)
         if isinstance(operand, model.Symbol):
             return self._symbol(operand, dtype)
         value = self._constant(operand, dtype)
@@ -113,7 +102,7 @@ class Decoder:
         slots = [self.op.routine.slots[x.name] for x in flat if isinstance(x, model.Register)]
         for operand in flat:
             if isinstance(operand, model.Special) and not specials.is_known(operand.name):
-                always = np.array([self.program.reason(operand.name, op=self.op)], np.uint8)
+                always = self.reason(operand.name)
                 return lambda strand: always
 
         def read(strand: Strand) -> Array | None:
@@ -123,8 +112,11 @@ class Decoder:
 
         return read
 
-    def known(self, operand: Operand, dtype: Dtype, use: str) -> Reader:
-        """Reads values that decide what happens, such as `use` = "an address"."""
+    def known(self, operand: Operand, dtype: Dtype, use: str, *, by_row: bool = False) -> Reader:
+        """Reads values that decide what happens, such as `use` = "an address".
+
+        The cohort is forked where its clusters differ in them, unless they are wanted `by_row`.
+        """
         read = self.source(operand, dtype)
         if not isinstance(operand, model.Register | model.Special):
             return read
@@ -134,11 +126,14 @@ class Decoder:
             reasons = read_reasons(strand)
             if reasons is not None:
                 require_known(strand, reasons, use)
-            return read(strand)
+            values = read(strand)
+            if values.ndim == 1 or (by_row and not strand.cta.cohort.is_single):
+                return values
+            return strand.alike(values)
 
         return read_known
 
-    def address(self, operand: Operand, space: str = "shared") -> Reader:
+    def address(self, operand: Operand, space: str = "shared", *, by_row: bool = False) -> Reader:
         """Reads an address. A variable's own is made generic if `space` is ""."""
         if not isinstance(operand, model.Address):
             raise self.unmodelled()
@@ -147,9 +142,9 @@ class Decoder:
             return self._symbol(model.Symbol(base.name, base.offset + offset, not space), U64)
         dtype = U64
         if isinstance(base, model.Register):
-            dtype = self.op.routine.registers[self.op.routine.slots[base.name]].dtype
+            dtype = storage(self.op.routine.types[self.op.routine.slots[base.name]])
         read, step = (
-            self.known(base, dtype, "an address"),
+            self.known(base, dtype, "an address", by_row=by_row),
             self._constant(model.Integer(offset), dtype),
         )
         if dtype != U64:
@@ -165,10 +160,16 @@ class Decoder:
         return self.slot_writer(self.op.routine.slots[operand.name])
 
     def results(self, operand: Operand) -> list[Writer]:
-        return [self.result(each) for each in flatten([operand])]
+        each = flatten([operand])
+        registers = [x for x in each if isinstance(x, model.Register)]
+        if len(set(registers)) < len(registers):
+            raise Fault(
+                "bad-operand", "a register stands twice among the results, which is undefined"
+            )
+        return [*map(self.result, each)]
 
     def slot_writer(self, slot: int) -> Writer:
-        held = self.op.routine.registers[slot].dtype
+        held = storage(self.op.routine.types[slot])
 
         def write(strand: Strand, values: Array, reasons: Array | None = None) -> None:
             strand.registers[slot] = values if values.dtype is held else convert(values, held)
@@ -204,20 +205,43 @@ class Decoder:
             start = offsets[symbol.name] + memory.LOCAL_WINDOW * symbol.generic
             return _cached(lambda strand: strand.stack, lambda stack: at(start + stack))
         if routine.function.is_kernel and symbol.name in program.parameter_offsets:
-            fixed = at(
-                memory.region_base(memory.PARAMETER_REGION) + program.parameter_offsets[symbol.name]
-            )
+            start = memory.FIRST_PARAMETER + program.parameter_offsets[symbol.name]
+            fixed = at(start + memory.PARAMETER_WINDOW * symbol.generic)
             return lambda strand: fixed
         own = routine.function.variables.get(symbol.name)
-        thing, file = (own, routine.file) if own else program.lookup(symbol.name, routine.file)
-        start = program.address(thing, file)
+        thing, file = (
+            (own, routine.file) if own else program.image.lookup(symbol.name, routine.file)
+        )
         if isinstance(thing, model.Variable) and thing.space == "shared":
-            start += memory.SHARED_WINDOW * symbol.generic
+            start = program.shared_address(thing) + memory.SHARED_WINDOW * symbol.generic
             return _cached(
                 lambda strand: strand.cta.rank, lambda rank: at(start + (rank << memory.RANK_SHIFT))
             )
-        fixed = at(start)
+        fixed = at(program.image.address(thing, file))
         return lambda strand: fixed
+
+
+def read_special(strand: Strand, name: str) -> Array:
+    if name in idioms.CLOCKS and idioms.time_matters(strand.op.routine, evaluator(strand)):
+        strand.depends_on_timing("reads a clock")
+    return specials.read(strand, name)
+
+
+def evaluator(strand: Strand) -> idioms.Evaluate:
+    """Folds constants with the instructions' own meaning."""
+
+    def evaluate(op: Op, values: dict[int, bytes]) -> dict[int, bytes]:
+        scratch = strand.copy()
+        scratch.op, scratch.unknown = op, {}
+        for slot in op.reads:
+            scratch.registers[slot] = np.frombuffer(values[slot], storage(op.routine.types[slot]))
+        try:
+            (op.run or strand.cta.world.decode)(scratch)
+        except Fault:
+            return {}
+        return {} if scratch.unknown else {s: scratch.registers[s].tobytes() for s in op.writes}
+
+    return evaluate
 
 
 def _cached(key_of: Callable[[Strand], int], make: Callable[[int], Array]) -> Reader:
@@ -253,7 +277,7 @@ def require_known(strand: Strand, reasons: Array, use: str) -> None:
 
 
 def unknown_fault(strand: Strand, number: int, use: str, bits: int = -1) -> Fault:
-    reason = strand.cta.machine.program.reasons[number]
+    reason = strand.cta.program.reasons[number]
     origin = [Party(reason.op, "the unknown value comes from here", {})] if reason.op else []
     return Fault(
         "unknown-value", f"{use} depends on {reason.text}", reason.cure, *origin, bits=bits

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from nvsync.errors import LaunchError
+from nvsync.ptx.flow import Op
 from nvsync.simulator.lanes import runs
-
-if TYPE_CHECKING:
-    from nvsync.simulator.flow import Op
 
 Ranges: TypeAlias = tuple[tuple[int, int], ...]
 
@@ -80,7 +78,9 @@ def merged(parties: Iterable[Party]) -> list[Party]:
     """One party for each line and role."""
     found: dict[object, Party] = {}
     for party in parties:
-        into = found.setdefault((party.op.location, party.role), replace(party, threads={}))
+        into = found.setdefault(
+            (party.op.location, party.role, party.launch), replace(party, threads={})
+        )
         for cta, bits in party.threads.items():
             into.threads[cta] = into.threads.get(cta, 0) | bits
     return list(found.values())

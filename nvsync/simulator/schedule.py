@@ -1,58 +1,54 @@
-"""The choices that the GPU leaves open, made in one particular way."""
+"""The choices that the GPU leaves open. This makes the plainest; the checker has others."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from random import Random
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
+from nvsync.ptx.flow import Op
+from nvsync.simulator.events import Access, Actor, Slot
 
-from nvsync.simulator.lanes import Array, units
 
-_MOST_TEAMS = 4
-_SHUFFLED_CLUSTERS = 1024  # at a time
+class Choice(NamedTuple):
+    """Where one element of a strong access falls: `back` writes before the last, finding `data`."""
+
+    back: int = 0
+    data: bytes = b""
+
+
+class Infeasible(Exception):
+    """The choices made so far belong to no execution, or to none that another run lacks."""
 
 
 class Schedule:
-    """Number 0 runs everything in order for as long as it can, and number 1 in reverse.
+    """Everything runs in order for as long as it can, and each read finds the last write."""
 
-    The others are random, and the same on every run.
-    """
+    reverses = False  # clusters start, and the lanes of an instruction go, from the last
+    deferred: frozenset[Op] = frozenset()  # threads stop before these until nobody else can run
+    splits_warps = False  # whether lanes run on while others of their warp are held
+    goes_singly = False  # whether lanes take the instructions that it chooses at one by one
 
-    def __init__(self, number: int = 0) -> None:
-        self.number = number
-        self._random = Random(number)
-        self._is_random = number > 1
+    @property
+    def is_plain(self) -> bool:
+        return not (self.reverses or self.deferred or self.goes_singly)
 
-    def flips(self) -> bool:
-        """A coin, which only the random schedules toss."""
-        return self._is_random and self._random.random() < 0.5
+    def chooses_at(self, op: Op) -> bool:
+        return False
 
-    def clusters(self, count: int) -> Iterator[int]:
-        if self.number == 1:
-            yield from reversed(range(count))
-            return
-        for start in range(0, count, _SHUFFLED_CLUSTERS):
-            batch = list(range(start, min(count, start + _SHUFFLED_CLUSTERS)))
-            if self._is_random:
-                self._random.shuffle(batch)
-            yield from batch
+    def may_hold(self, op: Op) -> bool:
+        return self.goes_singly or op in self.deferred
 
-    def teams(self, threads: int, span: int) -> list[int]:
-        """Deals a CTA's warps, or warpgroups, out. The first team runs first."""
-        if not self.number:
-            return [threads]
-        dealt = list(reversed(units(threads, span)))
-        if self._is_random:
-            self._random.shuffle(dealt)
-        count = min(len(dealt), _MOST_TEAMS)
-        return [sum(dealt[team::count]) & threads for team in range(count)]
+    def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice] | None:
+        """For threads at one address. None makes them wait. `expected` is a compare-and-swap's."""
+        return ()
 
-    def pick(self, count: int) -> int:
-        return self._random.randrange(count) if self._is_random else 0
+    def admits_fence(self, actor: Actor) -> bool:
+        """Whether a `fence.sc` is to be the next in their order."""
+        return True
 
-    def order(self, count: int) -> Array:
-        """In which the threads of one atomic instruction take their turns."""
-        if self._is_random:
-            return np.array(self._random.sample(range(count), count))
-        return np.arange(count)[:: -1 if self.number else 1]
+    def is_late(self, actor: Actor, slot: Slot) -> bool:
+        """Whether a test is to fail as if the last phase had not ended yet."""
+        return False
+
+    def failed_a_lap(self, actor: Actor) -> None:
+        """Threads go round a loop that does nothing but wait."""

@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from math import prod
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from nvsync.ptx.idioms import CLOCKS
 from nvsync.simulator import memory
 from nvsync.simulator.lanes import WARP, Array
+from nvsync.simulator.state import Cta, Poll, Strand
 
-if TYPE_CHECKING:
-    from nvsync.launches import Dim3
-    from nvsync.simulator.cta import Cta
-    from nvsync.simulator.strand import Strand
-
-CLOCKS = {
-    "%clock": 0, "%clock64": 0, "%clock_hi": 32,
-    "%globaltimer": 0, "%globaltimer_lo": 0, "%globaltimer_hi": 32,
-}  # fmt: skip
 _MULTIPROCESSORS = 132
-_WORKSPACE = memory.region_base(memory.WORKSPACE_REGION)
 
 
 def _lane(cta: Cta) -> Array:
@@ -29,49 +19,55 @@ def _lane(cta: Cta) -> Array:
 
 
 def _thread(cta: Cta) -> tuple[Array, Array, Array]:
-    x, y, _ = cta.machine.launch.block
+    x, y, _ = cta.cohort.grid.shape.block
     linear = np.arange(cta.width)
-    zero = np.zeros(1, int)
-    rows = linear // x if cta.machine.launch.threads > x else zero
+    rows = linear // x if cta.cohort.grid.threads > x else np.zeros(1, int)
     return linear % x, rows % y, rows // y
 
 
-def _divided(first: Dim3, second: Dim3) -> list[int]:
-    return [a // b for a, b in zip(first, second, strict=True)]
+def _by_row(values: Array) -> Array:
+    return values[:1] if (values == values[0]).all() else values[:, None]
 
 
-_VECTORS: dict[str, Callable[[Cta], object]] = {
+def _position(cta: Cta) -> list[Array]:
+    return [*map(_by_row, cta.cohort.grid.position(cta.cohort.roster.clusters, cta.rank))]
+
+
+def _clusters(cta: Cta, sizes: Sequence[Array | int]) -> list[Array | int]:
+    return [a // b for a, b in zip(sizes, cta.cohort.grid.cluster, strict=True)]
+
+
+_VECTORS: dict[str, Callable[[Cta], Sequence[Array | int]]] = {
     "%tid": _thread,
-    "%ntid": lambda cta: cta.machine.launch.block,
-    "%ctaid": lambda cta: cta.position,
-    "%nctaid": lambda cta: cta.machine.launch.grid,
-    "%clusterid": lambda cta: _divided(cta.position, cta.machine.launch.cluster),
-    "%nclusterid": lambda cta: _divided(cta.machine.launch.grid, cta.machine.launch.cluster),
-    "%cluster_ctaid": lambda cta: np.mod(cta.position, cta.machine.launch.cluster),
-    "%cluster_nctaid": lambda cta: cta.machine.launch.cluster,
+    "%ntid": lambda cta: cta.cohort.grid.shape.block,
+    "%ctaid": _position,
+    "%nctaid": lambda cta: cta.cohort.grid.shape.grid,
+    "%clusterid": lambda cta: _clusters(cta, _position(cta)),
+    "%nclusterid": lambda cta: _clusters(cta, cta.cohort.grid.shape.grid),
+    "%cluster_ctaid": lambda cta: cta.cohort.grid.position(np.zeros(1, int), cta.rank),
+    "%cluster_nctaid": lambda cta: cta.cohort.grid.cluster,
 }
 _SCALARS: dict[str, Callable[[Cta], int | Array]] = {
     "%laneid": _lane,
     "%warpid": lambda cta: np.arange(cta.width) // WARP,
     "%nwarpid": lambda cta: 64,
-    "%smid": lambda cta: cta.index % _MULTIPROCESSORS,
+    "%smid": lambda cta: _by_row(cta.cohort.roster.ctas[cta.rank] % _MULTIPROCESSORS),
     "%nsmid": lambda cta: _MULTIPROCESSORS,
-    "%gridid": lambda cta: 1,
+    "%gridid": lambda cta: cta.cohort.grid.number,
     "%cluster_ctarank": lambda cta: cta.rank,
-    "%cluster_nctarank": lambda cta: prod(cta.machine.launch.cluster),
-    "%is_explicit_cluster": lambda cta: cta.machine.launch.shape.cluster is not None,
+    "%cluster_nctarank": lambda cta: cta.cohort.grid.ranks,
+    "%is_explicit_cluster": lambda cta: cta.cohort.grid.shape.cluster is not None,
     "%lanemask_eq": lambda cta: 1 << _lane(cta),
     "%lanemask_lt": lambda cta: (1 << _lane(cta)) - 1,
     "%lanemask_le": lambda cta: (2 << _lane(cta)) - 1,
     "%lanemask_ge": lambda cta: (1 << WARP) - (1 << _lane(cta)),
     "%lanemask_gt": lambda cta: (1 << WARP) - (2 << _lane(cta)),
-    "%dynamic_smem_size": lambda cta: cta.machine.program.dynamic_shared,
+    "%dynamic_smem_size": lambda cta: cta.program.dynamic.size,
     "%reserved_smem_offset_1": lambda cta: (
-        cta.machine.program.address(memory.RESERVED, "") | cta.rank << memory.RANK_SHIFT
+        cta.program.shared_address(memory.RESERVED) | cta.rank << memory.RANK_SHIFT
     ),
-    # The driver's workspace, in which cooperative groups keep their grid barrier.
-    "%envreg1": lambda cta: _WORKSPACE >> 32,
-    "%envreg2": lambda cta: _WORKSPACE % (1 << 32),
+    "%envreg1": lambda cta: cta.program.workspace >> 32,
+    "%envreg2": lambda cta: cta.program.workspace % (1 << 32),
 }
 
 
@@ -82,12 +78,14 @@ def is_known(name: str) -> bool:
 def read(strand: Strand, name: str) -> Array:
     cta = strand.cta
     if name in CLOCKS:
-        return np.array([cta.machine.stalls.read_clock(strand) >> CLOCKS[name]], np.uint64)
+        cta.world.time_was_read = True
+        strand.poll(Poll(strand.op))
+        return np.array([cta.world.time >> CLOCKS[name]], np.uint64)
     if name not in cta.specials:
         if name == "%smid":
-            cta.machine.observer.depends_on_schedule(strand.op, "reads %smid")
+            strand.depends_on_timing("reads %smid")
         value = _SCALARS[name](cta) if name in _SCALARS else 0
         if name[:-2] in _VECTORS:
-            value = [*_VECTORS[name[:-2]](cta), 0]["xyzw".index(name[-1])]  # type: ignore[misc]
+            value = [*_VECTORS[name[:-2]](cta), 0]["xyzw".index(name[-1])]
         cta.specials[name] = np.array(value, np.uint32, ndmin=1)
     return cta.specials[name]

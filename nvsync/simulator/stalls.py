@@ -1,155 +1,166 @@
-"""Threads that spin, time, and the proof that a launch can never end.
+"""Who runs when nobody is ready to, and the proof that a run can never end.
 
-A thread that polls in vain sleeps until nobody else can run. If the whole machine then comes back
-to a state that it has been in, with memory unchanged, it will do so for ever.
+If the whole machine comes back to a state that it has been in, with memory unchanged and all
+sleepers given a turn, it will do so for ever. Time stands still until then.
 """
 
 from __future__ import annotations
 
-from math import prod
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
-from nvsync.simulator import idioms
-from nvsync.simulator.flow import STOP, Op
-from nvsync.simulator.lanes import Array, whole
-from nvsync.simulator.problems import Fault, Party, Problem, count, merged
-from nvsync.simulator.strand import Obstacle, Strand
-
-if TYPE_CHECKING:
-    from nvsync.simulator.cta import Cta, Poll
-    from nvsync.simulator.machine import Machine
-    from nvsync.simulator.memory import Buffer
+from nvsync.simulator.lanes import units
+from nvsync.simulator.problems import Problem, count, merged
+from nvsync.simulator.schedule import Infeasible
+from nvsync.simulator.sleeping import Sleep, state_of
+from nvsync.simulator.state import Cta, Obstacle, Progress, Strand, World
 
 _FIRST_TICK_NS, _LAST_TICK_NS = 1 << 10, 1 << 48
-_STATES_KEPT, _ROUNDS_HELD = 4096, 256
+_STATES_KEPT, _TURNS_BEFORE_ALL = 4096, 256
 
 
 class Stalls:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-        self._sleepers: list[Strand] = []
-        self._held: list[Strand] = []  # the rest of their warps, so that they can meet again
-        self._rounds = 0
-        self._changes = -1
+    def __init__(self, world: World, running: Callable[[], Iterable[Progress]]) -> None:
+        self._world, self._running = world, running
+        self._changes, self._tick = -1, _FIRST_TICK_NS
         self._states: set[int] = set()
-        self._time, self._tick = 1 << 20, _FIRST_TICK_NS
-        self._clock_was_read = False
         self._before_timeout: list[Problem] = []
-        self._timed_out: list[Problem] = []
-
-    def sleep(self, strand: Strand, *, spins: bool) -> Op:
-        if spins:
-            self._machine.observer.spins(strand)
-            strand.team.spinning.append(strand)
-        strand.laps = 0
-        self._sleepers.append(strand)
-        team, warps = strand.team, whole(strand.lanes.bits)
-        self._held += (other for other in team.ready if other.lanes.bits & warps)
-        team.ready = [other for other in team.ready if not other.lanes.bits & warps]
-        return STOP
-
-    def read_clock(self, strand: Strand) -> int:
-        """Time stands still for as long as anything else can happen."""
-        if idioms.time_matters(strand):
-            self._machine.observer.depends_on_schedule(strand.op, "reads a clock")
-        self._clock_was_read = strand.has_polled = True
-        return self._time
+        self._woken_at, self._from_the_end = -1, False
+        self._turns = self._refusals = 0
 
     def wake(self) -> bool:
-        """Gives the sleepers another turn, unless that is sure to change nothing."""
-        if not self._sleepers:
-            return False
-        self._rounds += 1
-        if self._held and self._rounds % _ROUNDS_HELD == 0:
-            return self._release_held()
-        if self._changes != self._machine.changes:
-            self._changes, self._tick = self._machine.changes, _FIRST_TICK_NS
-            self._states.clear()
-            self._before_timeout = []
-        elif (state := self._state()) not in self._states:
-            if len(self._states) == _STATES_KEPT:
-                self._states.clear()
-            self._states.add(state)
-        elif self._held:
-            return self._release_held()
-        elif not self._let_time_pass():
-            return False
-        self._clock_was_read = False
-        sleepers, self._sleepers = self._sleepers, []
-        for strand in sleepers:
-            strand.team.spinning.clear()
-            strand.go(strand.op.next)
-        return self._release_held()
-
-    def note_write(self, strand: Strand, buffer: Buffer, offsets: Array) -> None:
-        """The ISA lets a lane wait for another of its warp. The assembler does not always."""
-        for spinner in strand.team.spinning:
-            mates, poll = whole(spinner.lanes.bits) & strand.lanes.bits, _last_poll(spinner)
-            if mates and poll and poll.buffer is buffer and {*poll.offsets} & {*offsets}:
-                problem = Problem(
-                    "warp-waits-for-itself",
-                    "lanes spin until another lane of their warp writes, outside their loop; "
-                    "that hangs if the assembler makes the warp meet again first",
-                    "let one lane of each warp take part, or move the write into the loop",
-                    [_spinner(spinner), strand.party("writing", mates)],
-                )
-                self._machine.observer.report(problem)
-
-    def note_fault(self, fault: Fault) -> None:
-        """A trap that only the passing of time brought on is a watchdog's."""
-        if fault.problem.code == "trap" and not self._machine.problems:
-            self._timed_out = self._before_timeout
-
-    def verdict(self, faults: list[Problem]) -> list[Problem]:
-        """Threads that wait for one that was stopped are no deadlock."""
-        return self._timed_out or faults or self._deadlocks()
-
-    def out_of_steps(self) -> Problem:
-        machine = self._machine
-        strands = [*self._sleepers, *(s for team in machine.runnable for s in team.ready)]
-        parties = merged(strand.party("still running") for strand in strands)
-        return Problem(
-            "step-limit",
-            f"the kernel has not ended after {count(machine.launch.max_steps, 'step')}",
-            "give smaller inputs and every 64-bit integer argument, or raise max_steps",
-            parties or [Party(machine.program.entry.entry, "the kernel begins here", {})],
+        """Lets somebody run, unless that is sure to change nothing."""
+        return (
+            self._wake_stirred()
+            or self._release_mates()
+            or self._admit()
+            or self._wake_restless()
+            or self._wake_all()
         )
 
-    def _release_held(self) -> bool:
-        held, self._held = self._held, []
-        for strand in held:
-            strand.go(strand.op)
+    def verdict(self) -> list[Problem]:
+        """Threads that wait for one that was stopped are no deadlock.
+
+        A trap that only the passing of time brought on is a watchdog's, so the wait is named.
+        """
+        faults = self._world.problems
+        if faults and faults[0].code == "trap" and self._before_timeout:
+            return self._before_timeout
+        return faults or self._deadlocks()
+
+    def ctas(self) -> list[Cta]:
+        return [cta for grid in self._running() for cohort in grid.cohorts for cta in cohort.ctas]
+
+    def _wake_stirred(self) -> bool:
+        world = self._world
+        # CTAs that wait for their turn lie in order, one way or the other.
+        self._from_the_end ^= self._woken_at == world.changes
+        self._woken_at = world.changes
+        while world.stirred:
+            sleeps = world.stirred[0]
+            while sleeps:
+                if (sleeps.pop() if self._from_the_end else sleeps.popleft()).end():
+                    return True
+            world.stirred.popleft()
+        self._woken_at, self._from_the_end = -1, False
+        return False
+
+    def _release_mates(self) -> bool:
+        beside = self._world.beside
+        while beside:
+            if beside.popleft().release_mates():
+                return True
+        return False
+
+    def _admit(self) -> bool:
+        world, held = self._world, self._world.held
+        if world.schedule.goes_singly:  # each may be told to wait again
+            self._refusals = self._refusals + 1 if self._changes == world.changes else 0
+            self._note_changes()
+            return self._refusals <= len(held) and bool(held) and held.popleft().end()
+        while held:
+            sleep = held.popleft()
+            if strand := sleep.strand:
+                first = _next_part(
+                    strand.lanes.bits, sleep.turn + (not world.schedule.splits_warps)
+                )
+                if first != strand.lanes.bits:
+                    rest = Sleep(strand.split(~first), [], strand.op)
+                    rest.turn = sleep.turn + 1
+                    rest.take_mates(sleep)
+                    held.appendleft(rest)
+                strand.is_admitted = True
+                return bool(sleep.end())
+        return False
+
+    def _wake_restless(self) -> bool:
+        restless = self._world.restless
+        self._turns += 1
+        if restless and self._turns > _TURNS_BEFORE_ALL + 4 * len(restless):
+            return self._wake_each()
+        while restless:
+            if restless.popleft().end():
+                return True
+        return False
+
+    def _wake_all(self) -> bool:
+        if self._world.held:
+            raise Infeasible  # they were told to wait for what has not come
+        if not self._sleeps():
+            return False
+        if not self._note_changes():
+            if (state := self._state()) not in self._states:
+                if len(self._states) == _STATES_KEPT:
+                    self._states.clear()
+                self._states.add(state)
+            elif not self._let_time_pass():
+                return False
+        self._world.time_was_read = False
+        return self._wake_each()
+
+    def _wake_each(self) -> bool:
+        self._turns = 0
+        held = set(self._world.held)
+        for sleep in self._sleeps():
+            if sleep not in held:
+                sleep.end()
+        return True
+
+    def _note_changes(self) -> bool:
+        if self._changes == self._world.changes:
+            return False
+        self._changes, self._tick = self._world.changes, _FIRST_TICK_NS
+        self._states.clear()
+        if not self._world.problems:
+            self._before_timeout = []
         return True
 
     def _let_time_pass(self) -> bool:
-        if self._machine.problems or not self._clock_was_read or self._tick > _LAST_TICK_NS:
+        world = self._world
+        if world.problems or not world.time_was_read or self._tick > _LAST_TICK_NS:
             return False
         self._before_timeout = self._before_timeout or self._deadlocks()
-        self._time += self._tick
+        world.time += self._tick
         self._tick *= 3
         self._states.clear()
         return True
 
-    def _ctas(self) -> list[Cta]:
-        return [cta for cluster in self._machine.running.values() for cta in cluster.ctas]
+    def _sleeps(self) -> list[Sleep]:
+        obstacles = (obstacle for cta in self.ctas() for obstacle in cta.waiting.values())
+        return [*dict.fromkeys(each for each in obstacles if isinstance(each, Sleep))]
 
     def _state(self) -> int:
-        strands = [
-            *self._sleepers,
-            *self._held,
-            *(strand for cta in self._ctas() for strand in cta.waiting),
-        ]
-        stacks = [cta.local.data.tobytes() for cta in self._ctas()]
-        return hash((frozenset(map(_state_of, strands)), *stacks))
+        ctas = self.ctas()
+        strands = ((id(cta), *state_of(strand)) for cta in ctas for strand in cta.waiting)
+        return hash((frozenset(strands), *(cta.local.data.tobytes() for cta in ctas)))
 
     def _deadlocks(self) -> list[Problem]:
-        held: dict[Obstacle, list[Strand]] = {}
-        for cta in self._ctas():
+        stuck: dict[Obstacle, list[Strand]] = {}
+        for cta in self.ctas():
             for strand, obstacle in cta.waiting.items():
-                held.setdefault(obstacle, []).append(strand)
-        problems = [obstacle.explain(strands) for obstacle, strands in held.items()]
-        if self._sleepers:
-            problems.insert(0, self._spinning())
+                stuck.setdefault(obstacle, []).append(strand)
+        problems = [*filter(None, (each.explain(strands) for each, strands in stuck.items()))]
+        if sleeps := self._sleeps():
+            problems.insert(0, self._spinning(sleeps))
         # A misuse explains the waits behind it. Otherwise all waits are one knot.
         causes = [problem for problem in problems if problem.code != "deadlock"]
         if causes or not problems:
@@ -158,39 +169,21 @@ class Stalls:
         parties = merged(party for problem in problems for party in problem.parties)
         return [Problem("deadlock", problems[0].message, problems[0].cure, parties)]
 
-    def _spinning(self) -> Problem:
-        machine = self._machine
-        parties = [*map(_spinner, self._sleepers)]
+    def _spinning(self, sleeps: list[Sleep]) -> Problem:
         message = "threads spin for ever, since nobody is left to change what they poll"
         cure = "check the value that they wait for, and that some thread stores it before it waits"
-        if machine.unstarted:
-            absent = count(machine.unstarted * prod(machine.launch.cluster), "CTA")
-            message = f"resident CTAs spin for ever, while {absent} cannot start until they exit"
-            cure = f"launch at most {count(machine.launch.resident or 0, 'CTA')}, cooperatively"
-        return Problem("deadlock", message, cure, parties)
+        for progress in self._running():
+            if progress.unstarted and progress.grid.resident:
+                absent = count(len(progress.unstarted) * progress.grid.ranks, "CTA")
+                message = (
+                    f"resident CTAs spin for ever, while {absent} cannot start until they exit"
+                )
+                cure = f"launch at most {count(progress.grid.resident, 'CTA')}, cooperatively"
+        return Problem("deadlock", message, cure, [sleep.party() for sleep in sleeps])
 
 
-def _last_poll(strand: Strand) -> Poll | None:
-    latch = strand.op
-    for poll in reversed(strand.cta.polls.values()):
-        in_loop = poll.op.block in latch.block.loop or poll.op.routine is not latch.routine
-        if in_loop and poll.bits & strand.lanes.bits:
-            return poll
-    return None
-
-
-def _spinner(strand: Strand) -> Party:
-    poll, threads = _last_poll(strand), {strand.cta.index: strand.lanes.bits}
-    if poll is None:
-        return Party(strand.op.next, "spinning", threads)
-    return Party(poll.op, f"spinning on {poll}", threads)
-
-
-def _state_of(strand: Strand) -> tuple[object, ...]:
-    frames = [(frame.call, frame.registers) for frame in strand.frames]
-    values = (
-        strand.lanes.each(registers[slot]).tobytes()
-        for op, registers in (*frames, (strand.op, strand.registers))
-        for slot in sorted(op.routine.live(op) & idioms.steering(op.routine))
-    )
-    return strand.cta.index, strand.lanes.bits, strand.path, *values
+def _next_part(bits: int, turn: int) -> int:
+    """Who goes next: the last lane, then the rest of its warp, then a warp, and then all others."""
+    if turn == 0:
+        return 1 << bits.bit_length() - 1
+    return bits & units(bits)[-1] if turn < 3 else bits

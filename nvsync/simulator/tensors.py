@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from nvsync.launches import TensorMap
@@ -73,5 +75,12 @@ class Tile:
 
     def shared_offsets(self, address: int) -> Array:
         """Of each byte of each row, from the tile's own `address`."""
-        plain = np.add.outer(np.arange(len(self.inside)) * self._pitch, np.arange(self.row_bytes))
-        return swizzled(plain + address, self._swizzle) - address
+        return _laid_out(
+            len(self.inside), self._pitch, self.row_bytes, self._swizzle, address % 1024
+        )
+
+
+@lru_cache(maxsize=64)
+def _laid_out(rows: int, pitch: int, row_bytes: int, swizzle: int, address: int) -> Array:
+    plain = np.add.outer(np.arange(rows) * pitch, np.arange(row_bytes))
+    return swizzled(plain + address, swizzle) - address

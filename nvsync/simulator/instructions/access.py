@@ -4,63 +4,61 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from nvsync.simulator import idioms
-from nvsync.simulator.addressing import locate
-from nvsync.simulator.events import Footprint, Mode, Scope
-from nvsync.simulator.flow import Op, Run, flatten
+import numpy as np
+
+from nvsync.ptx import idioms
+from nvsync.ptx.effects import Mode, mode_of
+from nvsync.ptx.flow import Op, flatten
+from nvsync.simulator.addressing import Piece, locate
+from nvsync.simulator.events import Access
 from nvsync.simulator.lanes import Array, Lanes
-from nvsync.simulator.memory import WIDEST_ACCESS, Buffer
-from nvsync.simulator.operands import Decoder, Dtype, worst
+from nvsync.simulator.memory import WIDEST_ACCESS, Buffer, Dtype
+from nvsync.simulator.operands import Decoder, Run, worst
 from nvsync.simulator.problems import Fault
-from nvsync.simulator.strand import KNOWN, Strand, choose
+from nvsync.simulator.sleeping import hold, stir
+from nvsync.simulator.state import Poll, Strand, choose
+from nvsync.simulator.unknowns import KNOWN, LOCAL_NEVER_WRITTEN
 
 Loaded: TypeAlias = tuple[Lanes, Array, Array | None]  # who got which values, and their reasons
 
-OBSERVED = ("global", "shared")  # the spaces that several threads can write
-
-
-def mode_of(d: Decoder, *, writes: bool, scope: Scope = Scope.WEAK, commutes: str = "") -> Mode:
-    # Before sm_70, a load that bypasses the L1 cache was the way to poll.
-    is_strong = d.has("volatile", "mmio") or (d.program.sm < 70 and d.has("cg", "cv"))
-    return Mode(
-        writes,
-        d.scope(Scope.GPU if is_strong else scope),
-        acquires=d.has("acquire", "acq_rel"),
-        releases=d.has("release", "acq_rel"),
-        observes=d.opcode != "red",
-        proxy="read-only" if d.has("nc") or d.opcode == "ldu" else "generic",
-        commutes=commutes,
-        element=d.dtype.itemsize,
-    )
+SHARED_SPACES = ("global", "shared")  # those that several threads can write
 
 
 def load(d: Decoder) -> Run:
-    op, space, dtype = d.op, d.space, d.dtype
-    writers, address = d.results(d.operands[0]), d.address(d.operands[1], space)
-    size, mode = vector_bytes(dtype, len(writers)), mode_of(d, writes=False)
+    op, space, dtype, sm = d.op, d.space, d.dtype, d.program.image.sm
+    writers, address = d.results(d.operands[0]), d.address(d.operands[1], space, by_row=True)
+    size, mode = vector_bytes(dtype, len(writers)), mode_of(op.instruction, sm)
     if not mode.scope and space not in ("param", "local") and (cas := idioms.seeded_cas(op)):
-        mode = replace(mode, scope=Decoder(d.program, cas).scope(Scope.GPU))
+        mode = replace(mode, scope=mode_of(cas.instruction, sm).scope)
 
     def run(strand: Strand) -> Op | None:
-        cta = strand.cta
-        loaded = []
-        for buffer, lanes, offsets in locate(cta, strand.lanes, space, address(strand), size):
+        world, loaded = strand.cta.world, []
+        pieces = locate(strand.cta, strand.lanes, space, address(strand), size)
+        is_chosen = mode.observes and world.schedule.chooses_at(op)
+        if mode.scope:
+            communicate(strand, pieces)
+        for buffer, lanes, offsets in _by_offset(pieces) if is_chosen else pieces:
             values, reasons = buffer.load(offsets, dtype, len(writers))
-            if buffer.space in OBSERVED:
-                touched = Footprint(buffer, lanes, lanes.index, offsets, size)
-                older = cta.machine.observer.load(strand, touched, mode)
-                if older is not None:
-                    values = older.view(dtype).reshape(1, -1)
-                    cta.machine.changes += 1
-                if mode.scope:
-                    cta.note_poll(strand, buffer, offsets, values[:, 0])
+            if buffer.region.space in SHARED_SPACES:
+                event = describe(strand, buffer, lanes, offsets, size, mode)
+                if mode.scope and reasons is None:
+                    event = event._replace(found=columns(values))
+                if is_chosen and reasons is None:
+                    if (choices := world.schedule.choose(event, None)) is None:
+                        return hold(strand)
+                    if any(choice.back for choice in choices):
+                        values = np.frombuffer(b"".join(c.data for c in choices), dtype)[None]
+                        event = event._replace(back=[choice.back for choice in choices])
+                world.emit(event)
+                if mode.observes:
+                    strand.poll(Poll(op, buffer, offsets, values))
             loaded.append((lanes, values, reasons))
         for at, write in enumerate(writers):
-            column = [(who, v[:, at], r if r is None else r[:, at]) for who, v, r in loaded]
+            column = [(who, v[..., at], r if r is None else r[..., at]) for who, v, r in loaded]
             write(strand, *combined(column))
-        return cta.machine.pause(strand) if mode.scope else None
+        return None
 
     return run
 
@@ -68,36 +66,101 @@ def load(d: Decoder) -> Run:
 def store(d: Decoder) -> Run:
     if d.has("bulk"):
         raise d.unmodelled()
-    space, dtype, sources = d.space, d.dtype, flatten(d.operands[1:2])
-    address, size = d.address(d.operands[0], space), vector_bytes(dtype, len(sources))
+    op, space, dtype, sources = d.op, d.space, d.dtype, flatten(d.operands[1:2])
+    address, size = d.address(d.operands[0], space, by_row=True), vector_bytes(dtype, len(sources))
     readers, reason_readers = [d.source(x, dtype) for x in sources], [*map(d.reasons, sources)]
-    mode = mode_of(d, writes=True)
+    mode = mode_of(op.instruction, d.program.image.sm)
 
     def run(strand: Strand) -> Op | None:
-        machine = strand.cta.machine
-        for buffer, lanes, offsets in locate(
-            strand.cta, strand.lanes, space, address(strand), size
-        ):
+        pieces = locate(strand.cta, strand.lanes, space, address(strand), size)
+        if mode.scope:
+            communicate(strand, pieces)
+        for buffer, lanes, offsets in pieces:
             values = [lanes.take(read(strand)) for read in readers]
             reasons = [taken(lanes, read(strand)) for read in reason_readers]
-            require_writable(buffer)
-            if buffer.space in OBSERVED:
-                at = Footprint(buffer, lanes, lanes.index, offsets, size)
-                machine.observer.store(strand, at, mode, values, worst(reasons))
-                # A spin loop may store the same flag on every lap, or tell its CTA what it saw.
-                may_spin = mode.scope or (strand.has_polled and buffer.owner)
-                machine.changes += not may_spin or not _holds(buffer, offsets, values)
-                machine.stalls.note_write(strand, buffer, offsets)
-                strand.wrote = strand.path
-            buffer.store(offsets, values, reasons)
-        return machine.pause(strand) if mode.scope else None
+            if buffer.region.space not in SHARED_SPACES:
+                require_writable(buffer)
+                buffer.store(offsets, values, reasons)
+                continue
+            event = describe(strand, buffer, lanes, offsets, size, mode, values, worst(reasons))
+            # A spin loop may store the same flag on every lap, or tell its CTA what it saw.
+            if mode.scope or (strand.polls and buffer.region.space == "shared"):
+                if not _store_signal(strand, buffer, event, reasons):
+                    return hold(strand)
+            else:
+                strand.cta.world.emit(event)
+                buffer.store(offsets, values, reasons)
+                note_write(strand, buffer, offsets, size, event.unknown)
+        return None
 
     return run
 
 
-def _holds(buffer: Buffer, offsets: Array, values: Sequence[Array]) -> bool:
-    held, reasons = buffer.load(offsets, values[0].dtype, len(values))
-    return reasons is None and all((a == b).all() for a, b in zip(held.T, values, strict=True))
+def _store_signal(
+    strand: Strand, buffer: Buffer, event: Access, reasons: Sequence[Array | None]
+) -> bool:
+    """Returns False if the thread is to wait instead."""
+    world, offsets, values = strand.cta.world, event.offsets, event.values
+    held, unknown = buffer.load(offsets, values[0].dtype, len(values))
+    if unknown is None:
+        event = event._replace(found=columns(held))
+    if event.mode.scope and world.schedule.goes_singly and event.found and event.unknown is None:
+        if (choices := world.schedule.choose(event, None)) is None:
+            return False
+        event = event._replace(back=[choice.back for choice in choices])
+        if choices:  # a write that is not the last leaves memory as it is
+            values = [
+                b if c.back else a for a, b, c in zip(values, event.found, choices, strict=True)
+            ]
+    if event.mode.scope and world.schedule.reverses and event.actor.lanes.count > 1:
+        event = event._replace(turns=np.arange(event.actor.lanes.count)[::-1])
+        offsets, values = offsets[..., ::-1], [each[..., ::-1] for each in values]
+        reasons = [each if each is None else each[..., ::-1] for each in reasons]
+    world.emit(event)
+    buffer.store(offsets, values, reasons)
+    is_same = unknown is None and _holds(buffer, event.offsets, held)
+    if not is_same or event.back:
+        note_write(strand, buffer, event.offsets, event.size, event.unknown)
+    strand.wrote = strand.path
+    return True
+
+
+def describe(
+    strand: Strand,
+    buffer: Buffer,
+    lanes: Lanes,
+    offsets: Array,
+    size: int,
+    mode: Mode,
+    *more: Any,
+    **named: Any,
+) -> Access:
+    return Access(
+        strand.actor(lanes), buffer.region, buffer.size, offsets, size, mode, *more, **named
+    )
+
+
+def note_write(
+    strand: Strand, buffer: Buffer, offsets: Array, size: int, reasons: Array | int | None = None
+) -> None:
+    stir(strand, buffer, offsets, size)
+    strand.wrote = strand.path
+    if reasons is None or buffer.region.space != "global":
+        return
+    if (reason := int(np.max(reasons, initial=0))) >= LOCAL_NEVER_WRITTEN:
+        message = f"{strand.cta.program.reasons[reason].text} reaches {buffer.region.name}"
+        cure = "initialise it, or leave out the elements that were never written"
+        strand.warn("uninitialized", message, cure, "writing it")
+
+
+def communicate(strand: Strand, pieces: Sequence[Piece]) -> None:
+    """Through global memory each cluster can learn something else."""
+    if strand.cta.world.listens and any(piece[0].region.space == "global" for piece in pieces):
+        strand.cta.cohort.dissolve()
+
+
+def columns(values: Array) -> list[Array]:
+    return [values[..., at] for at in range(values.shape[-1])]
 
 
 def vector_bytes(dtype: Dtype, length: int) -> int:
@@ -111,8 +174,8 @@ def taken(lanes: Lanes, reasons: Array | None) -> Array | None:
 
 
 def require_writable(buffer: Buffer) -> None:
-    if buffer.space == "const":
-        raise Fault("wrong-space", f"{buffer.name} cannot be written")
+    if buffer.region.space in ("const", "param"):
+        raise Fault("wrong-space", f"{buffer.region.name} cannot be written")
 
 
 def combined(pieces: Sequence[Loaded]) -> tuple[Array, Array | None]:
@@ -124,4 +187,17 @@ def combined(pieces: Sequence[Loaded]) -> tuple[Array, Array | None]:
         if reasons is not None or unknown is not None:
             own = KNOWN if reasons is None else lanes.spread(reasons)
             unknown = choose(lanes.mask, own, KNOWN if unknown is None else unknown)
-    return register, unknown
+    return np.ascontiguousarray(register), unknown
+
+
+def _by_offset(pieces: Sequence[Piece]) -> list[Piece]:
+    return [
+        (buffer, part, np.array(offset))
+        for buffer, lanes, offsets in pieces
+        for part, offset in lanes.by_value(lanes.spread(offsets))
+    ]
+
+
+def _holds(buffer: Buffer, offsets: Array, values: Array) -> bool:
+    now, reasons = buffer.load(offsets, values.dtype, values.shape[-1])
+    return reasons is None and now.tobytes() == values.tobytes()

@@ -7,21 +7,23 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nvsync.ptx import model
+from nvsync.ptx.flow import CARRY, flatten, split_operands
 from nvsync.ptx.model import TYPE_BYTES
 from nvsync.simulator import memory
-from nvsync.simulator.flow import CARRY, STORAGE, Run, flatten, split_operands, storage
 from nvsync.simulator.lanes import Array
-from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Dtype, Reader, ReasonReader, Writer
-from nvsync.simulator.strand import KNOWN, Strand
+from nvsync.simulator.memory import RANK_FIELD, RANK_SHIFT, STORAGE, Dtype, storage
+from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Reader, ReasonReader, Run, Writer
+from nvsync.simulator.state import Strand
+from nvsync.simulator.unknowns import KNOWN
 from nvsync.simulator.values import value_op
 
 _WINDOWS = {
     "shared": memory.SHARED_WINDOW,
     "shared::cluster": memory.SHARED_WINDOW,
     "local": memory.LOCAL_WINDOW,
+    "param": memory.PARAMETER_WINDOW,
 }
 _READ_ONLY_TEXTURES = ("tex", "tld4", "txq", "suq")
-_RANK_FIELD = 0x3F << memory.RANK_SHIFT
 
 
 def compute(d: Decoder) -> Run:
@@ -41,6 +43,8 @@ def compute(d: Decoder) -> Run:
         reasons = _selected_reasons(d)
     elif d.op.instruction.mnemonic in ("and.pred", "or.pred"):
         reasons = _unsettled_reasons(d, reasons)
+    elif d.opcode in ("div", "rem") and d.type[0] != "f":
+        reasons = _quotient_reasons(d, readers[1], reasons)
     return apply(meaning.compute, readers, reasons, [d.result(x) for x in results])
 
 
@@ -93,12 +97,13 @@ def mov(d: Decoder) -> Run:
 
 
 def joined(parts: Sequence[Array], dtype: Dtype) -> Array:
-    return np.stack(np.broadcast_arrays(*parts), 1).view(dtype)[:, 0]
+    return np.stack(np.broadcast_arrays(*parts), -1).view(dtype)[..., 0]
 
 
 def parts_of(whole: Array, dtype: Dtype) -> Array:
-    """One row for each part, the lowest first."""
-    return np.ascontiguousarray(whole).view(dtype).reshape(len(whole), -1).T
+    """The parts along a new first axis, the lowest first."""
+    parts = np.ascontiguousarray(whole).view(dtype).reshape(*whole.shape, -1)
+    return parts.transpose(-1, *range(whole.ndim))
 
 
 def cvta(d: Decoder) -> Run:
@@ -110,8 +115,8 @@ def cvta(d: Decoder) -> Run:
 def mapa(d: Decoder) -> Run:
     def in_rank(address: Array, rank: Array) -> Array:
         moved: Array = (
-            address & ~np.uint64(_RANK_FIELD)
-            | np.minimum(rank, _RANK_FIELD >> memory.RANK_SHIFT).astype(U64) << memory.RANK_SHIFT
+            address & ~np.uint64(RANK_FIELD)
+            | np.minimum(rank, RANK_FIELD >> RANK_SHIFT).astype(U64) << RANK_SHIFT
         )
         return moved
 
@@ -119,28 +124,24 @@ def mapa(d: Decoder) -> Run:
 
 
 def getctarank(d: Decoder) -> Run:
-    return _on_address(d, lambda address: (address & _RANK_FIELD) >> memory.RANK_SHIFT)
+    return _on_address(d, lambda address: (address & RANK_FIELD) >> RANK_SHIFT)
 
 
 def isspacep(d: Decoder) -> Run:
-    space, program = d.space, d.program
+    space, everything = d.space, d.program.image.memory
 
     def is_in(address: Array, rank: Array) -> Array:
-        region = address >> memory.REGION_SHIFT
-        numbers = enumerate(program.variables, memory.FIRST_VARIABLE_REGION)
-        constant = np.isin(
-            region, [at for at, (variable, _) in numbers if variable.space == "const"]
-        )
-        shared = region == memory.SHARED_REGION
-        found: Array = {
-            "shared": shared & ((address & _RANK_FIELD) >> memory.RANK_SHIFT == rank),
-            "shared::cluster": shared,
-            "local": region == memory.LOCAL_REGION,
-            "param": region == memory.PARAMETER_REGION,
-            "const": constant,
-            "global": (region >= memory.PARAMETER_REGION) & ~constant,
-        }[space]
-        return found
+        window = address >> memory.WINDOW_SHIFT
+        if space in _WINDOWS:
+            found: Array = window == _WINDOWS[space] >> memory.WINDOW_SHIFT
+            if space == "shared":
+                found &= ((address & RANK_FIELD) >> RANK_SHIFT == rank)
+            return found
+        constant = np.zeros(address.shape, bool)
+        for buffer in everything.constants:
+            constant |= address - np.uint64(buffer.base) < buffer.size
+        found = (window >= memory.PARAMETER_WINDOW >> memory.WINDOW_SHIFT) & ~constant
+        return constant if space == "const" else found
 
     result, address = d.operands
     readers = [d.source(address, U64), d.source(model.Special("%cluster_ctarank"), U32)]
@@ -165,6 +166,18 @@ def _selected_reasons(d: Decoder) -> ReasonReader:
         first, second, third = (KNOWN if reasons is None else reasons for reasons in found)
         chosen: Array = np.maximum(np.where(condition(strand), first, second), third)
         return chosen
+
+    return read
+
+
+def _quotient_reasons(d: Decoder, divisor: Reader, reasons: ReasonReader) -> ReasonReader:
+    def read(strand: Strand) -> Array | None:
+        is_zero = divisor(strand) == 0
+        if not strand.lanes.where(is_zero):
+            return reasons(strand)
+        found = reasons(strand)
+        own = is_zero * d.reason("a division by zero")
+        return own if found is None else np.where(found, found, own)
 
     return read
 

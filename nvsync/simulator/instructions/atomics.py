@@ -8,16 +8,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from nvsync.simulator import idioms
-from nvsync.simulator.addressing import locate
-from nvsync.simulator.events import Footprint, Mode, Scope
-from nvsync.simulator.flow import Op, Run, flatten
+from nvsync.ptx import idioms
+from nvsync.ptx.effects import Mode, Scope, mode_of
+from nvsync.ptx.flow import Op, flatten
+from nvsync.ptx.model import TYPE_BYTES
+from nvsync.simulator.addressing import Piece, locate
 from nvsync.simulator.instructions import access
 from nvsync.simulator.lanes import Array
-from nvsync.simulator.memory import Buffer
-from nvsync.simulator.operands import Decoder, Dtype, convert, dtype_of
+from nvsync.simulator.memory import Buffer, Dtype
+from nvsync.simulator.operands import Decoder, Run, convert, dtype_of, worst
 from nvsync.simulator.problems import Fault
-from nvsync.simulator.strand import Strand
+from nvsync.simulator.sleeping import hold
+from nvsync.simulator.state import Poll, Strand
 from nvsync.simulator.values import value_op
 
 _ON_INTEGERS: dict[str, Callable[..., int]] = {
@@ -55,49 +57,62 @@ class Update:
         self.commutes = (
             f"{self.name}.{type_name[1:] if self.name == 'add' else type_name}" if is_exact else ""
         )
+        self._element = TYPE_BYTES[type_name.removesuffix("x2")]
 
     def mode(self, write: Mode, scope: Scope) -> Mode:
-        return replace(write, scope=scope, commutes=self.commutes, element=self.dtype.itemsize)
+        return replace(write, scope=scope, commutes=self.commutes, element=self._element)
 
     def plan(
-        self, buffer: Buffer, offsets: Array, operands: Sequence[Array]
+        self, buffer: Buffer, offsets: Array, operands: Sequence[Array], held: Array | None = None
     ) -> tuple[Array, Array]:
-        """What each turn finds and what it leaves. Memory stays as it is."""
-        held = buffer.load(offsets, self.dtype)[0][:, 0]
+        """What each turn finds and what it leaves, row by row. Memory stays as it is."""
+        held = buffer.load(offsets, self.dtype)[0][..., 0] if held is None else held
+        if buffer.data.ndim > 1:
+            offsets = offsets + np.arange(len(buffer.data))[:, None] * buffer.data.shape[1]
+        shape = np.broadcast_shapes(offsets.shape, *(each.shape for each in operands))
+        cells, held, *given = (
+            np.broadcast_to(x, shape).ravel() for x in (offsets, held, *operands)
+        )
         if self._floats:
-            return self._in_rounds(buffer, offsets, held, operands[0])
+            found, left = self._in_rounds(buffer.region.space, cells, held, given[0])
+        else:
+            found, left = self._in_turn(cells, held, given)
+        return found.reshape(shape), left.reshape(shape)
+
+    def carry_out(
+        self, buffer: Buffer, offsets: Array, left: Array, unknown: Array | None
+    ) -> Array | None:
+        """An unknown operand spoils all cells for every turn. Returns the results' reasons."""
+        reasons = buffer.load(offsets, self.dtype)[1]
+        found = None if reasons is None else reasons[..., 0]
+        if unknown is not None:
+            unknown = np.broadcast_to(unknown, left.shape)
+            spoilt = np.isin(offsets, np.broadcast_to(offsets, left.shape)[unknown != 0])
+            found = worst([found, spoilt * unknown.max()])
+        buffer.store(offsets, [left], [unknown if self.name == "exch" else found])
+        return found
+
+    def _in_turn(self, cells: Array, held: Array, operands: Sequence[Array]) -> tuple[Array, Array]:
         function = _ON_INTEGERS[self.name]
         current: dict[int, int] = {}
         found, left = [], []
         for cell, first, *given in zip(
-            offsets.tolist(), *map(_integers, (held, *operands)), strict=True
+            cells.tolist(), *map(_integers, (held, *operands)), strict=True
         ):
             found.append(current.get(cell, first))
             current[cell] = function(found[-1], *given)
             left.append(current[cell])
         return _array(found, self.dtype), _array(left, self.dtype)
 
-    def carry_out(
-        self, buffer: Buffer, offsets: Array, left: Array, unknown: Array | None
-    ) -> Array | None:
-        """An unknown operand spoils its cell for every turn. Returns the results' reasons."""
-        if unknown is not None:
-            cells = buffer.reasons().reshape(-1, self.dtype.itemsize)
-            np.maximum.at(cells, offsets // self.dtype.itemsize, unknown[:, None])
-        reasons = buffer.load(offsets, self.dtype)[1]
-        spoilt = None if reasons is None else reasons[:, 0]
-        buffer.store(offsets, [left], [unknown if self.name == "exch" else spoilt])
-        return spoilt
-
     def _in_rounds(
-        self, buffer: Buffer, offsets: Array, held: Array, given: Array
+        self, space: str, cells: Array, held: Array, given: Array
     ) -> tuple[Array, Array]:
         assert self._floats
-        meaning = self._floats["shared" if buffer.owner else "global"]
+        meaning = self._floats[space]
         assert meaning
         found, left = held.copy(), held.copy()
-        by_cell = np.argsort(offsets, kind="stable")
-        follows = np.append(offsets[by_cell[1:]] == offsets[by_cell[:-1]], False)
+        by_cell = np.argsort(cells, kind="stable")
+        follows = np.append(cells[by_cell[1:]] == cells[by_cell[:-1]], False)
         turn = np.flatnonzero(~np.roll(follows, 1))
         while len(turn):
             now = by_cell[turn]
@@ -110,56 +125,90 @@ class Update:
         return found, left
 
 
-def atomic(d: Decoder) -> Run:
-    space, dtype, update = d.space, d.dtype, Update(d, d.type)
-    returns = d.opcode == "atom"
-    writers = d.results(d.operands[0]) if returns else []
-    place, *given = d.operands[returns:]
-    # For each element of a vector, its operands.
-    elements = [*zip(*(flatten([x]) for x in given[: 1 + (update.name == "cas")]), strict=True)]
-    readers = [[d.source(x, dtype) for x in operands] for operands in elements]
-    reason_readers = [d.reasons(*operands) for operands in elements]
-    address, size = d.address(place, space), access.vector_bytes(dtype, len(elements))
-    commutes = "" if idioms.result_is_used(d.op) else update.commutes
-    mode = access.mode_of(d, writes=True, scope=Scope.GPU, commutes=commutes)
+class _Atomic:
+    def __init__(self, d: Decoder) -> None:
+        self._space, self._dtype, self._update = d.space, d.dtype, Update(d, d.type)
+        returns, self._compares = d.opcode == "atom", self._update.name == "cas"
+        place, *given = d.operands[returns:]
+        # For each element of a vector, its operands.
+        elements = [*zip(*(flatten([x]) for x in given[: 1 + self._compares]), strict=True)]
+        self._readers = [[d.source(x, d.dtype) for x in operands] for operands in elements]
+        self._reasons = [d.reasons(*operands) for operands in elements]
+        self._address = d.address(place, d.space, by_row=True)
+        self._size = access.vector_bytes(d.dtype, len(elements))
+        self._writers = d.results(d.operands[0]) if idioms.result_is_used(d.op) else []
+        # Even with its result unused, an atom can begin an acquire.
+        is_blind = not (self._writers or (returns and d.program.traits.scopes))
+        mode = mode_of(d.op.instruction, d.program.image.sm)
+        self._mode = replace(mode, commutes=self._update.commutes if is_blind else "")
 
-    def take_turns(strand: Strand, at: Footprint, element: int, order: Array) -> access.Loaded:
-        machine, buffer, lanes, back = strand.cta.machine, at.buffer, at.lanes, np.argsort(order)
-        cells = np.broadcast_to(at.offsets, lanes.count)[order] + element * dtype.itemsize
-        operands = [lanes.each(read(strand))[order] for read in readers[element]]
-        unknown = reason_readers[element](strand)
-        found, left = update.plan(buffer, cells, operands)
-        if element == 0:
-            wrote = np.ones(lanes.count, bool)
-            if update.name == "cas" and unknown is None and buffer.load(cells, dtype)[1] is None:
-                wrote = _same(found, operands[0])[back]
-            machine.observer.update(strand, at, mode, order, wrote)
-            strand.cta.note_poll(strand, buffer, cells, found)
-        unknown = None if unknown is None else lanes.each(unknown)[order]
-        reasons = update.carry_out(buffer, cells, left, unknown)
-        if found.tobytes() != left.tobytes():
-            machine.changes += 1
-            machine.stalls.note_write(strand, buffer, cells)
-        return lanes, found[back], None if reasons is None else reasons[back]
-
-    def run(strand: Strand) -> Op | None:
-        cta = strand.cta
-        results: list[list[access.Loaded]] = [[] for _ in elements]
-        for buffer, lanes, offsets in locate(cta, strand.lanes, space, address(strand), size):
-            if buffer.space not in access.OBSERVED:
-                raise Fault(
-                    "wrong-space", f"an atomic cannot update {buffer.name}", bits=lanes.bits
-                )
-            at = Footprint(buffer, lanes, lanes.index, offsets, size)
-            order = cta.machine.schedule.order(lanes.count)
-            for element, pieces in enumerate(results):
-                pieces.append(take_turns(strand, at, element, order))
-        for write, pieces in zip(writers, results, strict=False):
-            write(strand, *access.combined(pieces))
+    def run(self, strand: Strand) -> Op | None:
+        pieces = locate(strand.cta, strand.lanes, self._space, self._address(strand), self._size)
+        access.communicate(strand, pieces)
+        if self._compares:
+            strand.cta.cohort.dissolve()
+        results = []
+        for piece in pieces:
+            if piece[0].region.space not in access.SHARED_SPACES:
+                message = f"an atomic cannot update {piece[0].region.name}"
+                raise Fault("wrong-space", message, bits=piece[1].bits)
+            if (result := self._take_turns(strand, piece)) is None:
+                return hold(strand)
+            results.append(result)
+        for write, loaded in zip(self._writers, zip(*results, strict=True), strict=False):
+            write(strand, *access.combined(loaded))
         strand.wrote = strand.path
-        return cta.machine.pause(strand)
+        return None
 
-    return run
+    def _take_turns(self, strand: Strand, piece: Piece) -> list[access.Loaded] | None:
+        (buffer, lanes, offsets), world, dtype = piece, strand.cta.world, self._dtype
+        order = np.s_[..., :: -1 if world.schedule.reverses else 1]
+        operands = [[lanes.each(read(strand))[order] for read in each] for each in self._readers]
+        unknowns = [access.taken(lanes, read(strand)) for read in self._reasons]
+        held, spoilt = buffer.load(offsets, dtype, len(operands))
+        is_known = spoilt is None and worst(unknowns) is None
+        event = access.describe(strand, buffer, lanes, offsets, self._size, self._mode)
+        event = event._replace(found=access.columns(held) if is_known else ())
+        choices = None
+        if world.schedule.goes_singly and is_known:
+            expected = operands[0][0].tobytes() if self._compares else None
+            if (choices := world.schedule.choose(event, expected)) is None:
+                return None
+        shape = (*offsets.shape[:-1], lanes.count)
+        if not strand.cta.cohort.is_single and buffer.data.ndim == 1:
+            shape = (strand.cta.cohort.rows, lanes.count)
+        results, written, wrote = [], [], None
+        for at, (given, unknown) in enumerate(zip(operands, unknowns, strict=True)):
+            cells = np.broadcast_to(offsets, shape)[order] + at * dtype.itemsize
+            older = np.frombuffer(choices[at].data, dtype) if choices and choices[at].back else None
+            found, left = self._update.plan(buffer, cells, given, older)
+            if self._compares and is_known:
+                wrote = _same(*(each.reshape(-1, lanes.count)[0] for each in (found, given[0])))
+            reasons = None
+            if older is None:
+                unknown = None if unknown is None else unknown[order]
+                reasons = self._update.carry_out(buffer, cells, left, unknown)
+            if found.tobytes() != left.tobytes() or unknown is not None or choices:
+                access.note_write(strand, buffer, cells, dtype.itemsize, unknown)
+            written.append(left[order])
+            results.append((lanes, found[order], None if reasons is None else reasons[order]))
+        world.emit(
+            event._replace(
+                values=written,
+                turns=np.arange(lanes.count)[order],
+                wrote=None if wrote is None else wrote[order],
+                back=[choice.back for choice in choices or ()],
+            )
+        )
+        if self._writers:
+            strand.poll(
+                Poll(strand.op, buffer, offsets, buffer.load(offsets, dtype, len(written))[0])
+            )
+        return results
+
+
+def atomic(d: Decoder) -> Run:
+    return _Atomic(d).run
 
 
 def _same(first: Array, second: Array) -> Array:

@@ -3,70 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nvsync.ptx import model
-from nvsync.simulator.events import Mode, Scope
-from nvsync.simulator.flow import STOP, Op, Run, split_operands
+from nvsync.ptx.effects import Mode, Scope
+from nvsync.ptx.flow import Op, split_operands
+from nvsync.simulator import events
 from nvsync.simulator.instructions import warp
-from nvsync.simulator.lanes import WARP, units, whole
+from nvsync.simulator.lanes import WARP, Array, units, whole
 from nvsync.simulator.meetings import meet_aligned, meet_masked
-from nvsync.simulator.operands import BOOL, U32, Decoder
-from nvsync.simulator.problems import Fault, Party, Problem, merged
-from nvsync.simulator.strand import Strand
-
-if TYPE_CHECKING:
-    from nvsync.simulator.cta import Cluster, Cta
+from nvsync.simulator.operands import BOOL, U32, Decoder, Run, worst
+from nvsync.simulator.problems import Fault, Problem, merged
+from nvsync.simulator.state import Cta, Obstacle, Strand
 
 _BARRIERS = 16
+_SAME_COUNT = "give all who meet there the same count and operation, or use another barrier"
 
 
-class NamedBarrier:
+class NamedBarrier(Obstacle):
     """It counts whole warps. A `count` of 0 stands for all warps that have not exited."""
 
     def __init__(self, cta: Cta, number: int) -> None:
-        self.cta, self.name = cta, f"barrier {number}"
+        self.cta, self.number, self.name = cta, number, f"barrier {number}"
         self.phase = self.count = self.arrived = 0
-        self.arrivals: list[Party] = []
-        self.waiting: list[Strand] = []
+        self._arrivals: list[events.Actor] = []
+        self._waiting: list[Strand] = []
         self._reduction = ""
 
     def room(self, count: int, reduction: str) -> int:
         """How many more warps this phase takes."""
         width = self.cta.width
-        if not self.arrivals:
+        if not self._arrivals:
             self.count, self._reduction = count, reduction
-        elif (count or width, reduction) != (self.count or width, self._reduction):
-            first = self.arrivals[0]
-            said = (_spell(self.count, self._reduction), _spell(count, reduction))
-            raise Fault(
-                "count-mismatch",
-                f"threads meet at {self.name} {said[0]} and {said[1]}",
-                "give all who meet there the same count and operation, or use another barrier",
-                Party(first.op, f"arriving {said[0]}", first.threads),
-            )
+        elif (count, reduction) != (self.count, self._reduction):
+            # No count means the CTA's size only for as long as no warp has exited.
+            everybody = width if whole(self.cta.alive).bit_count() == width else 0
+            if (count or everybody, reduction) != (self.count or everybody, self._reduction):
+                said = (_spell(self.count, self._reduction), _spell(count, reduction))
+                message = f"threads meet at {self.name} {said[0]} and {said[1]}"
+                first = self.cta.party(self._arrivals[0], f"arriving {said[0]}")
+                raise Fault("count-mismatch", message, _SAME_COUNT, first)
+            self.count = width
         return ((self.count or width) - self.arrived) // WARP
 
     def arrive(self, strands: list[Strand], warps: int) -> None:
         self.arrived += WARP * warps
         for strand in strands:
-            waits = "arrive" not in strand.op.instruction.qualifiers
-            self.cta.machine.observer.barrier_arrive(strand, self, waits)
-            self.arrivals.append(strand.party("arriving"))
+            self._forbid_second_arrival(strand)
+        for strand in strands:
+            actor, waits = strand.actor(), "arrive" not in strand.op.instruction.qualifiers
+            self.cta.world.emit(events.BarrierArrival(actor, self.number, self.phase, waits))
+            self._arrivals.append(actor)
             if waits:
-                self.waiting.append(strand)
+                self._waiting.append(strand)
                 strand.wait(self)
             else:
                 strand.resume()
         self.settle(self.cta)
 
     def settle(self, cta: Cta) -> None:
-        if not self.arrivals or self.arrived < (self.count or whole(cta.alive).bit_count()):
+        if not self._arrivals or self.arrived < (self.count or whole(cta.alive).bit_count()):
             return
-        cta.machine.observer.barrier_complete(self)
-        waiting, self.waiting, self.arrivals = self.waiting, [], []
+        waiting, self._waiting, self._arrivals = self._waiting, [], []
+        bits = sum(strand.lanes.bits for strand in waiting)
+        cta.world.emit(events.BarrierEnd(cta.cohort.roster, cta.rank, self.number, bits))
         self.phase, self.arrived = self.phase + 1, 0
         if self._reduction:
             _reduce(waiting, self._reduction)
@@ -80,50 +81,61 @@ class NamedBarrier:
             s.party(f"waiting at {self.name}, which has {self.arrived} of {expected} threads")
             for s in waiting
         ]
-        came = sum(party.threads[cta.index] for party in self.arrivals)
-        parties += exits(cta, ~came) if self.count else []
+        came = sum(actor.lanes.bits for actor in self._arrivals)
+        parties += cta.departed(~came) if self.count else []
         cure = "make every thread that the barrier counts reach it, equally often"
         if expected > cta.width:
             cure = f"the CTA has only {cta.width} threads: lower the count"
         message = f"{self.name} waits for {expected} threads, but only {self.arrived} arrive"
         return Problem("deadlock", message, cure, merged(parties), is_consequence=not self.count)
 
+    def _forbid_second_arrival(self, strand: Strand) -> None:
+        for actor in self._arrivals:
+            if twice := actor.lanes.bits & strand.lanes.bits:
+                problem = Problem(
+                    "barrier-overrun",
+                    f"a warp comes to {self.name} again before its last use has ended",
+                    "make it wait for the others before it arrives again, or use another barrier",
+                    [strand.party("coming again", twice), self.cta.party(actor, "arriving", twice)],
+                )
+                self.cta.world.emit(events.Note(problem))
 
-class ClusterBarrier:
-    name = "cluster barrier"
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
-        self.phase = 0
-        self.arrived: dict[Cta, int] = {}
-        self._owing: dict[Cta, int] = {}  # those who have arrived and not yet waited
+class ClusterBarrier(Obstacle):
+    def __init__(self, ranks: int) -> None:
+        self._phase = 0
+        self._arrived = [0] * ranks
+        self._owing = [0] * ranks  # those who have arrived and not yet waited
         self._waiting: list[Strand] = []
 
-    def arrive(self, strand: Strand, mode: Mode) -> None:
+    def arrive(self, strand: Strand) -> None:
         cta, bits = strand.cta, strand.lanes.bits
-        if twice := self._owing.get(cta, 0) & bits:
+        if twice := self._owing[cta.rank] & bits:
             message = "threads arrive at the cluster barrier twice without waiting in between"
             raise Fault("barrier-overrun", message, "follow each arrive with a wait", bits=twice)
-        cta.machine.observer.cluster_arrive(strand, self, mode)
-        for threads in (self.arrived, self._owing):
-            threads[cta] = threads.get(cta, 0) | bits
+        releases = "relaxed" not in strand.op.instruction.qualifiers
+        mode = Mode(scope=Scope.CLUSTER, releases=releases)
+        cta.world.emit(events.ClusterArrival(strand.actor(), mode, self._phase))
+        self._arrived[cta.rank] |= bits
+        self._owing[cta.rank] |= bits
         strand.resume()
         self.settle(cta)
 
     def wait(self, strand: Strand) -> None:
         cta, bits = strand.cta, strand.lanes.bits
-        if bits & self.arrived.get(cta, 0) or bits & ~self._owing.get(cta, 0):
-            cta.machine.observer.blocks(strand, self)
+        if bits & (self._arrived[cta.rank] | ~self._owing[cta.rank]):
+            cta.world.emit(events.Block(strand.actor(), events.CLUSTER_BARRIER, self._phase))
             self._waiting.append(strand)
             strand.wait(self)
         else:
             self._pass(strand)
 
     def settle(self, cta: Cta) -> None:
-        if not self.arrived or any(c.alive & ~self.arrived.get(c, 0) for c in self.cluster.ctas):
+        arrived = self._arrived
+        if not any(arrived) or any(each.alive & ~arrived[each.rank] for each in cta.cohort.ctas):
             return
-        cta.machine.observer.cluster_complete(self)
-        self.phase, self.arrived = self.phase + 1, {}
+        cta.world.emit(events.ClusterEnd(cta.cohort.roster))
+        self._phase, self._arrived = self._phase + 1, [0] * len(arrived)
         waiting, self._waiting = self._waiting, []
         for strand in waiting:
             self._pass(strand)
@@ -131,24 +143,19 @@ class ClusterBarrier:
     def explain(self, waiting: list[Strand]) -> Problem:
         parties = []
         for strand in waiting:
-            arrived = self.arrived.get(strand.cta, 0)
+            arrived = self._arrived[strand.cta.rank]
             parties.append(strand.party("waiting at the cluster barrier", arrived))
             parties.append(
                 strand.party("waiting at the cluster barrier without having arrived", ~arrived)
             )
         parties = [party for party in parties if any(party.threads.values())]
         message = "some threads of the cluster never arrive at the cluster barrier"
-        return Problem(
-            "deadlock",
-            message,
-            "make every thread arrive, then wait",
-            merged(parties),
-            is_consequence=True,
-        )
+        cure = "make every thread arrive, then wait"
+        return Problem("deadlock", message, cure, merged(parties), is_consequence=True)
 
     def _pass(self, strand: Strand) -> None:
-        self._owing[strand.cta] = self._owing.get(strand.cta, 0) & ~strand.lanes.bits
-        strand.cta.machine.observer.cluster_pass(strand, self)
+        self._owing[strand.cta.rank] &= ~strand.lanes.bits
+        strand.cta.world.emit(events.ClusterPass(strand.actor(), self._phase - 1))
         strand.resume()
 
 
@@ -162,21 +169,19 @@ def barrier(d: Decoder) -> Run:
     number, count = [*sources[: len(sources) - bool(reduction)], model.Integer(0)][:2]
     readers = [d.known(operand, U32, "a barrier's id or count") for operand in (number, count)]
     d.op.routine.facts[d.op] = readers
+    is_aligned = d.opcode == "bar" or d.has("aligned") or d.program.image.sm < 70
 
     def act(strands: list[Strand], groups: Sequence[int]) -> None:
         _arrive(strands, reduction)
 
-    if d.opcode == "bar" or d.has("aligned"):
-        return lambda strand: meet_aligned(strand, act)
-    return lambda strand: meet_masked(strand, "barrier", None, act)
+    def run(strand: Strand) -> Op:
+        for read in readers:
+            read(strand)
+        return (
+            meet_aligned(strand, act) if is_aligned else meet_masked(strand, "barrier", None, act)
+        )
 
-
-def exits(cta: Cta, among: int = -1) -> list[Party]:
-    return [
-        Party(op, "already exited", {cta.index: bits & among})
-        for bits, op, _ in cta.exits
-        if bits & among
-    ]
+    return run
 
 
 def _arrive(strands: list[Strand], reduction: str) -> None:
@@ -189,9 +194,10 @@ def _arrive(strands: list[Strand], reduction: str) -> None:
     for (number, count), bits in wanted.items():
         _validate(cta, number, count, bits, needs_count)
     for (number, count), bits in wanted.items():
-        named = cta.barriers.get(number) or cta.barriers.setdefault(
+        named = cta.obstacles.get(number) or cta.obstacles.setdefault(
             number, NamedBarrier(cta, number)
         )
+        assert isinstance(named, NamedBarrier)
         while bits:
             warps = units(bits)[: named.room(count, reduction)]
             taken = sum(warps) & bits
@@ -227,30 +233,32 @@ def _spell(count: int, reduction: str) -> str:
 
 
 def _reduce(strands: list[Strand], reduction: str) -> None:
-    decoders = [Decoder(strand.cta.machine.program, strand.op) for strand in strands]
-    votes = threads = reason = 0
+    decoders = [Decoder(strand.cta.program, strand.op) for strand in strands]
+    votes: Array = np.zeros(1, U32)
+    reasons = []
     for d, strand in zip(decoders, strands, strict=True):
-        votes += strand.lanes.where(d.source(d.operands[-1], BOOL)(strand)).bit_count()
-        threads += strand.lanes.count
-        if (reasons := d.reasons(d.operands[-1])(strand)) is not None:
-            reason = max(reason, int(strand.lanes.take(reasons).max()))
-    result = np.array([{"popc": votes, "and": votes == threads, "or": votes > 0}[reduction]], U32)
+        given = strand.lanes.each(d.source(d.operands[-1], BOOL)(strand))
+        votes = votes + given.sum(-1, U32, keepdims=True)
+        if (why := d.reasons(d.operands[-1])(strand)) is not None:
+            reasons.append(strand.lanes.take(why).max(-1, keepdims=True))
+    threads = sum(strand.lanes.count for strand in strands)
+    result = {"popc": votes, "and": votes == threads, "or": votes > 0}[reduction]
     for d, strand in zip(decoders, strands, strict=True):
-        d.result(d.operands[0])(strand, result, np.array([reason], np.uint8) if reason else None)
+        d.result(d.operands[0])(strand, result, worst(reasons))
 
 
 def _cluster_barrier(d: Decoder) -> Run:
-    mode = Mode(scope=Scope.CLUSTER, releases=not d.has("relaxed"))
+    arrives = d.has("arrive")
 
     def act(strands: list[Strand], groups: Sequence[int]) -> None:
+        cohort = strands[0].cta.cohort
+        cohort.barrier = cohort.barrier or ClusterBarrier(len(cohort.ctas))
+        assert isinstance(cohort.barrier, ClusterBarrier)
         for strand in strands:
-            if d.has("arrive"):
-                strand.cta.cluster.barrier.arrive(strand, mode)
-            else:
-                strand.cta.cluster.barrier.wait(strand)
+            (cohort.barrier.arrive if arrives else cohort.barrier.wait)(strand)
 
-    def run_unaligned(strand: Strand) -> Op:
-        act([strand], ())
-        return STOP
-
-    return (lambda strand: meet_aligned(strand, act)) if d.has("aligned") else run_unaligned
+    if d.has("aligned"):
+        return lambda strand: meet_aligned(strand, act)
+    return lambda strand: meet_masked(
+        strand, f"barrier.cluster.{'arrive' if arrives else 'wait'}", None, act
+    )

@@ -5,20 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from nvsync.ptx import model
+from nvsync.ptx.flow import STOP, Op, Routine, flatten
 from nvsync.ptx.model import Function, Operand, Variable
-from nvsync.simulator import memory
+from nvsync.simulator import events, memory
 from nvsync.simulator.addressing import MAX_LOCAL_BYTES, interleave
-from nvsync.simulator.flow import STOP, Op, Routine, Run, flatten, storage
 from nvsync.simulator.instructions.arithmetic import unknown_results
-from nvsync.simulator.lanes import Array
+from nvsync.simulator.lanes import Array, whole
 from nvsync.simulator.meetings import count_lap
-from nvsync.simulator.operands import BOOL, U32, U64, Decoder
+from nvsync.simulator.memory import storage
+from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Run
 from nvsync.simulator.problems import Fault, unmodelled
-from nvsync.simulator.strand import Frame, Strand, unset_registers
+from nvsync.simulator.sleeping import end_lap
+from nvsync.simulator.state import Frame, Strand, unset_registers
+from nvsync.simulator.unknowns import LOCAL_NEVER_WRITTEN
 
 MAX_CALL_DEPTH = 256
-# After so many laps a loop lets others run, in case it waits for them.
-_LAPS_OF_POLLING, _LAPS_OF_WORK = 64, 1024
 
 
 def _forget_earlier_laps(strand: Strand) -> None:
@@ -38,13 +39,19 @@ def branch(d: Decoder) -> Run:
     if not guard:
         return lambda strand: target
     read = d.known(model.Register(guard.name), BOOL, "a branch")
+    is_uniform = d.has("uni")
     if_true, if_false = (following, target) if guard.negated else (target, following)
 
     def run(strand: Strand) -> Op:
         bits = strand.lanes.where(read(strand))
         if bits == strand.lanes.bits:
             return if_true
-        return diverge(strand, bits, if_true, if_false) if bits else if_false
+        if not bits:
+            return if_false
+        if is_uniform and (split := whole(bits) & whole(strand.lanes.bits & ~bits)):
+            message = "the lanes of a warp go different ways at bra.uni, which is undefined"
+            strand.warn("divergent", message, "use bra without .uni", "branching", split)
+        return diverge(strand, bits, if_true, if_false)
 
     return run
 
@@ -66,15 +73,8 @@ def indexed_branch(d: Decoder) -> Run:
 
 def latch(d: Decoder) -> Run:
     def run(strand: Strand) -> Op | None:
-        machine, most = strand.cta.machine, _LAPS_OF_WORK
-        strand.laps += 1
         count_lap(strand)
-        if strand.has_polled:
-            last, strand.lap, strand.has_polled = strand.lap, (d.op, machine.changes), False
-            if last == strand.lap:
-                return machine.stalls.sleep(strand, spins=True)
-            most = _LAPS_OF_POLLING
-        return machine.stalls.sleep(strand, spins=False) if strand.laps >= most else None
+        return end_lap(strand)
 
     return run
 
@@ -89,24 +89,22 @@ def leave(d: Decoder) -> Run:
 
 
 def _exit(strand: Strand) -> Op:
-    cta, bits = strand.cta, strand.lanes.bits
-    cta.alive &= ~bits
-    cta.exits.append((bits, strand.op, strand.wrote))
-    cta.machine.observer.exited(strand)
-    for meeting in cta.meetings.values():
-        meeting.settle(cta)
-    for barrier in cta.barriers.values():
-        barrier.settle(cta)
-    cta.cluster.barrier.settle(cta)
+    cta, actor = strand.cta, strand.actor()
+    cta.alive &= ~actor.lanes.bits
+    cta.exits.append((actor, strand.wrote))
+    cta.world.emit(events.Exit(actor))
+    for obstacle in [*cta.obstacles.values(), cta.cohort.barrier]:
+        if obstacle:
+            obstacle.settle(cta)
     if not cta.alive:
-        cta.machine.retire(cta)
+        cta.trigger()
     return STOP
 
 
 def call(d: Decoder) -> Run:
     _, callee, _ = d.operands
     if isinstance(callee, model.Symbol):
-        function, file = d.program.lookup(callee.name, d.op.routine.file)
+        function, file = d.program.image.lookup(callee.name, d.op.routine.file)
         if not isinstance(function, Function):
             raise ValueError(callee.name)
         return _call(d, function, file)
@@ -116,10 +114,10 @@ def call(d: Decoder) -> Run:
         (lanes, (address,)), *others = strand.lanes.by_value(read(strand))
         if others:
             strand.split(~lanes.bits).go(d.op)
-        number = address - memory.region_base(memory.CODE_REGION)
-        if not 0 <= number < len(d.program.functions):
+        number = address - memory.CODE_WINDOW
+        if not 0 <= number < len(d.program.image.functions):
             raise Fault("out-of-bounds", f"there is no function at the address {address:#x}")
-        return _call(d, *d.program.functions[number])(strand)
+        return _call(d, *d.program.image.functions[number])(strand)
 
     return run
 
@@ -138,6 +136,7 @@ def _call(d: Decoder, function: Function, file: str) -> Run:
     ):
         raise Fault("unmodelled", f"the call does not match the signature of {function.name}")
     own_bytes, callee_bytes = (d.program.frame(each)[1] for each in (d.op.routine, callee))
+    has_variables = any(each.space == "local" for each in function.variables.values())
 
     def run(strand: Strand) -> Op:
         stack = strand.stack + own_bytes
@@ -146,9 +145,17 @@ def _call(d: Decoder, function: Function, file: str) -> Run:
                 "memory-limit", f"calls nest {len(strand.frames)} deep, which overflows the stack"
             )
         strand.cta.reserve_local(stack + callee_bytes)
+        if has_variables:  # what an earlier call left on the stack is no value of this one's
+            stale = np.arange(stack, stack + callee_bytes)
+            stale = interleave(stale, strand.lanes.index[:, None], strand.lanes.width)
+            strand.cta.local.write(stale, 0, LOCAL_NEVER_WRITTEN)
         caller = strand.copy()
+        strand.calls += (d.op,)
         strand.frames += (Frame(d.op, caller.registers, caller.unknown, caller.stack),)
-        strand.registers, strand.unknown = callee.registers.copy(), unset_registers(callee.entry)
+        strand.registers, strand.unknown = (
+            d.program.registers(callee).copy(),
+            unset_registers(callee.entry),
+        )
         strand.op, strand.stack = callee.entry, stack
         for argument, parameter in zip(arguments, function.parameters, strict=True):
             _pass(caller, argument, strand, _operand_of(parameter), parameter)
@@ -161,7 +168,7 @@ def _return(strand: Strand) -> Op:
     callee = strand.copy()
     frame, strand.frames = strand.frames[-1], strand.frames[:-1]
     strand.registers, strand.unknown = frame.registers.copy(), frame.unknown.copy()
-    strand.op, strand.stack = frame.call, frame.stack
+    strand.op, strand.stack, strand.calls = frame.call, frame.stack, strand.calls[:-1]
     results = flatten(frame.call.instruction.operands[:1])
     for declared, result in zip(callee.op.routine.function.results, results, strict=True):
         _pass(callee, _operand_of(declared), strand, result, declared)
@@ -176,24 +183,24 @@ def _pass(
     source: Strand, given: Operand, target: Strand, taken: Operand, declared: Variable
 ) -> None:
     """Copies an argument or a result. Either side may be a register or a `.param` variable."""
-    program, lanes, local = source.cta.machine.program, source.lanes, source.cta.local
+    program, lanes, local = source.cta.program, source.lanes, source.cta.local
     if isinstance(given, model.Symbol) and given.name in program.frame(source.op.routine)[0]:
         data, reasons = local.read(_bytes_of(source, source.op.routine, given.name, declared.size))
     else:
         d = Decoder(program, source.op)
         values, why = d.source(given, storage(declared.type))(source), d.reasons(given)(source)
-        data = np.ascontiguousarray(lanes.each(values)).view(np.uint8).reshape(lanes.count, -1)
-        reasons = 0 if why is None else lanes.each(why)[:, None]
+        data = np.ascontiguousarray(lanes.each(values))[..., None].view(np.uint8)
+        reasons = 0 if why is None else lanes.each(why)[..., None]
     if isinstance(taken, model.Symbol):
         local.write(_bytes_of(target, target.op.routine, taken.name, declared.size), data, reasons)
     else:
-        why = None if isinstance(reasons, int) else lanes.spread(reasons.max(1))
-        values = lanes.spread(data.view(storage(declared.type))[:, 0])
+        why = None if isinstance(reasons, int) else lanes.spread(reasons.max(-1))
+        values = lanes.spread(np.ascontiguousarray(data).view(storage(declared.type))[..., 0])
         Decoder(program, target.op).result(taken)(target, values, why)
 
 
 def _bytes_of(strand: Strand, routine: Routine, name: str, size: int) -> Array:
-    offsets, frame_bytes = strand.cta.machine.program.frame(routine)
+    offsets, frame_bytes = strand.cta.program.frame(routine)
     if offsets.get(name, frame_bytes) + size > frame_bytes:
         raise Fault("out-of-bounds", f"{name} is no parameter of {size} bytes")
     start = strand.stack + offsets[name]

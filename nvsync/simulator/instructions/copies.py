@@ -7,39 +7,37 @@ from collections.abc import Callable
 import numpy as np
 
 from nvsync.ptx import model
+from nvsync.ptx.effects import BULK, COPY, Engine, Mode
+from nvsync.simulator import events
 from nvsync.simulator.addressing import locate
-from nvsync.simulator.events import Footprint, Mode, Queue
-from nvsync.simulator.flow import STORAGE, Run
 from nvsync.simulator.instructions import access, bulk, mbarriers
-from nvsync.simulator.lanes import Array, Lanes
-from nvsync.simulator.operands import U32, Decoder
+from nvsync.simulator.memory import STORAGE, extended
+from nvsync.simulator.operands import U32, Decoder, Run
 from nvsync.simulator.problems import Fault
-from nvsync.simulator.strand import Strand
+from nvsync.simulator.state import Strand
 
 _READ, _WRITE = Mode(), Mode(writes=True)
 
 
 def copy(d: Decoder) -> Run:
-    queue: Queue = "cp.async.bulk" if d.has("bulk") else "cp.async"
     if d.has("prefetch"):
         return lambda strand: None
     if d.has("commit_group", "wait_group", "wait_all"):
-        return group_control(d, queue)
+        return group_control(d, BULK if d.has("bulk") else COPY)
     if d.has("mbarrier"):
         return mbarriers.track_copies(d)
     return bulk.copy(d) if d.has("bulk") else _copy_each(d)
 
 
-def group_control(d: Decoder, queue: Queue) -> Callable[[Strand], None]:
+def group_control(d: Decoder, engine: Engine) -> Callable[[Strand], None]:
     commits, waits = not d.has("wait_group"), not d.has("commit_group")
     pending, reads_only = 0 if commits else d.immediate(d.operands[0]), d.has("read")
 
     def run(strand: Strand) -> None:
-        observer = strand.cta.machine.observer
         if commits:
-            observer.commit(strand, queue)
+            strand.cta.world.emit(events.Commit(strand.actor(), engine))
         if waits:
-            observer.wait_group(strand, queue, pending, reads_only)
+            strand.cta.world.emit(events.Drain(strand.actor(), engine, pending, reads_only))
 
     return run
 
@@ -47,55 +45,48 @@ def group_control(d: Decoder, queue: Queue) -> Callable[[Strand], None]:
 def _copy_each(d: Decoder) -> Run:
     """`cp.async`: each thread copies a few bytes, and fills what it does not read with zeros."""
     target, source, size_operand, *rest = d.operands[: len(d.operands) - d.has("L2::cache_hint")]
-    targets, sources, size = d.address(target), d.address(source), d.immediate(size_operand)
-    whole, limit = STORAGE[size], rest[0] if rest else size_operand
-    lengths = d.known(limit, U32, "the size of a copy")
+    targets, sources = d.address(target), d.address(source, by_row=True)
+    size, limit = d.immediate(size_operand), rest[0] if rest else size_operand
+    whole, lengths = STORAGE[size], d.known(limit, U32, "the size of a copy")
     ignores = (
         isinstance(limit, model.Register) and d.op.routine.function.registers[limit.name] == "pred"
     )
 
     def run(strand: Strand) -> None:
-        cta, observer = strand.cta, strand.cta.machine.observer
+        cta, reads = strand.cta, []
         pieces: list[access.Loaded] = []
         for part, (length,) in strand.lanes.by_value(lengths(strand)):
             length = size * (not length) if ignores else length
             if length > size:
-                raise Fault(
-                    "bad-operand", f"a copy of {size} bytes cannot read {length}", bits=part.bits
-                )
-            if not length:
+                message = f"a copy of {size} bytes cannot read {length}"
+                raise Fault("bad-operand", message, bits=part.bits)
+            if length:
+                reads += [
+                    (*x, length) for x in locate(cta, part, "global", sources(strand), length, size)
+                ]
+            else:
                 pieces.append((part, np.zeros(1, whole), None))
-                continue
-            for buffer, lanes, offsets in locate(
-                cta, part, "global", sources(strand), length, size
-            ):
-                observer.issue(
-                    strand,
-                    Footprint(buffer, lanes, lanes.index, offsets, length),
-                    _READ,
-                    "cp.async",
-                )
-                values, reasons = buffer.load(offsets, whole)
-                values.view(np.uint8)[:, length:] = 0
-                pieces.append((lanes, values[:, 0], None if reasons is None else reasons[:, 0]))
-        values, reasons = access.combined(pieces)
-        for buffer, lanes, offsets in locate(cta, strand.lanes, "shared", targets(strand), size):
-            at = Footprint(buffer, lanes, lanes.index, offsets, size)
-            observer.issue(strand, at, _WRITE, "cp.async", [lanes.take(values)])
-            buffer.write(
-                np.add.outer(offsets, np.arange(size)),
-                *_as_bytes(lanes, len(offsets), values, reasons),
+        writes = locate(cta, strand.lanes, "shared", targets(strand), size)
+        for buffer, lanes, offsets, length in reads:
+            cta.world.emit(
+                access.describe(strand, buffer, lanes, offsets, length, _READ, ends=COPY)
             )
-        cta.machine.changes += 1
-        strand.wrote = strand.path
+            if length == size:
+                loaded, why = buffer.load(offsets, whole)
+                pieces.append((lanes, loaded[..., 0], None if why is None else why[..., 0]))
+                continue
+            data, unknown = buffer.read(np.add.outer(offsets, np.arange(length)))
+            padded = extended(data, size).view(whole)[..., 0]
+            pieces.append((lanes, padded, None if isinstance(unknown, int) else unknown.max(-1)))
+        values, reasons = access.combined(pieces)
+        for buffer, lanes, offsets in writes:
+            stored, why = [lanes.take(values)], access.taken(lanes, reasons)
+            cta.world.emit(
+                access.describe(
+                    strand, buffer, lanes, offsets, size, _WRITE, stored, why, ends=COPY
+                )
+            )
+            buffer.store(offsets, stored, [why])
+            access.note_write(strand, buffer, offsets, size)
 
     return run
-
-
-def _as_bytes(
-    lanes: Lanes, rows: int, values: Array, reasons: Array | None
-) -> tuple[Array, Array | int]:
-    data = (
-        np.ascontiguousarray(lanes.take(values)[:rows]).view(np.uint8).reshape(-1, values.itemsize)
-    )
-    return data, 0 if reasons is None else lanes.take(reasons)[:rows, None]

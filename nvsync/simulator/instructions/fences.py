@@ -2,45 +2,63 @@
 
 from __future__ import annotations
 
+from nvsync.ptx.effects import Mode, Scope, is_sequential
+from nvsync.ptx.flow import Op
 from nvsync.simulator.addressing import locate
-from nvsync.simulator.events import Mode, ProxyFence, Scope
-from nvsync.simulator.flow import Run
-from nvsync.simulator.operands import Decoder
-from nvsync.simulator.strand import Strand
+from nvsync.simulator.events import Bridge, Fence, ProxyFence
+from nvsync.simulator.operands import Decoder, Run
+from nvsync.simulator.sleeping import hold
+from nvsync.simulator.state import Strand
+
+_ASYNC: dict[str, tuple[Bridge, ...]] = {
+    "": ("async shared::cluster", "async global"),
+    "global": ("async global",),
+    "shared": ("async shared",),
+    "shared::cluster": ("async shared::cluster",),
+}
 
 
 def fence(d: Decoder) -> Run:
-    if d.has("proxy"):
+    shared_only = any(word.startswith("sync_restrict") for word in d.words)
+    if d.has("proxy", "mbarrier_init") and not shared_only:
         return _proxy_fence(d)
-    if d.has("mbarrier_init"):
-        return lambda strand: strand.cta.machine.observer.init_fence(strand)
     mode = Mode(
         scope=d.scope(Scope.GPU), acquires=not d.has("release"), releases=not d.has("acquire")
     )
-    sequential = d.opcode == "membar" or d.has("sc")
-    return lambda strand: strand.cta.machine.observer.fence(strand, mode, sequential)
+    sequential = is_sequential(d.op.instruction)
+
+    def run(strand: Strand) -> Op | None:
+        world, actor = strand.cta.world, strand.actor()
+        if sequential and world.schedule.chooses_at(d.op):
+            if not world.schedule.admits_fence(actor):
+                return hold(strand)
+            world.changes += world.schedule.goes_singly
+        if d.has("proxy") and mode.releases:
+            world.emit(ProxyFence(actor, "async shared"))
+        world.emit(Fence(actor, mode, sequential, shared_only))
+        if d.has("proxy") and mode.acquires:
+            world.emit(ProxyFence(actor, "async shared::cluster"))
+        return None
+
+    return run
 
 
 def _proxy_fence(d: Decoder) -> Run:
-    kinds: list[ProxyFence] = []
-    if d.has("tensormap::generic"):
-        kinds.append("tensormap release" if d.has("release") else "tensormap acquire")
+    bridges: tuple[Bridge, ...] = ()
+    if d.has("mbarrier_init"):
+        bridges = ("init",)
+    elif d.has("tensormap::generic"):
+        bridges = ("map release" if d.has("release") else "map acquire",)
     elif d.has("async"):
-        if d.space != "global":
-            kinds.append("async shared")
-        if d.space in ("global", ""):
-            kinds.append("async global")
+        bridges = _ASYNC[d.space]
     elif not d.has("alias"):  # no two addresses alias here
         raise d.unmodelled()
-
-    address = d.address(d.operands[0], "") if "tensormap acquire" in kinds else None
+    address = d.address(d.operands[0], "") if "map acquire" in bridges else None
 
     def run(strand: Strand) -> None:
-        for buffer, _, offsets in (
-            locate(strand.cta, strand.lanes, "", address(strand), 1) if address else ()
-        ):
-            strand.cta.machine.observer.acquires_maps(buffer, offsets)
-        for kind in kinds:
-            strand.cta.machine.observer.proxy_fence(strand, kind)
+        pieces = locate(strand.cta, strand.lanes, "", address(strand), 1) if address else ()
+        maps = [(buffer.region, at) for buffer, _, offsets in pieces for at in offsets.tolist()]
+        for bridge in bridges:
+            strand.cta.world.emit(ProxyFence(strand.actor(), bridge, maps))
 
     return run

@@ -9,20 +9,24 @@ from functools import lru_cache
 import numpy as np
 
 from nvsync.ptx import model
-from nvsync.simulator.addressing import locate, locate_one
-from nvsync.simulator.events import Footprint, Mode
-from nvsync.simulator.flow import Run, flatten
+from nvsync.ptx.effects import WGMMA, Mode
+from nvsync.ptx.flow import Op, flatten
+from nvsync.simulator.addressing import Piece, locate, locate_one
+from nvsync.simulator.events import Convergence
 from nvsync.simulator.instructions import access
-from nvsync.simulator.instructions.arithmetic import joined, parts_of, unknown_results
+from nvsync.simulator.instructions.arithmetic import unknown_results
 from nvsync.simulator.instructions.copies import group_control
 from nvsync.simulator.lanes import FULL_WARP, WARP, WARPGROUP, Array, units
 from nvsync.simulator.meetings import meet_aligned
 from nvsync.simulator.memory import RANK_SHIFT
-from nvsync.simulator.operands import U32, U64, Decoder
+from nvsync.simulator.operands import U32, U64, Decoder, Reader, Run
 from nvsync.simulator.problems import Fault
-from nvsync.simulator.strand import KNOWN, Strand
+from nvsync.simulator.state import Strand
 from nvsync.simulator.tensors import swizzled
+from nvsync.simulator.unknowns import KNOWN
 
+_WARP_READ, _WARP_WRITE = Mode(span=WARP), Mode(writes=True, span=WARP)
+_PRODUCT_READ = Mode(proxy="async", span=WARPGROUP)
 _HALF, _ROW_BYTES = np.dtype("u2"), 16
 _SHAPE = re.compile(r"m(\d+)n(\d+)k(\d+)")
 _SWIZZLES = (0, 128, 64, 32)
@@ -57,58 +61,66 @@ def move_rows(d: Decoder) -> Run:
     writers = d.results(registers) if loads else []
     readers = [(d.source(x, U32), d.reasons(x)) for x in fragments if not loads]
 
-    def footprints(strand: Strand) -> list[Footprint]:
-        lanes = strand.lanes.only(
-            sum(warp // FULL_WARP * addressing for warp in units(strand.lanes.bits))
-        )
-        pieces = locate(strand.cta, lanes, space, address(strand), _ROW_BYTES) if lanes.bits else []
-        return [
-            Footprint(buffer, part, part.index, offsets, _ROW_BYTES)
-            for buffer, part, offsets in pieces
-        ]
+    def pieces(strand: Strand) -> list[Piece]:
+        givers = sum(warp // FULL_WARP * addressing for warp in units(strand.lanes.bits))
+        return locate(strand.cta, strand.lanes.only(givers), space, address(strand), _ROW_BYTES)
 
     def arranged(table: Array) -> Array:
         """From (warp, matrix, row, column) to the same as the lanes hold it, and back."""
-        matrices = table.reshape(-1, 4, 8, 8)
-        return matrices.swapaxes(2, 3) if transposes else matrices
+        matrices = table.reshape(*table.shape[:-2], -1, 4, 8, 8)
+        return matrices.swapaxes(-1, -2) if transposes else matrices
+
+    def fragment(table: Array, index: int) -> Array:
+        """The two halves of each lane's register."""
+        return arranged(table)[..., index, :, :].reshape(*table.shape[:-1], 2)
 
     def load(strand: Strand) -> None:
-        rows, unknown = np.zeros((strand.lanes.width, 8), _HALF), None
-        for at in footprints(strand):
-            strand.cta.machine.observer.load(strand, at, Mode(span=WARP))
-            rows[at.lanes.select], reasons = at.buffer.load(at.offsets, _HALF, 8)
+        shape = (*strand.cta.local.data.shape[:-1], strand.lanes.width, 8)
+        rows, unknown = np.zeros(shape, _HALF), None
+        for buffer, lanes, offsets in pieces(strand):
+            strand.cta.world.emit(
+                access.describe(strand, buffer, lanes, offsets, _ROW_BYTES, _WARP_READ)
+            )
+            rows[..., lanes.select, :], reasons = buffer.load(offsets, _HALF, 8)
             if reasons is not None:
-                unknown = np.zeros(rows.shape, np.uint8) if unknown is None else unknown
-                unknown[at.lanes.select] = reasons
+                unknown = np.zeros(shape, np.uint8) if unknown is None else unknown
+                unknown[..., lanes.select, :] = reasons
         for index, write in enumerate(writers):
-            why = None if unknown is None else arranged(unknown)[:, index].reshape(-1, 2).max(1)
-            write(strand, joined([*arranged(rows)[:, index].reshape(-1, 2).T], U32), why)
+            why = None if unknown is None else fragment(unknown, index).max(-1)
+            write(strand, np.ascontiguousarray(fragment(rows, index)).view(U32)[..., 0], why)
 
     def store(strand: Strand) -> None:
-        width = strand.lanes.width
-        held, why = (
-            np.zeros((width // WARP, 4, 64), _HALF),
-            np.zeros((width // WARP, 4, 64), np.uint8),
-        )
+        lead, width = strand.cta.local.data.shape[:-1], strand.lanes.width
+        held, why = (np.zeros((*lead, width // WARP, 4, WARP), kind) for kind in (U32, np.uint8))
         for index, (read, read_reasons) in enumerate(readers):
             reasons = read_reasons(strand)
-            held[:, index] = parts_of(np.broadcast_to(read(strand), width), _HALF).T.reshape(-1, 64)
-            why[:, index] = (
-                np.broadcast_to(KNOWN if reasons is None else reasons, width)
-                .repeat(2)
-                .reshape(-1, 64)
+            for table, given in (
+                (held, read(strand)),
+                (why, KNOWN if reasons is None else reasons),
+            ):
+                table[..., index, :] = np.broadcast_to(given, (*lead, width)).reshape(
+                    *lead, -1, WARP
+                )
+        rows, unknown = (
+            arranged(table.reshape(*lead, width, 8)).reshape(*lead, width, 8)
+            for table in (held.view(_HALF), why.repeat(2, -1))
+        )
+        for buffer, lanes, offsets in pieces(strand):
+            values, reasons = (
+                access.columns(rows[..., lanes.select, :]),
+                unknown[..., lanes.select, :],
             )
-        rows, unknown = (arranged(table).reshape(width, 8) for table in (held, why))
-        for at in footprints(strand):
-            values, reasons = [*rows[at.lanes.select].T], unknown[at.lanes.select]
-            access.require_writable(at.buffer)
-            strand.cta.machine.observer.store(
-                strand, at, Mode(writes=True, span=WARP), values, reasons.max(1)
+            access.require_writable(buffer)
+            worst = reasons.max(-1) if reasons.any() else None
+            strand.cta.world.emit(
+                access.describe(
+                    strand, buffer, lanes, offsets, _ROW_BYTES, _WARP_WRITE, values, worst
+                )
             )
-            at.buffer.store(at.offsets, values, [*reasons.T])
-        strand.cta.machine.changes += 1
+            buffer.store(offsets, values, [None] * 8 if worst is None else access.columns(reasons))
+            access.note_write(strand, buffer, offsets, _ROW_BYTES)
 
-    return _aligned(load if loads else store)
+    return _aligned(load if loads else store, WARP, address)
 
 
 def wmma(d: Decoder) -> Run:
@@ -126,30 +138,37 @@ def wmma(d: Decoder) -> Run:
     stride = d.known([*d.operands, model.Integer(columns)][2], U32, "a matrix's stride")
 
     def run(strand: Strand) -> None:
-        observer, size = strand.cta.machine.observer, columns * itemsize
+        size = columns * itemsize
         for warp in units(strand.lanes.bits):
             lanes = strand.lanes.only(warp & -warp)
-            start, step = (int(lanes.take(read(strand))[0]) for read in (address, stride))
-            buffer, offset = locate_one(
-                strand.cta, space, start, (rows - 1) * step * itemsize + size, itemsize
+            start, step = (
+                _uniform(strand, warp, read, "address and stride") for read in (address, stride)
             )
-            offsets = offset + np.arange(rows) * step * itemsize
-            at = Footprint(buffer, lanes, lanes.index.repeat(rows), offsets, size)
-            if loads:
-                observer.load(strand, at, Mode(span=WARP))
-            else:
+            if step * itemsize % _ROW_BYTES:
+                message = f"a matrix's stride must be a multiple of 16 bytes, not {step * itemsize}"
+                raise Fault("misaligned", message, bits=warp)
+            reach = (rows - 1) * step * itemsize + size
+            buffer, offset = locate_one(strand.cta, space, start, reach, _ROW_BYTES, warp)
+            offsets, mode = (
+                offset + np.arange(rows) * step * itemsize,
+                _WARP_READ if loads else _WARP_WRITE,
+            )
+            threads = lanes.index.repeat(rows)
+            strand.cta.world.emit(
+                access.describe(strand, buffer, lanes, offsets, size, mode, threads=threads)
+            )
+            if not loads:
                 access.require_writable(buffer)
-                observer.store(strand, at, Mode(writes=True, span=WARP), [], None)
                 buffer.write(np.add.outer(offsets, np.arange(size)), 0, reason)
-                strand.cta.machine.changes += 1
+                access.note_write(strand, buffer, offsets, size)
         forget(strand)
 
-    return _aligned(run)
+    return _aligned(run, WARP, address, stride)
 
 
 def wgmma(d: Decoder) -> Run:
     if not d.has("mma_async"):
-        return _aligned((lambda strand: None) if d.has("fence") else group_control(d, "wgmma"))
+        return _aligned((lambda strand: None) if d.has("fence") else group_control(d, WGMMA))
     m, n, _ = _shape(d)
     a, b, forget = d.operands[1], d.operands[2], unknown_results(d)
     operands = [(b, n, 64 if d.has("sp") else 32)]
@@ -172,22 +191,27 @@ def wgmma(d: Decoder) -> Run:
             leader = strand.lanes.only(group)
             leader = leader.only(1 << leader.first)
             for read, *layout in matrices:
-                pieces = descriptor_pieces(int(leader.take(read(strand))[0]), *layout)
+                pieces = descriptor_pieces(_uniform(strand, group, read, "descriptors"), *layout)
                 first, size = int(pieces[0]), int(pieces[-1] - pieces[0]) + _ROW_BYTES
                 buffer, offset = locate_one(
                     cta, "shared", first | cta.rank << RANK_SHIFT, size, _ROW_BYTES
                 )
-                at = Footprint(
-                    buffer,
-                    leader,
-                    leader.index.repeat(len(pieces)),
-                    pieces + (offset - first),
-                    _ROW_BYTES,
+                offsets, threads = pieces + (offset - first), leader.index.repeat(len(pieces))
+                cta.world.emit(
+                    access.describe(
+                        strand,
+                        buffer,
+                        leader,
+                        offsets,
+                        _ROW_BYTES,
+                        _PRODUCT_READ,
+                        ends=WGMMA,
+                        threads=threads,
+                    )
                 )
-                cta.machine.observer.issue(strand, at, Mode(proxy="async", span=WARPGROUP), "wgmma")
         forget(strand)
 
-    return _aligned(run, WARPGROUP)
+    return _aligned(run, WARPGROUP, *(matrix[0] for matrix in matrices))
 
 
 @lru_cache(maxsize=256)
@@ -217,14 +241,31 @@ def _shape(d: Decoder) -> list[int]:
     return [*map(int, shape.groups())]
 
 
-def _aligned(run: Callable[[Strand], object], span: int = WARP) -> Run:
+def _uniform(strand: Strand, group: int, read: Reader, what: str) -> int:
+    (_, (value,)), *others = strand.lanes.only(group).by_value(read(strand))
+    if others:
+        message = f"the threads of {strand.op.instruction.mnemonic} must all give the same {what}"
+        raise Fault("bad-operand", message, bits=group)
+    return value
+
+
+def _aligned(run: Callable[[Strand], object], span: int = WARP, *deciding: Reader) -> Run:
     def act(strands: list[Strand], groups: Sequence[int]) -> None:
         (strand,) = strands
-        if "mma" in strand.op.instruction.opcode and any(g.bit_count() < span for g in groups):
+        if strand.op.instruction.opcode != "setmaxnreg" and any(
+            g.bit_count() < span for g in groups
+        ):
             message = f"fewer than {span} threads execute {strand.op.instruction.mnemonic}"
             raise Fault("divergent", message, f"launch a multiple of {span}, and let none exit")
-        strand.cta.machine.observer.converge(strand, groups, False)
+        strand.cta.world.emit(
+            Convergence(strand.actor(), groups, "warp" if span == WARP else "warpgroup")
+        )
         run(strand)
         strand.resume()
 
-    return lambda strand: meet_aligned(strand, act, span)
+    def meet(strand: Strand) -> Op:
+        for read in deciding:
+            read(strand)
+        return meet_aligned(strand, act, span)
+
+    return meet

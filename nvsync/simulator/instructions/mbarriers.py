@@ -7,49 +7,68 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nvsync.ptx import model
+from nvsync.ptx import idioms, model
+from nvsync.ptx.effects import COPY, Mode, Scope
+from nvsync.ptx.flow import STOP, Op, split_operands
 from nvsync.ptx.model import Operand
-from nvsync.simulator import idioms
+from nvsync.simulator import events
 from nvsync.simulator.addressing import locate_one
-from nvsync.simulator.events import Mode, Scope
-from nvsync.simulator.flow import STOP, Op, Run, split_operands
+from nvsync.simulator.events import Actor, Slot
 from nvsync.simulator.instructions import access
 from nvsync.simulator.instructions.arithmetic import apply
-from nvsync.simulator.instructions.barriers import exits
 from nvsync.simulator.lanes import Lanes
-from nvsync.simulator.memory import MBARRIER_STATE, Buffer
-from nvsync.simulator.operands import U32, U64, Decoder, Reader
+from nvsync.simulator.memory import Buffer, Dtype
+from nvsync.simulator.operands import U32, U64, Decoder, Reader, Run, evaluator
 from nvsync.simulator.problems import Fault, Party, Problem, count, merged
-from nvsync.simulator.strand import Strand
+from nvsync.simulator.sleeping import stir
+from nvsync.simulator.state import Cta, Obstacle, Poll, Strand
+from nvsync.simulator.unknowns import MBARRIER_STATE
 
 BYTES = 8
 _MOST = (1 << 20) - 1  # arrivals or bytes
 _MARK_SHIFT, _PHASE_SHIFT = 20, 32  # in a token, above the count that was pending
 _MARKS = 4093
-_INTACT = bytes([MBARRIER_STATE] * BYTES)
 _OUTCOMES = np.array([False]), np.array([True])
+_RELAXED = Mode()
 
 
-class MBarrier:
+class MBarrier(Obstacle):
     """Threads that use one before its `init` wait for it, which is a schedule like any other."""
 
-    def __init__(self, buffer: Buffer, offset: int) -> None:
-        assert buffer.owner
-        self.buffer, self.offset, self.cta = buffer, offset, buffer.owner
+    def __init__(self, cta: Cta, buffer: Buffer, offset: int) -> None:
+        self.cta, self.buffer, self.offset = cta, buffer, offset
         self.phase = self.expected = self.pending = 0
         self.bytes_expected = self.bytes_landed = 0
         self.mark = 1 + (buffer.base + offset) // BYTES % _MARKS << _MARK_SHIFT  # in its tokens
-        self.init: Party | None = None
-        self.inval: Party | None = None
-        self.arrivals: list[Party] = []  # and whatever else this phase has seen
-        self.waiting: list[tuple[Strand, Callable[[Strand], object]]] = []
+        self.init: tuple[Actor, str] | None = None
+        self.inval: tuple[Actor, str] | None = None
+        self.is_used = False
+        self.history: list[tuple[Actor, str]] = []  # of this phase
+        self.waiting: list[tuple[Strand, Callable[[Strand, MBarrier], object]]] = []
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.buffer.region, self.offset, self.phase)
 
     @property
     def name(self) -> str:
-        return f"mbarrier {self.buffer.place(self.offset)}"
+        return self.slot.name(self.cta.cohort.roster)
+
+    @property
+    def is_intact(self) -> bool:
+        state = self.buffer.reasons()[..., self.offset : self.offset + BYTES]
+        return not state.tobytes().strip(bytes([MBARRIER_STATE]))
 
     def arrive(
-        self, strand: Strand, lanes: Lanes, each: int, size: int, mode: Mode, drops: bool
+        self,
+        strand: Strand,
+        lanes: Lanes,
+        each: int,
+        size: int,
+        mode: Mode,
+        *,
+        drops: bool = False,
+        may_complete: bool = True,
     ) -> Lanes:
         """As many of `lanes` arrive as this phase takes. Returns them."""
         if not 0 < each <= self.pending:
@@ -58,27 +77,26 @@ class MBarrier:
                 f"{self.name} gets {count(each, 'arrival')} "
                 f"when {self.pending} of its {self.expected} are pending",
                 "make the count of its init equal to the arrivals of one phase",
-                *self._history(),
+                *self.parties(),
                 bits=lanes.bits,
             )
         if lanes.count * each > self.pending:
             lanes = lanes.only((1 << int(lanes.index[self.pending // each])) - 1)
-        self._note(
-            strand, lanes, f"arriving and expecting {count(size, 'byte')}" if size else "arriving"
-        )
-        self.cta.machine.observer.mbarrier_arrive(strand, lanes, self, mode, size * lanes.count)
+        actor, total = strand.actor(lanes), size * lanes.count
+        role = f"arriving and expecting {count(size, 'byte')}" if size else "arriving"
+        self.history.append((actor, role))
+        self.cta.world.emit(events.MBarrierArrival(actor, self.slot, mode, total, may_complete))
         self.pending -= each * lanes.count
         self.expected -= each * lanes.count * drops
-        self._count_bytes(size * lanes.count)
+        self._count_bytes(strand, total)
         return lanes
 
-    def transact(self, strand: Strand, lanes: Lanes, size: int) -> None:
+    def transact(self, strand: Strand, lanes: Lanes, size: int, *, is_async: bool = False) -> None:
         """Bytes are expected, or if `size` is negative they land."""
-        self._note(
-            strand, lanes, f"{'delivering' if size < 0 else 'expecting'} {count(abs(size), 'byte')}"
-        )
-        self.cta.machine.observer.mbarrier_bytes(strand, lanes, self, size)
-        self._count_bytes(size)
+        actor, verb = strand.actor(lanes), "delivering" if size < 0 else "expecting"
+        self.history.append((actor, f"{verb} {count(abs(size), 'byte')}"))
+        self.cta.world.emit(events.MBarrierBytes(actor, self.slot, size, is_async))
+        self._count_bytes(strand, size)
 
     def explain(self, waiting: list[Strand]) -> Problem:
         if not self.init:
@@ -87,79 +105,78 @@ class MBarrier:
             return Problem(
                 "mbarrier-uninitialized", message, "init it, then synchronize", merged(parties)
             )
-        role = f"waiting for phase {self.phase} of mbarrier {self.buffer.place(self.offset, False)}"
-        parties = [strand.party(role) for strand in waiting] + self._history()
+        role = f"waiting for phase {self.phase} of mbarrier {self.buffer.region.place(self.offset)}"
+        parties = [strand.party(role) for strand in waiting] + self.parties()
         if self.pending:
             came = self.expected - self.pending
             lacks = f"it counts {count(self.expected, 'arrival')}, and gets {came}"
             cure = "make its count equal to the arrivals of one phase, and check the wait's parity"
-            parties += exits(self.cta) if self.pending < self.expected or not self.arrivals else []
-            if self.bytes_expected and self.pending == self.expected:
+            parties += self.cta.departed() if came or not self.history else []
+            if self.bytes_expected and not came:
                 cure = "expect_tx does not arrive: use arrive.expect_tx, or arrive after it"
         else:
             lacks = (
                 f"it expects {count(self.bytes_expected, 'byte')}, and gets {self.bytes_landed:,}"
             )
             cure = "expect exactly the bytes that the copies deliver, not their elements"
-        is_untouched = not self.arrivals and self.phase > 0
+        # Wrong bytes are a cause. Arrivals that fail to come may be stuck elsewhere themselves.
+        is_behind = bool(self.pending) and self.phase > 0 and not self.history
         message = f"phase {self.phase} of {self.name} never ends: {lacks}"
-        return Problem("deadlock", message, cure, merged(parties), is_consequence=is_untouched)
+        return Problem("deadlock", message, cure, merged(parties), is_consequence=is_behind)
 
-    def _history(self) -> list[Party]:
-        return [*merged(self.arrivals), *filter(None, [self.init])]
+    def parties(self) -> list[Party]:
+        return merged(self.cta.party(*each) for each in (*self.history, self.init) if each)
 
-    def _note(self, strand: Strand, lanes: Lanes, role: str) -> None:
-        self.arrivals.append(strand.party(role, lanes.bits))
+    def release(self) -> None:
+        waiting, self.waiting = self.waiting, []
+        for strand, go_on in waiting:
+            go_on(strand, self)
 
-    def _count_bytes(self, size: int) -> None:
-        self.cta.machine.changes += 1
+    def _count_bytes(self, strand: Strand, size: int) -> None:
+        strand.cta.note_change()
         self.bytes_expected += max(size, 0)
         self.bytes_landed -= min(size, 0)
         if abs(self.bytes_expected - self.bytes_landed) > _MOST:
             raise Fault("bad-operand", f"{self.name} cannot count more than {_MOST:,} bytes")
         if self.pending or self.bytes_expected != self.bytes_landed:
             return
-        self.cta.machine.observer.mbarrier_complete(self)
-        self.phase, self.pending, self.arrivals = self.phase + 1, self.expected, []
+        self.cta.world.emit(events.MBarrierEnd(self.cta.cohort.roster, self.slot))
+        self.phase, self.pending, self.history = self.phase + 1, self.expected, []
         self.bytes_expected = self.bytes_landed = 0
+        self.cta.note_change()
+        stir(strand, self.buffer, np.array([self.offset]), BYTES)
         self.release()
-
-    def release(self) -> None:
-        waiting, self.waiting = self.waiting, []
-        for strand, go_on in waiting:
-            go_on(strand)
 
 
 def find(strand: Strand, lanes: Lanes, space: str, address: int) -> MBarrier:
     buffer, offset = locate_one(strand.cta, space, address, BYTES, BYTES, lanes.bits)
-    if not buffer.owner:
-        raise Fault(
-            "wrong-space",
-            f"an mbarrier must be in shared memory, not in {buffer.name}",
-            bits=lanes.bits,
-        )
-    barriers = buffer.owner.mbarriers
-    return barriers.get((buffer, offset)) or barriers.setdefault(
-        (buffer, offset), MBarrier(buffer, offset)
-    )
+    region = buffer.region
+    if region.rank is None:
+        message = f"an mbarrier must be in shared memory, not in {region.name}"
+        raise Fault("wrong-space", message, bits=lanes.bits)
+    owner = strand.cta.cohort.ctas[region.rank]
+    if (region, offset) not in owner.mbarriers:
+        owner.mbarriers[region, offset] = MBarrier(owner, buffer, offset)
+    found: MBarrier = owner.mbarriers[region, offset]
+    return found
 
 
 def usable(strand: Strand, barriers: Sequence[MBarrier]) -> bool:
     """If not yet, the strand waits and then runs its instruction again."""
     for barrier in barriers:
         if not barrier.init:
-            barrier.waiting.append((strand, lambda waiter: waiter.resume(waiter.op)))
+            barrier.waiting.append((strand, lambda waiter, _: waiter.resume(waiter.op)))
             strand.wait(barrier)
             return False
-        if barrier.inval or barrier.buffer.reasons()[barrier.offset :][:BYTES].tobytes() != _INTACT:
+        if barrier.inval or not barrier.is_intact:
             fate = "invalidated" if barrier.inval else "overwritten"
-            cure = "init it again, or keep it until its last use"
             raise Fault(
                 "mbarrier-uninitialized",
                 f"{barrier.name} is used after it is {fate}",
-                cure,
-                barrier.inval or barrier.init,
+                "init it again, or keep it until its last use",
+                barrier.cta.party(*(barrier.inval or barrier.init)),
             )
+        barrier.is_used = True
     return True
 
 
@@ -178,9 +195,7 @@ class _Targets:
         ]
 
 
-def _targets(
-    d: Decoder, address: Operand, *more: Operand, dtype: np.dtype[np.generic] = U32
-) -> _Targets:
+def _targets(d: Decoder, address: Operand, *more: Operand, dtype: Dtype = U32) -> _Targets:
     readers = [d.known(operand, dtype, "an mbarrier's operand") for operand in more]
     return _Targets(d.space, [d.address(address, d.space), *readers])
 
@@ -211,9 +226,11 @@ def track_copies(d: Decoder) -> Run:
         if not usable(strand, [barrier for _, barrier, _ in found]):
             return STOP
         for lanes, barrier, _ in found:
-            barrier.cta.machine.observer.mbarrier_track(strand, lanes, barrier, counted)
+            strand.cta.world.emit(
+                events.MBarrierTrack(strand.actor(lanes), barrier.slot, COPY, counted)
+            )
             while counted and lanes.bits:
-                lanes = lanes.only(~barrier.arrive(strand, lanes, 1, 0, Mode(), False).bits)
+                lanes = lanes.only(~barrier.arrive(strand, lanes, 1, 0, _RELAXED).bits)
         return None
 
     return run
@@ -224,30 +241,39 @@ def _init(d: Decoder) -> Run:
     targets = _targets(d, address, arrivals)
 
     def run(strand: Strand) -> None:
-        for lanes, old, (expected,) in targets(strand):
-            _require_own(strand, lanes, old, "initialised")
+        for lanes, barrier, (expected,) in targets(strand):
+            _require_own(strand, lanes, barrier, "initialised")
             if not 1 <= expected <= _MOST:
-                raise Fault(
-                    "bad-operand",
-                    f"an mbarrier counts 1 to {_MOST:,} arrivals, not {expected:,}",
-                    bits=lanes.bits,
-                )
-            barrier = old
-            if old.init:
-                if not old.inval:
-                    old.cta.machine.observer.mbarrier_inval(strand, lanes, old)
-                barrier = old.cta.mbarriers[old.buffer, old.offset] = MBarrier(
-                    old.buffer, old.offset
-                )
-            barrier.expected = barrier.pending = expected
-            barrier.init = strand.party(
-                f"initialising it for {count(expected, 'arrival')}", lanes.bits
-            )
-            barrier.cta.machine.observer.mbarrier_init(strand, lanes, barrier)
-            barrier.buffer.write(slice(barrier.offset, barrier.offset + BYTES), 0, MBARRIER_STATE)
-            barrier.release()
+                message = f"an mbarrier counts 1 to {_MOST:,} arrivals, not {expected:,}"
+                raise Fault("bad-operand", message, bits=lanes.bits)
+            _initialise(strand, lanes, barrier, expected)
 
     return run
+
+
+def _initialise(strand: Strand, lanes: Lanes, barrier: MBarrier, expected: int) -> None:
+    cta, actor = strand.cta, strand.actor(lanes)
+    is_valid = bool(barrier.init and not barrier.inval and barrier.is_intact)
+    repeats = is_valid and not barrier.is_used and barrier.expected == expected
+    if is_valid or lanes.count > 1:
+        code, cure = "repeated-init", "let one thread initialise it, once"
+        if is_valid and not repeats:
+            code, cure = "missing-inval", "end its use with mbarrier.inval first"
+        message = f"{barrier.name} is initialised while it is valid, which the ISA leaves undefined"
+        earlier = [cta.party(*barrier.init)] if is_valid and barrier.init else []
+        cta.world.emit(
+            events.Note(Problem(code, message, cure, [actor.party("initialising it"), *earlier]))
+        )
+    if barrier.init and not repeats:
+        if not barrier.inval:
+            cta.world.emit(events.MBarrierInval(actor, barrier.slot))
+        barrier = MBarrier(cta, barrier.buffer, barrier.offset)
+        cta.mbarriers[barrier.buffer.region, barrier.offset] = barrier
+    barrier.expected = barrier.pending = expected
+    barrier.init = actor, f"initialising it for {count(expected, 'arrival')}"
+    cta.world.emit(events.MBarrierInit(actor, barrier.slot, barrier.buffer.size, repeats))
+    barrier.buffer.write(slice(barrier.offset, barrier.offset + BYTES), 0, MBARRIER_STATE)
+    barrier.release()
 
 
 def _inval(d: Decoder) -> Run:
@@ -260,8 +286,8 @@ def _inval(d: Decoder) -> Run:
             return STOP
         for lanes, barrier, _ in found:
             _require_own(strand, lanes, barrier, "invalidated")
-            barrier.inval = strand.party("invalidating it", lanes.bits)
-            barrier.cta.machine.observer.mbarrier_inval(strand, lanes, barrier)
+            barrier.inval = strand.actor(lanes), "invalidating it"
+            strand.cta.world.emit(events.MBarrierInval(strand.actor(lanes), barrier.slot))
         return None
 
     return run
@@ -274,7 +300,8 @@ def _arrive(d: Decoder) -> Run:
     targets, drops = _targets(d, address, *operands), d.words[0] == "arrive_drop"
     mode = Mode(scope=d.scope(Scope.CTA), releases=not d.has("relaxed"))
     must_not_complete = d.has("noComplete")
-    write = d.result(results[0]) if results and idioms.result_is_used(d.op) else None
+    has_token = bool(d.op.writes)
+    write = d.result(results[0]) if idioms.result_is_used(d.op) else None
 
     def run(strand: Strand) -> Op | None:
         found = targets(strand)
@@ -282,9 +309,14 @@ def _arrive(d: Decoder) -> Run:
             return STOP
         tokens: list[access.Loaded] = []
         for lanes, barrier, (each, size) in found:
+            if has_token and barrier.cta is not strand.cta:
+                message = f"an arrival at {barrier.name} from another CTA cannot return a token"
+                raise Fault("wrong-space", message, "use _ for its result", bits=lanes.bits)
             while lanes.bits:
                 phase, pending = barrier.phase, barrier.pending
-                came = barrier.arrive(strand, lanes, each, size, mode, drops)
+                came = barrier.arrive(
+                    strand, lanes, each, size, mode, drops=drops, may_complete=not must_not_complete
+                )
                 lanes = lanes.only(~came.bits)
                 if must_not_complete and barrier.phase != phase:
                     raise Fault(
@@ -303,7 +335,7 @@ def _arrive(d: Decoder) -> Run:
                     )
         if write:
             write(strand, *access.combined(tokens))
-        return strand.cta.machine.pause(strand)
+        return None
 
     return run
 
@@ -329,6 +361,11 @@ def _test(d: Decoder) -> Run:
     targets = _targets(d, address, awaited, dtype=U32 if by_parity else U64)
     mode, write = Mode(scope=d.scope(Scope.CTA), acquires=not d.has("relaxed")), d.result(result)
 
+    def succeed(strand: Strand, barrier: MBarrier, waited: bool = True) -> None:
+        strand.cta.world.emit(events.MBarrierPass(strand.actor(), barrier.slot, mode, waited))
+        write(strand, _OUTCOMES[True])
+        strand.resume()
+
     def run(strand: Strand) -> Op | None:
         (lanes, barrier, (value,)), *others = targets(strand)
         if others:
@@ -338,31 +375,27 @@ def _test(d: Decoder) -> Run:
         _require_own(strand, lanes, barrier, "waited on")
         if not by_parity and value % (1 << _PHASE_SHIFT) & ~_MOST != barrier.mark:
             raise Fault("bad-operand", f"the token comes from no arrival at {barrier.name}")
+        if not by_parity and barrier.phase - (value >> _PHASE_SHIFT) > 1:
+            message = f"the token is of neither the current phase of {barrier.name} nor the last"
+            strand.warn("barrier-overrun", message, "wait for every phase in turn", "waiting")
         if by_parity and value > 1:
             message = f"a parity must be 0 or 1, not {value}; only its lowest bit is taken"
-            problem = Problem("wide-parity", message, "and it with 1", [strand.party("waiting")])
-            strand.cta.machine.observer.report(problem)
-        observer, waits = strand.cta.machine.observer, idioms.wait_loop(strand, d.op) is not None
-
-        def succeed(strand: Strand) -> None:
-            observer.mbarrier_pass(strand, strand.lanes, barrier, mode, waits)
-            write(strand, _OUTCOMES[True])
-            strand.resume()
-
+            strand.warn("wide-parity", message, "and it with 1", "waiting")
+        world, waits = strand.cta.world, idioms.wait_loop(d.op, evaluator(strand)) is not None
         if not waits:
-            observer.depends_on_schedule(d.op, "tests an mbarrier outside a plain wait loop")
+            strand.depends_on_timing("tests an mbarrier outside a plain wait loop")
         has_ended = (value if by_parity else value >> _PHASE_SHIFT) % 2 != barrier.phase % 2
-        if has_ended and not waits and observer.copies_are_late(strand, barrier):
-            strand.cta.machine.changes += 1
+        if has_ended and not waits and world.schedule.is_late(strand.actor(), barrier.slot):
+            strand.cta.note_change()
             has_ended = False
         if has_ended:
-            succeed(strand)
+            succeed(strand, barrier, waits)
         elif waits:
-            observer.blocks(strand, barrier)
+            world.emit(events.Block(strand.actor(), barrier.name, barrier.phase))
             barrier.waiting.append((strand, succeed))
             strand.wait(barrier)
         else:
-            strand.cta.note_poll(strand, barrier.buffer, np.array([barrier.offset]), None)
+            strand.poll(Poll(d.op, barrier.buffer, np.array([barrier.offset])))
             write(strand, _OUTCOMES[False])
             strand.resume()
         return STOP
@@ -372,12 +405,13 @@ def _test(d: Decoder) -> Run:
 
 def _pending_count(d: Decoder) -> Run:
     result, token = d.operands
-    run = apply(
-        lambda tokens: tokens & _MOST, [d.source(token, U64)], d.reasons(token), [d.result(result)]
-    )
+    tokens = d.known(token, U64, "an mbarrier's operand")
+    run = apply(lambda held: held & _MOST, [tokens], d.reasons(token), [d.result(result)])
 
     def run_noted(strand: Strand) -> None:
-        strand.cta.machine.observer.depends_on_schedule(d.op, "reads a pending count")
+        strand.depends_on_timing("reads a pending count")
+        if strand.lanes.where(tokens(strand) & _MOST == 0):
+            raise Fault("bad-operand", "the token comes from no .noComplete arrival")
         run(strand)
 
     return run_noted

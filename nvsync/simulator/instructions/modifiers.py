@@ -13,6 +13,7 @@ ca cg cs lu cv wb wt nc unified noftz
 add and or xor min max inc dec exch cas popc abs NaN up down bfly all any ballot
 sync aligned arrive red wait warp
 init inval arrive_drop expect_tx complete_tx test_wait try_wait pending_count parity noComplete
+sync_restrict::shared::cta sync_restrict::shared::cluster async::generic
 proxy async alias tensormap::generic mbarrier_init
 bulk tensor tile reduce prefetch commit_group wait_group wait_all read bulk_group mbarrier noinc
 mbarrier::complete_tx::bytes multicast::cluster multicast::cluster::all cta_group::1

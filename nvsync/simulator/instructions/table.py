@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nvsync.simulator import idioms
-from nvsync.simulator.flow import LATCH, Op, Run
+from nvsync.ptx import idioms
+from nvsync.ptx.effects import is_contested
+from nvsync.ptx.flow import LATCH, Op
 from nvsync.simulator.instructions import (
     access,
     arithmetic,
@@ -17,15 +18,18 @@ from nvsync.simulator.instructions import (
     control,
     copies,
     fences,
+    grids,
     matrix,
     mbarriers,
     modifiers,
     tensor_maps,
     warp,
 )
-from nvsync.simulator.operands import BOOL, Decoder, require_known
+from nvsync.simulator.operands import BOOL, Decoder, Run, require_known
 from nvsync.simulator.problems import Fault, Problem
-from nvsync.simulator.strand import KNOWN, Strand
+from nvsync.simulator.sleeping import hold
+from nvsync.simulator.state import Strand, blend
+from nvsync.simulator.unknowns import KNOWN
 
 _PREPARE: dict[str, Callable[[Decoder], Run]] = {
     "activemask": warp.activemask,
@@ -35,13 +39,14 @@ _PREPARE: dict[str, Callable[[Decoder], Run]] = {
     "bra": control.branch,
     "brx": control.indexed_branch,
     "call": control.call,
-    "clusterlaunchcontrol": bulk.launch_control,
+    "clusterlaunchcontrol": grids.launch_control,
     "cp": copies.copy,
     "cvta": arithmetic.cvta,
     "elect": warp.elect,
     "exit": control.leave,
     "fence": fences.fence,
     "getctarank": arithmetic.getctarank,
+    "griddepcontrol": grids.dependency,
     "isspacep": arithmetic.isspacep,
     "ld": access.load,
     "ldmatrix": matrix.move_rows,
@@ -68,33 +73,29 @@ _PREPARE: dict[str, Callable[[Decoder], Run]] = {
     "wmma": matrix.wmma,
     LATCH: control.latch,
 }
-_HINTS = frozenset(
-    ("applypriority", "griddepcontrol", "nanosleep", "pmevent", "prefetch", "prefetchu")
-)
-# These never hold a thread back, so a guard need not split the strand.
-_IMMEDIATE = idioms.PURE | _HINTS | {"atom", "cp", "fence", "ld", "membar", "red", "st"}
+_HINTS = frozenset(("applypriority", "nanosleep", "pmevent", "prefetch", "prefetchu"))
+# These never hold a thread back of themselves, so a guard need not split the strand.
+_IMMEDIATE = _HINTS | {"atom", "cp", "fence", "ld", "membar", "red", "st"}
 
 
-def first_run(strand: Strand) -> Op | None:
+def decode(strand: Strand) -> Op | None:
+    """Prepares the strand's instruction, and runs it."""
     op = strand.op
-    d = Decoder(strand.cta.machine.program, op)
+    d = Decoder(strand.cta.program, op)
     try:
         if d.opcode in _PREPARE and not modifiers.are_modelled(op.instruction):
             raise d.unmodelled()
         run = _nothing(d) if d.opcode in _HINTS else _PREPARE.get(d.opcode, arithmetic.compute)(d)
     except Fault as fault:
         run = _failing(fault.problem)  # only for the threads that a guard lets through
-    ran = strand.cta.machine.program.ran
-
-    def noted(strand: Strand) -> Op | None:
-        ran.add(op)
-        return run(strand)
-
+    if is_contested(op.instruction, d.program.image.sm):
+        run = _scheduled(op, run)
     if op.instruction.guard and d.opcode != "bra":
-        op.run = _guarded(d, noted)
-        return op.run(strand)
+        run = _predicated(d, run) if d.opcode in idioms.PURE else _guarded(d, run)
+    else:
+        d.program.ran.add(op)
     op.run = run
-    return noted(strand)
+    return run(strand)
 
 
 def _nothing(d: Decoder) -> Run:
@@ -112,31 +113,74 @@ def _refuse(d: Decoder) -> Run:
     raise d.unmodelled()
 
 
+def _scheduled(op: Op, run: Run) -> Run:
+    """For an instruction whose outcome the schedule has a say in."""
+
+    def run_scheduled(strand: Strand) -> Op | None:
+        schedule = strand.cta.world.schedule
+        if op in schedule.deferred and not strand.is_admitted:
+            return hold(strand)
+        if schedule.chooses_at(op):
+            strand.cta.cohort.dissolve()
+            if schedule.goes_singly and strand.lanes.count > 1:
+                strand.split(~(1 << strand.lanes.first)).go(op)
+                return run(strand) or strand.go(op.next)
+        following = run(strand)
+        strand.is_admitted = False
+        return following
+
+    return run_scheduled
+
+
+def _predicated(d: Decoder, run: Run) -> Run:
+    """A pure instruction runs for all, and its guard selects. So the guard may be unknown."""
+    slots, guard = d.op.writes, d.op.instruction.guard
+    assert guard
+    read, read_reasons = d.source(guard, BOOL), d.reasons(guard)
+
+    def run_predicated(strand: Strand) -> None:
+        mask, reasons = read(strand), read_reasons(strand)
+        if strand.lanes.where(mask):
+            before = {slot: strand.registers[slot] for slot in slots}, strand.unknown.copy()
+            run(strand)
+            if not strand.lanes.take(mask).all():
+                blend(mask, slots, strand.registers, strand.unknown, *before)
+        if reasons is not None:
+            for slot in slots:
+                strand.unknown[slot] = np.maximum(reasons, strand.unknown.get(slot, KNOWN))
+
+    return run_predicated
+
+
 def _guarded(d: Decoder, run: Run) -> Run:
-    op, guard = d.op, d.op.instruction.guard
+    op, guard, ran = d.op, d.op.instruction.guard, d.program.ran
     assert guard
     read, read_reasons = d.source(guard, BOOL), d.reasons(guard)
     is_immediate = d.opcode in _IMMEDIATE and not any("mbarrier" in word for word in d.words)
+    can_be_held = is_contested(op.instruction, d.program.image.sm)
 
     def run_guarded(strand: Strand) -> Op | None:
         lanes, reasons = strand.lanes, read_reasons(strand)
-        if reasons is not None and d.opcode not in idioms.PURE:
+        if reasons is not None:
             require_known(strand, reasons, f"whether {op.instruction.mnemonic} runs")
-        bits = lanes.where(read(strand))
-        following = None
+        bits = lanes.where(strand.alike(read(strand)))
+        if not bits:
+            return None
+        ran.add(op)
         if bits == lanes.bits:
-            following = run(strand)
-        elif bits and not is_immediate:
+            return run(strand)
+        if not is_immediate or (can_be_held and strand.cta.world.schedule.may_hold(op)):
             return control.diverge(strand, bits, op, op.next)
-        elif bits:
-            before = {slot: strand.registers[slot] for slot in op.writes}, strand.unknown.copy()
-            strand.lanes = lanes.only(bits)
-            following = run(strand)
+        before = {slot: strand.registers[slot] for slot in op.writes}, strand.unknown.copy()
+        strand.lanes = part = lanes.only(bits)
+        try:
+            run(strand)
+        except Fault as fault:
+            fault.bits &= bits
+            raise
+        finally:
             strand.lanes = lanes
-            strand.restore(bits, *before)
-        if reasons is not None and d.opcode in idioms.PURE:
-            for slot in op.writes:
-                strand.unknown[slot] = np.maximum(reasons, strand.unknown.get(slot, KNOWN))
-        return following
+        blend(part.mask, op.writes, strand.registers, strand.unknown, *before)
+        return None
 
     return run_guarded

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from nvsync.simulator import tensors
+from nvsync.ptx.effects import Mode
+from nvsync.ptx.flow import Op
+from nvsync.simulator import events, tensors
 from nvsync.simulator.addressing import locate_one
-from nvsync.simulator.events import Footprint, Mode
-from nvsync.simulator.flow import Run
 from nvsync.simulator.instructions import access
 from nvsync.simulator.lanes import Array, Lanes, units
-from nvsync.simulator.operands import U64, Decoder
+from nvsync.simulator.meetings import meet_aligned
+from nvsync.simulator.operands import U64, Decoder, Run
 from nvsync.simulator.problems import unmodelled
-from nvsync.simulator.strand import Strand
+from nvsync.simulator.state import Strand
 
 _FIELDS = {
     "global_address": "address",
@@ -47,7 +50,7 @@ def _replace(d: Decoder) -> Run:
 
     def edit(fields: Array, new: int) -> None:
         if name in _FIELDS:
-            fields[_FIELDS[name]][0, axis] = np.uint64(new)
+            fields[_FIELDS[name]][:, axis] = np.uint64(new)
         elif new not in _CHOICES[name]:
             raise unmodelled(f"a tensor map with the {name} {new}")
         else:
@@ -55,11 +58,13 @@ def _replace(d: Decoder) -> Run:
                 fields[field] = setting
 
     def run(strand: Strand) -> None:
+        if d.space != "shared":
+            strand.cta.cohort.dissolve()
         for lanes, (at, new) in strand.lanes.by_value(address(strand), value(strand)):
             buffer, offset = locate_one(strand.cta, d.space, at, tensors.BYTES, tensors.BYTES)
             data, reasons = buffer.read(slice(offset, offset + tensors.BYTES))
             edited = data.copy()
-            edit(edited.view(tensors.LAYOUT), new)
+            edit(edited.view(tensors.LAYOUT).reshape(-1), new)
             _store(strand, lanes, d.space, at, edited, reasons)
 
     return run
@@ -69,21 +74,21 @@ def _publish(d: Decoder) -> Run:
     """A warp copies a map from shared to global memory, and releases it to the tensormap proxy."""
     targets, sources = d.address(d.operands[0]), d.address(d.operands[1])
 
-    def run(strand: Strand) -> None:
-        observer = strand.cta.machine.observer
+    def act(strands: list[Strand], groups: Sequence[int]) -> None:
+        (strand,) = strands
+        world, size = strand.cta.world, tensors.BYTES
         for warp in units(strand.lanes.bits):
             lanes = strand.lanes.only(warp)
             target, source = (int(lanes.take(read(strand))[0]) for read in (targets, sources))
-            buffer, offset = locate_one(strand.cta, "shared", source, tensors.BYTES, tensors.BYTES)
-            observer.load(
-                strand,
-                Footprint(buffer, lanes, lanes.index, np.array([offset]), tensors.BYTES),
-                Mode(),
-            )
-            _store(
-                strand, lanes, "global", target, *buffer.read(slice(offset, offset + tensors.BYTES))
-            )
-        observer.proxy_fence(strand, "tensormap release")
+            buffer, offset = locate_one(strand.cta, "shared", source, size, size)
+            world.emit(access.describe(strand, buffer, lanes, np.array([offset]), size, Mode()))
+            _store(strand, lanes, "global", target, *buffer.read(slice(offset, offset + size)))
+        world.emit(events.ProxyFence(strand.actor(), "map release"))
+        strand.resume()
+
+    def run(strand: Strand) -> Op:
+        strand.cta.cohort.dissolve()
+        return meet_aligned(strand, act)
 
     return run
 
@@ -91,9 +96,10 @@ def _publish(d: Decoder) -> Run:
 def _store(
     strand: Strand, lanes: Lanes, space: str, address: int, data: Array, reasons: Array | int
 ) -> None:
-    buffer, offset = locate_one(strand.cta, space, address, tensors.BYTES, tensors.BYTES)
+    size = tensors.BYTES
+    buffer, offset = locate_one(strand.cta, space, address, size, size)
     access.require_writable(buffer)
-    at = Footprint(buffer, lanes, lanes.index, np.array([offset]), tensors.BYTES)
-    strand.cta.machine.observer.store(strand, at, Mode(writes=True), [], None)
-    buffer.write(slice(offset, offset + tensors.BYTES), data, reasons)
-    strand.cta.machine.changes += 1
+    at, same = np.array([offset]), [np.zeros(1, bool)]
+    strand.cta.world.emit(access.describe(strand, buffer, lanes, at, size, Mode(writes=True), same))
+    buffer.write(slice(offset, offset + size), data, reasons)
+    access.note_write(strand, buffer, at, size)

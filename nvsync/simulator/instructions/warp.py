@@ -8,22 +8,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nvsync.simulator.flow import STOP, Op, Run
+from nvsync.ptx.flow import STOP, Op
+from nvsync.simulator.events import Convergence
 from nvsync.simulator.lanes import WARP, Array, Lanes, lanes_of, units, whole
 from nvsync.simulator.meetings import meet_masked
+from nvsync.simulator.memory import Dtype
 from nvsync.simulator.operands import (
     BOOL,
     S32,
     U32,
     Decoder,
-    Dtype,
     Reader,
     ReasonReader,
+    Run,
     Writer,
     convert,
     worst,
 )
-from nvsync.simulator.strand import KNOWN, Strand, choose
+from nvsync.simulator.state import Strand, choose
+from nvsync.simulator.unknowns import KNOWN
 from nvsync.simulator.values import value_op
 
 _LANE_BITS = np.uint32(1) << np.arange(WARP, dtype=U32)
@@ -61,7 +64,7 @@ def sync(d: Decoder) -> Run:
     masks, kind = d.known(mask, U32, "a warp's mask"), d.op.instruction.mnemonic
 
     def act(strands: list[Strand], groups: Sequence[int]) -> None:
-        strands[0].cta.machine.observer.converge(strands[0], groups, True)
+        strands[0].cta.world.emit(Convergence(strands[0].actor(), groups, "barrier"))
         for strand in strands:
             strand.resume()
 
@@ -74,7 +77,7 @@ def activemask(d: Decoder) -> Run:
     def run(strand: Strand) -> None:
         cta, lanes = strand.cta, strand.lanes
         if whole(lanes.bits) & cta.alive != lanes.bits:
-            cta.machine.observer.depends_on_schedule(d.op, "reads the active mask of a split warp")
+            strand.depends_on_timing("reads the active mask of a split warp")
         write(strand, _ballot(lanes.mask))
 
     return run
@@ -98,8 +101,8 @@ def vote(d: Decoder) -> Run:
 
 def match(d: Decoder) -> Run:
     def compute(x: Exchange) -> tuple[Sequence[Array], Array | None]:
-        values = np.broadcast_to(x.sources[0], x.lanes.width)
-        equal = (_peers(values) == values[:, None]) @ _LANE_BITS & x.members
+        values = _wide(x.sources[0], x.lanes.width)
+        equal = (_peers(values) == values[..., None]) @ _LANE_BITS & x.members
         agree = equal == x.members
         return [equal] if d.has("any") else [x.members * agree, agree], _group_reasons(x)
 
@@ -115,16 +118,13 @@ def redux(d: Decoder) -> Run:
         combine, dtype = meaning.compute, np.dtype(np.float32)  # type: ignore[assignment]
 
     def compute(x: Exchange) -> tuple[Sequence[Array], Array | None]:
-        values = np.broadcast_to(abs(x.sources[0]) if d.has("abs") else x.sources[0], x.lanes.width)
+        values = _wide(abs(x.sources[0]) if d.has("abs") else x.sources[0], x.lanes.width)
         # Absent lanes bring what changes nothing: zero, or the thread's own value again.
-        neutral = np.zeros(1, dtype) if name in ("add", "xor") else values[:, None]
+        neutral = np.zeros(1, dtype) if name in ("add", "xor") else values[..., None]
         table = np.where(_present(x.members), _peers(values), neutral)
-        while table.shape[1] > 1:
-            halves = table.reshape(len(table), 2, -1)
-            table = convert(combine(halves[:, 0].ravel(), halves[:, 1].ravel()), dtype).reshape(
-                len(table), -1
-            )
-        return [table[:, 0]], _group_reasons(x)
+        while half := table.shape[-1] // 2:
+            table = convert(combine(table[..., :half].copy(), table[..., half:].copy()), dtype)
+        return [table[..., 0]], _group_reasons(x)
 
     return _exchange(d, [dtype], compute)
 
@@ -156,12 +156,11 @@ def shuffle(d: Decoder) -> Run:
         source = np.where(in_range, source, lane)
         thread = _warp_starts(x.lanes.width) + source
         held = x.reasons[0]
-        reasons = [held if held is None or len(held) == 1 else held[thread], *x.reasons[1:]]
+        reasons = [held if held is None else _fetch(held, thread), *x.reasons[1:]]
         absent = x.members & _LANE_BITS[source] == 0
         if x.lanes.where(absent):
-            why = d.program.reason("a shuffle from a lane that takes no part in it", op=d.op)
-            reasons.append(absent * np.uint8(why))
-        return [values if len(values) == 1 else values[thread], in_range], worst(reasons)
+            reasons.append(absent * d.reason("a shuffle from a lane that takes no part in it"))
+        return [_fetch(values, thread), in_range], worst(reasons)
 
     return _exchange(d, [U32, S32, S32], compute)
 
@@ -177,7 +176,9 @@ def _exchange(d: Decoder, dtypes: Sequence[Dtype], compute: Compute) -> Run:
 
     def act(strands: list[Strand], groups: Sequence[int]) -> None:
         cta = strands[0].cta
-        cta.machine.observer.converge(strands[0], groups, False)
+        cta.world.emit(
+            Convergence(strands[0].actor(), groups, "warp" if d.opcode == "elect" else "exchange")
+        )
         lanes, members = lanes_of(sum(groups), cta.width), _members(tuple(groups), cta.width)
         results, reasons = compute(Exchange(lanes, members, *_brought(strands)))
         for strand in strands:
@@ -233,13 +234,25 @@ def _warp_starts(width: int) -> Array:
     return np.arange(width) // WARP * WARP
 
 
+def _wide(values: Array, width: int) -> Array:
+    return np.broadcast_to(values, (*values.shape[:-1], width))
+
+
+def _fetch(values: Array, threads: Array) -> Array:
+    if values.shape[-1] == 1:
+        return values
+    if values.ndim > 1 and threads.ndim > 1:
+        return np.take_along_axis(values, threads, -1)
+    return values.take(threads, -1)
+
+
 def _ballot(flags: Array) -> Array:
-    return np.packbits(flags, bitorder="little").view(U32).repeat(WARP)
+    return np.packbits(flags, -1, bitorder="little").view(U32).repeat(WARP, -1)
 
 
 def _peers(values: Array) -> Array:
     """For each thread, the values of its warp."""
-    return values.reshape(-1, WARP).repeat(WARP, 0)
+    return values.reshape(*values.shape[:-1], -1, WARP).repeat(WARP, -2)
 
 
 def _present(members: Array) -> Array:
@@ -251,5 +264,5 @@ def _group_reasons(x: Exchange) -> Array | None:
     reasons = x.reasons[0]
     if reasons is None:
         return None
-    spoilt: Array = (_peers(np.broadcast_to(reasons, x.lanes.width)) * _present(x.members)).max(1)
+    spoilt: Array = (_peers(_wide(reasons, x.lanes.width)) * _present(x.members)).max(-1)
     return spoilt

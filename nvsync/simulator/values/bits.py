@@ -14,9 +14,9 @@ from nvsync.simulator.values.spelling import (
     U8,
     U32,
     U64,
+    Array,
     Builders,
     Dtype,
-    Lanes,
     Spelling,
     ValueOp,
     field,
@@ -40,11 +40,11 @@ _PERMUTE_MODES = {
 }
 
 
-def _low_ones(count: Lanes, dtype: Dtype) -> Any:
+def _low_ones(count: Array, dtype: Dtype) -> Any:
     return (dtype.type(1) << count.astype(dtype)) - 1
 
 
-def _bit_length(lanes: Lanes) -> Any:
+def _bit_length(lanes: Array) -> Any:
     for step in range((8 * lanes.itemsize).bit_length() - 1):
         lanes = lanes | lanes >> (1 << step)
     return np.bitwise_count(lanes).astype(U32)
@@ -64,7 +64,7 @@ def _logical_not(spelling: Spelling) -> ValueOp:
 def _look_up_table(spelling: Spelling) -> ValueOp:
     spelling.typed(["b32"])
 
-    def compute(a: Lanes, b: Lanes, c: Lanes, table: Lanes) -> Any:
+    def compute(a: Array, b: Array, c: Array, table: Array) -> Any:
         rows = [-(table >> row & 1) for row in range(8)]
         for lanes in (c, b, a):
             rows = [off ^ (off ^ on) & lanes for off, on in zip(rows[::2], rows[1::2], strict=True)]
@@ -74,7 +74,7 @@ def _look_up_table(spelling: Spelling) -> ValueOp:
     if join is None:
         return uniform(U32, 4, compute)
 
-    def with_predicate(*inputs: Lanes) -> Any:
+    def with_predicate(*inputs: Array) -> Any:
         result = compute(*inputs[:4])
         return result, join(result != 0, inputs[4])
 
@@ -95,7 +95,7 @@ def _clamps(spelling: Spelling) -> bool:
     return spelling.choice("clamp", "wrap") == "clamp"
 
 
-def _count(lanes: Lanes, clamp: bool) -> Any:
+def _count(lanes: Array, clamp: bool) -> Any:
     return np.minimum(lanes, 32) if clamp else lanes & 31
 
 
@@ -103,7 +103,7 @@ def _funnel_shift(spelling: Spelling) -> ValueOp:
     spelling.typed(["b32"])
     left, clamp = spelling.choice("l", "r") == "l", _clamps(spelling)
 
-    def compute(low: Lanes, high: Lanes, by: Lanes) -> Any:
+    def compute(low: Array, high: Array, by: Array) -> Any:
         by = _count(by, clamp)
         return high << by | low >> 32 - by if left else high << 32 - by | low >> by
 
@@ -121,7 +121,7 @@ def _mask(spelling: Spelling) -> ValueOp:
 def _extend(spelling: Spelling) -> ValueOp:
     dtype, clamp = integer_dtype(spelling.typed(["u32", "s32"])[0]), _clamps(spelling)
 
-    def compute(a: Lanes, width: Lanes) -> Any:
+    def compute(a: Array, width: Array) -> Any:
         spare = (32 - _count(width, clamp)).astype(dtype)
         return a << spare >> spare
 
@@ -138,7 +138,7 @@ def _count_bits(spelling: Spelling) -> ValueOp:
 def _find_highest(spelling: Spelling) -> ValueOp:
     dtype, as_shift = integer_dtype(spelling.typed(_LONG_INTEGERS)[0]), spelling.flag("shiftamt")
 
-    def compute(a: Lanes) -> Any:
+    def compute(a: Array) -> Any:
         length = _bit_length(np.where(a < 0, ~a, a))
         return (
             np.where(length == 0, 0xFFFFFFFF, 8 * a.itemsize - length) if as_shift else length - 1
@@ -150,27 +150,27 @@ def _find_highest(spelling: Spelling) -> ValueOp:
 def _find_nth(spelling: Spelling) -> ValueOp:
     spelling.typed(["b32"])
 
-    def compute(*inputs: Lanes) -> Any:
-        mask, base, offset = (lanes.astype(np.int64)[:, None] for lanes in inputs)
+    def compute(*inputs: Array) -> Any:
+        mask, base, offset = (lanes.astype(np.int64)[..., None] for lanes in inputs)
         steps = np.arange(32)
         positions: Any = base + np.sign(offset) * steps
         is_set = (positions >= 0) & (positions < 32) & (mask >> (positions & 31) & 1 == 1)
-        found = is_set & (is_set.cumsum(axis=1) == np.maximum(abs(offset), 1))
-        return ((found * (positions + 1)).sum(axis=1) - 1).astype(U32)
+        found = is_set & (is_set.cumsum(axis=-1) == np.maximum(abs(offset), 1))
+        return ((found * (positions + 1)).sum(axis=-1) - 1).astype(U32)
 
     return ValueOp((U32, U32, S32), (U32,), compute)
 
 
 def _reverse(spelling: Spelling) -> ValueOp:
     dtype = integer_dtype(spelling.typed(_LONG_BITS)[0])
-    return uniform(dtype, 1, lambda a: _REVERSED_BYTES[a.byteswap().view(U8)].view(dtype))
+    return uniform(dtype, 1, lambda a: _REVERSED_BYTES[a.byteswap().copy("C").view(U8)].view(dtype))
 
 
 def _extract(spelling: Spelling) -> ValueOp:
     dtype = integer_dtype(spelling.typed(_LONG_INTEGERS)[0])
     width = 8 * dtype.itemsize
 
-    def compute(a: Lanes, at: Lanes, size: Lanes) -> Any:
+    def compute(a: Array, at: Array, size: Array) -> Any:
         spare = (width - np.minimum(size & 0xFF, width)).astype(dtype)
         return a >> (at & 0xFF).astype(dtype) << spare >> spare
 
@@ -180,7 +180,7 @@ def _extract(spelling: Spelling) -> ValueOp:
 def _insert(spelling: Spelling) -> ValueOp:
     dtype = unsigned(integer_dtype(spelling.typed(_LONG_BITS)[0]))
 
-    def compute(value: Lanes, into: Lanes, at: Lanes, size: Lanes) -> Any:
+    def compute(value: Array, into: Array, at: Array, size: Array) -> Any:
         mask = _low_ones(size & 0xFF, dtype) << (at & 0xFF)
         return into & ~mask | value << (at & 0xFF) & mask
 
@@ -191,7 +191,7 @@ def _permute(spelling: Spelling) -> ValueOp:
     spelling.typed(["b32"])
     mode = _PERMUTE_MODES.get(spelling.choice(*_PERMUTE_MODES, default=""))
 
-    def compute(a: Lanes, b: Lanes, selector: Lanes) -> Any:
+    def compute(a: Array, b: Array, selector: Array) -> Any:
         if mode:
             selector = np.array(mode, U32)[selector & 3]
         pair, result = b.astype(U64) << 32 | a, np.zeros(1, np.int64)

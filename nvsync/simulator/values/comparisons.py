@@ -13,9 +13,9 @@ from nvsync.simulator.values.spelling import (
     BOOL,
     INTEGERS,
     S32,
+    Array,
     Builders,
     Dtype,
-    Lanes,
     Spelling,
     ValueOp,
     integer_dtype,
@@ -23,7 +23,7 @@ from nvsync.simulator.values.spelling import (
     unsigned,
 )
 
-_Test = Callable[[Lanes, Lanes], Any]
+_Test = Callable[[Array, Array], Any]
 
 _ORDERS: dict[str, _Test] = {
     "eq": np.equal,
@@ -47,7 +47,7 @@ _FLOAT_TESTS: dict[str, _Test] = {
     "nan": lambda a, b: np.isnan(a) | np.isnan(b),
 }
 _JOINS = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
-_CLASSES: dict[str, Callable[[Lanes], Any]] = {
+_CLASSES: dict[str, Callable[[Array], Any]] = {
     "finite": np.isfinite,
     "infinite": np.isinf,
     "number": lambda a: ~np.isnan(a),
@@ -59,7 +59,7 @@ _SCALARS = INTEGERS | BITS | {"f32", "f64"}
 _COMPARED = _SCALARS | ARITHMETIC_TYPES - {"f32x2"}
 
 
-def _is_subnormal(a: Lanes) -> Any:
+def _is_subnormal(a: Array) -> Any:
     return (a != 0) & (np.abs(a) < np.finfo(a.dtype).smallest_normal)
 
 
@@ -75,7 +75,7 @@ def _comparison(spelling: Spelling, name: str) -> tuple[Dtype, int, _Test]:
     if kind.is_native and not flush:
         return kind.dtype, 1, test
 
-    def on_elements(a: Lanes, b: Lanes) -> Any:
+    def on_elements(a: Array, b: Array) -> Any:
         results = tuple(map(test, kind.unpack(a, flush=flush), kind.unpack(b, flush=flush)))
         return results if kind.count == 2 else results[0]
 
@@ -90,7 +90,7 @@ def _predicates(spelling: Spelling, name: str, results: int) -> ValueOp:
     if join is None and results == count:
         return ValueOp((dtype, dtype), (BOOL,) * results, test)
 
-    def compute(a: Lanes, b: Lanes, *other: Lanes) -> Any:
+    def compute(a: Array, b: Array, *other: Array) -> Any:
         outcome = test(a, b)
         outcomes = outcome if count == 2 else (outcome, ~outcome)
         if join:
@@ -117,7 +117,7 @@ def _set(spelling: Spelling) -> ValueOp:
         dtype = unsigned(integer_dtype(result))
         true = (1 << 8 * dtype.itemsize // count) - 1
 
-    def compute(*inputs: Lanes) -> Any:
+    def compute(*inputs: Array) -> Any:
         if count == 1:
             return test.compute(*inputs) * dtype.type(true)
         low, high = test.compute(*inputs)
@@ -139,7 +139,7 @@ def _select_by_sign(spelling: Spelling) -> ValueOp:
     name, selector = spelling.typed(_SCALARS, ["s32", "f32"])
     dtype, flush = _selected_dtype(name), selector == "f32" and spelling.flag("ftz")
 
-    def compute(a: Lanes, b: Lanes, c: Lanes) -> Any:
+    def compute(a: Array, b: Array, c: Array) -> Any:
         return np.where((c >= 0) | (flush and _is_subnormal(c)), a, b)
 
     return ValueOp((dtype, dtype, S32 if selector == "s32" else np.dtype("f4")), (dtype,), compute)

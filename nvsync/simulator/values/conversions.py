@@ -22,8 +22,8 @@ from nvsync.simulator.values.spelling import (
     S32,
     U16,
     U32,
+    Array,
     Dtype,
-    Lanes,
     Spelling,
     ValueOp,
     field,
@@ -68,7 +68,7 @@ def _float_to_integer(spelling: Spelling, result: Dtype, source: FloatType) -> V
     is_long = source.format is F64 or limits.bits == 64
     for_nan = np.array(is_long << limits.bits - 1).astype(result)
 
-    def compute(a: Lanes) -> Any:
+    def compute(a: Array) -> Any:
         value = integral(source.unpack(a, flush=flush)[0])
         inside = np.maximum(value, limits.min).astype(result)
         clamped = np.where(value >= limits.max, result.type(limits.max), inside)
@@ -82,7 +82,7 @@ def _finisher(spelling: Spelling, result: FloatType, mode: str, flush: bool) -> 
     saturate, relu, finite = (spelling.flag(word) for word in ("sat", "relu", "satfinite"))
     largest = result.format.largest
 
-    def finish(value: Lanes) -> Any:
+    def finish(value: Array) -> Any:
         value = result.format.round(value, mode, flush=flush and result.format is F32)
         if finite:
             value = value.clip(-largest, largest)
@@ -98,7 +98,7 @@ def _integer_to_float(spelling: Spelling, result: FloatType, source: Dtype) -> V
         return ValueOp((source,), (result.dtype,), lambda a: a.astype(result.dtype))
     finish = _finisher(spelling, result, mode, flush)
 
-    def compute(a: Lanes) -> Any:
+    def compute(a: Array) -> Any:
         high, low = (a >> 16 << 16).astype(np.float64), field(a, 0, 16).astype(np.float64)
         if source.itemsize < 8:
             return finish([a.astype(np.float64)])
@@ -120,13 +120,13 @@ def _float_to_float(spelling: Spelling, result: FloatType, source: FloatType) ->
     # Whatever the ISA says, an H100 does not flush the source of a conversion to f16.
     flush = flush and source.format is F32 and result.dtype != np.float16
 
-    def compute(*inputs: Lanes) -> Any:  # of two sources, the first is the upper element
+    def compute(*inputs: Array) -> Any:  # of two sources, the first is the upper element
         return finish([integral(v) for a in inputs[::-1] for v in source.unpack(a, flush=flush)])
 
     return ValueOp((source.dtype,) * (result.count // source.count), (result.dtype,), compute)
 
 
-def _power_of_two(lanes: Lanes, start: int) -> Any:
+def _power_of_two(lanes: Array, start: int) -> Any:
     """The value of a ue8m0 byte."""
     code = field(lanes, start, 8)
     return np.where(code == 0xFF, np.nan, np.exp2(code - 127.0))
@@ -138,7 +138,7 @@ def _from_scaled(spelling: Spelling, result: FloatType, source: str) -> ValueOp:
     scaled = source == "s2f6x2" and spelling.flag("scaled::n2::ue8m0")
     finish = _finisher(spelling, result, spelling.choice("rn"), flush=False)
 
-    def element(start: int, pair: Lanes, scales: Lanes | None = None) -> Any:
+    def element(start: int, pair: Array, scales: Array | None = None) -> Any:
         if source == "ue8m0x2":
             return _power_of_two(pair, start)
         value = field(pair, start, 8, signed=True) / 64
@@ -158,7 +158,7 @@ def _pack(spelling: Spelling) -> ValueOp:
     width = int(name[1:])
     least = -(1 << width - 1) if name[0] == "s" else 0
 
-    def compute(a: Lanes, b: Lanes, *rest: Lanes) -> Any:
+    def compute(a: Array, b: Array, *rest: Array) -> Any:
         high, low = (field(x.clip(least, least + (1 << width) - 1), 0, width) for x in (a, b))
         return (high << width | low | (rest[0] << 2 * width if rest else 0)).astype(U32)
 

@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from nvsync.simulator.values.spelling import U64, Lanes
+from nvsync.simulator.values.spelling import U64, Array
 
 
-def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     """The nearest double to a + b, and what it falls short by."""
     total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
 
 
-def odd_sum(a: Lanes, b: Lanes, mode: str = "rn") -> Any:
+def odd_sum(a: Array, b: Array, mode: str = "rn") -> Any:
     if mode == "rm":  # where a sum that cancels is -0
         return -odd_sum(-a, -b)
     total, error = two_sum(a, b)
@@ -33,7 +33,7 @@ def odd_sum(a: Lanes, b: Lanes, mode: str = "rn") -> Any:
     return (total.view(U64) - too_far | inexact).view(np.float64)
 
 
-def directed(nearest: Lanes, error: Lanes, mode: str) -> Any:
+def directed(nearest: Array, error: Array, mode: str) -> Any:
     """Rounds by `mode`, given the nearest double and the sign of what it falls short by."""
     if mode == "rn":
         return nearest
@@ -42,13 +42,13 @@ def directed(nearest: Lanes, error: Lanes, mode: str) -> Any:
     return np.where(moves, np.nextafter(nearest, np.where(upward, np.inf, -np.inf)), nearest)
 
 
-def _split(value: Lanes) -> tuple[Lanes, Lanes]:
+def _split(value: Array) -> tuple[Array, Array]:
     scaled = value * (2.0**27 + 1)
     high = scaled - (scaled - value)
     return high, value - high
 
 
-def double_fma(a: Lanes, b: Lanes, c: Lanes, mode: str) -> Any:
+def double_fma(a: Array, b: Array, c: Array, mode: str) -> Any:
     a, b, c = np.broadcast_arrays(a, b, c)
     if mode == "rm":
         return -double_fma(-a, b, -c, "rp")
@@ -64,15 +64,15 @@ def double_fma(a: Lanes, b: Lanes, c: Lanes, mode: str) -> Any:
     return _rationally(lambda x, y, z: x * y + z, (a, b, c), mode, slow, result)
 
 
-def double_divide(a: Lanes, b: Lanes, mode: str) -> Any:
+def double_divide(a: Array, b: Array, mode: str) -> Any:
     a, b = np.broadcast_arrays(a, b)
     ordinary = np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0)
     return _rationally(lambda x, y: x / y, (a, b), mode, ordinary, a / b)
 
 
-def double_root(a: Lanes, mode: str) -> Any:
+def double_root(a: Array, mode: str) -> Any:
     root, error = np.sqrt(a), np.zeros(a.shape)
-    for lane in np.flatnonzero(np.isfinite(root)):
+    for lane in map(tuple, np.argwhere(np.isfinite(root))):
         error[lane] = _sign(Fraction(a[lane]) - Fraction(root[lane]) ** 2)
     return directed(root, error, mode)
 
@@ -83,14 +83,14 @@ def _sign(value: Fraction) -> int:
 
 def _rationally(
     function: Callable[..., Fraction],
-    inputs: tuple[Lanes, ...],
+    inputs: tuple[Array, ...],
     mode: str,
-    wanted: Lanes,
-    result: Lanes,
+    wanted: Array,
+    result: Array,
 ) -> Any:
     """Replaces the `wanted` lanes of `result`, whose inputs are finite."""
     error = np.zeros(result.shape)
-    for lane in np.flatnonzero(wanted):
+    for lane in map(tuple, np.argwhere(wanted)):
         exact = function(*(Fraction(lanes[lane]) for lanes in inputs))
         try:
             result[lane] = float(exact)

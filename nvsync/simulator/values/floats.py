@@ -18,7 +18,7 @@ from nvsync.simulator.values.formats import (
     clamp_to_unit,
     rectify,
 )
-from nvsync.simulator.values.spelling import Builders, Lanes, Spelling, ValueOp, require, uniform
+from nvsync.simulator.values.spelling import Array, Builders, Spelling, ValueOp, require, uniform
 
 _Function = Callable[..., Any]
 
@@ -70,11 +70,11 @@ def _elementwise(spelling: Spelling, count: int, function: _Function, mode: str 
     kind = _type(spelling)
     flush, saturate, relu = (spelling.flag(word) for word in ("ftz", "sat", "relu"))
 
-    def finish(value: Lanes) -> Any:
+    def finish(value: Array) -> Any:
         value = kind.format.round(value, mode, flush=flush)
         return clamp_to_unit(value) if saturate else rectify(value) if relu else value
 
-    def compute(*inputs: Lanes) -> Any:
+    def compute(*inputs: Array) -> Any:
         elements = zip(*(kind.unpack(lanes, flush=flush) for lanes in inputs), strict=True)
         return kind.pack([finish(function(*values)) for values in elements])
 
@@ -98,7 +98,7 @@ def _rounded(spelling: Spelling) -> ValueOp:
     return _elementwise(spelling, count, function, mode)
 
 
-def _single_fma(a: Lanes, b: Lanes, c: Lanes) -> Any:
+def _single_fma(a: Array, b: Array, c: Array) -> Any:
     return exact.odd_sum(a.astype(np.float64) * b, c).astype(np.float32)
 
 
@@ -119,12 +119,12 @@ def _extreme(spelling: Spelling) -> ValueOp:
     xor_sign, magnitudes = spelling.flag("xorsign"), spelling.flag("abs")
     require(spelling.sources in (2, 3))
 
-    def pick(a: Lanes, b: Lanes) -> Any:
+    def pick(a: Array, b: Array) -> Any:
         tied = (a == b) & (np.signbit(a) == is_min)  # -0 is less than +0
         first = (a < b if is_min else a > b) | tied | np.isnan(a if keeps_nan else b)
         return np.where(first, a, b)
 
-    def function(*values: Lanes) -> Any:
+    def function(*values: Array) -> Any:
         result = reduce(pick, map(np.abs, values) if magnitudes else values)
         if xor_sign:
             return np.where(np.signbit(values[0]) ^ np.signbit(values[1]), -result, result)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nvsync.simulator.values.spelling import Dtype, Lanes, require, unsigned
+from nvsync.simulator.values.spelling import Array, Dtype, require, unsigned
 
-ROUNDINGS: dict[str, Callable[[Lanes], Any]] = {
+ROUNDINGS: dict[str, Callable[[Array], Any]] = {
     "rn": np.rint,
     "rz": np.trunc,
     "rm": np.floor,
@@ -34,18 +34,18 @@ class Format:
     def _native(self) -> Dtype:
         return np.dtype("f4" if self.least_exponent == -126 else f"f{self.width // 8}")
 
-    def decode(self, bits: Lanes) -> Any:
+    def decode(self, bits: Array) -> Any:
         native = self._native
         spare = 8 * native.itemsize - self.width
         return (bits.astype(unsigned(native)) << spare).view(native).astype(np.float64)
 
-    def encode(self, value: Lanes) -> Any:
+    def encode(self, value: Array) -> Any:
         """The bits of `value`, which the format holds exactly. NaN is the GPU's, all ones."""
         native = self._native
         bits = value.astype(native).view(unsigned(native)) >> 8 * native.itemsize - self.width
         return np.where(np.isnan(value), (1 << self.width - 1) - 1, bits)
 
-    def round(self, value: Lanes, mode: str, *, flush: bool = False) -> Any:
+    def round(self, value: Array, mode: str, *, flush: bool = False) -> Any:
         """Rounds to this format, keeping the result in a double."""
         exponent = np.frexp(value)[1] - 1
         if not flush:
@@ -58,7 +58,7 @@ class Format:
         rounded = np.where(overflowed, np.where(value < 0, low, high), rounded)
         return self.flush(rounded) if flush else rounded
 
-    def flush(self, value: Lanes) -> Any:
+    def flush(self, value: Array) -> Any:
         """Subnormal numbers become zeros of their sign."""
         return np.where(np.abs(value) < 2.0**self.least_exponent, value * 0, value)
 
@@ -71,18 +71,18 @@ class SmallFormat(Format):
     has_infinity: bool = False
 
     @cached_property
-    def _magnitudes(self) -> Lanes:
+    def _magnitudes(self) -> Array:
         exponent, fraction = np.divmod(np.arange(1 << self.sign_bit), 1 << self.fraction)
         significand = (exponent > 0) + fraction / (1 << self.fraction)
         table = np.ldexp(significand, np.maximum(exponent, 1) - 1 + self.least_exponent)
         beyond = np.where((fraction == 0) & self.has_infinity, np.inf, np.nan)
         return np.where(table > self.largest, beyond, table)
 
-    def decode(self, bits: Lanes) -> Any:
+    def decode(self, bits: Array) -> Any:
         magnitude = self._magnitudes[bits & (1 << self.sign_bit) - 1]
         return np.where(bits >> self.sign_bit & 1, -magnitude, magnitude)
 
-    def encode(self, value: Lanes) -> Any:
+    def encode(self, value: Array) -> Any:
         bits = self._magnitudes.searchsorted(np.abs(value)) | np.signbit(value) << self.sign_bit
         return np.where(np.isnan(value), (1 << self.sign_bit) - 1, bits)
 
@@ -116,24 +116,24 @@ class FloatType:
         self.is_native = name in ("f16", "f32", "f64")
         self.dtype: Dtype = np.dtype(f"{'f' if self.is_native else 'u'}{size}")
 
-    def unpack(self, lanes: Lanes, *, flush: bool = False) -> list[Lanes]:
+    def unpack(self, lanes: Array, *, flush: bool = False) -> list[Array]:
         if self.is_native:
             values = [lanes.astype(np.float64)]
         else:
             values = [self.format.decode(lanes >> i * self.format.width) for i in range(self.count)]
         return [self.format.flush(value) for value in values] if flush else values
 
-    def pack(self, values: Sequence[Lanes]) -> Any:
+    def pack(self, values: Sequence[Array]) -> Any:
         bits = unsigned(self.dtype)
         low, *rest = (self.format.encode(value).astype(bits) for value in values)
         return (low | rest[0] << self.format.width if rest else low).view(self.dtype)
 
 
-def clamp_to_unit(value: Lanes) -> Any:
+def clamp_to_unit(value: Array) -> Any:
     """`.sat`, which turns NaN into zero."""
     return np.where(value > 0, np.minimum(value, 1.0), 0.0)
 
 
-def rectify(value: Lanes) -> Any:
+def rectify(value: Array) -> Any:
     """`.relu`, which keeps NaN."""
     return np.where(value <= 0, 0.0, value)

@@ -13,9 +13,9 @@ from nvsync.simulator.values.spelling import (
     S32,
     U32,
     U64,
+    Array,
     Builders,
     Dtype,
-    Lanes,
     Spelling,
     ValueOp,
     field,
@@ -33,12 +33,12 @@ def _dtype(spelling: Spelling) -> Dtype:
     return integer_dtype(spelling.typed(INTEGERS)[0])
 
 
-def _saturate(value: Lanes) -> Lanes:
+def _saturate(value: Array) -> Array:
     return value.clip(-(1 << 31), (1 << 31) - 1).astype(S32)
 
 
-def _on_halves(name: str, function: Callable[[Lanes, Lanes], Lanes]) -> ValueOp:
-    def compute(*pair: Lanes) -> Any:
+def _on_halves(name: str, function: Callable[[Array, Array], Array]) -> ValueOp:
+    def compute(*pair: Array) -> Any:
         low, high = (
             function(*(field(lanes, start, 16, signed=name[0] == "s") for lanes in pair))
             for start in (0, 16)
@@ -67,7 +67,7 @@ def _with_carry(spelling: Spelling, op: ValueOp, subtract: bool = False) -> Valu
     count = len(op.inputs)
 
     # The flag is the adder's own carry, so after a subtraction it is set unless that borrowed.
-    def compute(*inputs: Lanes) -> Any:
+    def compute(*inputs: Array) -> Any:
         last, result = inputs[count - 1], op.compute(*inputs[:count])
         carried = inputs[0] < last if subtract else result < last
         if carry_in:
@@ -80,7 +80,7 @@ def _with_carry(spelling: Spelling, op: ValueOp, subtract: bool = False) -> Valu
     return ValueOp(inputs, outputs, compute, carry_in, carry_out)
 
 
-def _high_64(a: Lanes, b: Lanes) -> Any:
+def _high_64(a: Array, b: Array) -> Any:
     x, y = a.astype(U64), b.astype(U64)
     x0, x1, y0, y1 = x & 0xFFFFFFFF, x >> 32, y & 0xFFFFFFFF, y >> 32
     middle = x1 * y0 + (x0 * y0 >> 32)
@@ -95,7 +95,7 @@ def _multiply(spelling: Spelling) -> ValueOp:
         require(width == 32 and part != "wide")
         signed, shift = dtype.kind == "i", 16 if part == "hi" else 0
 
-        def multiply_24(a: Lanes, b: Lanes) -> Any:
+        def multiply_24(a: Array, b: Array) -> Any:
             product = field(a, 0, 24, signed=signed) * field(b, 0, 24, signed=signed)
             return (product >> shift).astype(U32)
 
@@ -135,7 +135,7 @@ def _divide(spelling: Spelling) -> ValueOp:
     dtype, is_remainder = _dtype(spelling), spelling.name == "rem"
     ones = ~dtype.type(0)
 
-    def compute(a: Lanes, b: Lanes) -> Any:
+    def compute(a: Array, b: Array) -> Any:
         remainder = np.fmod(a, b)
         return np.where(b == 0, ones, remainder if is_remainder else (a - remainder) // b)
 
@@ -144,7 +144,7 @@ def _divide(spelling: Spelling) -> ValueOp:
 
 def _extreme(spelling: Spelling) -> ValueOp:
     (name,) = spelling.typed(INTEGERS.union(_PAIRS))
-    pick: Callable[[Lanes, Lanes], Lanes] = np.minimum if spelling.name == "min" else np.maximum
+    pick: Callable[[Array, Array], Array] = np.minimum if spelling.name == "min" else np.maximum
     function = (lambda a, b: np.maximum(pick(a, b), 0)) if spelling.flag("relu") else pick
     return (
         _on_halves(name, function) if name in _PAIRS else uniform(integer_dtype(name), 2, function)
@@ -157,7 +157,7 @@ def _dot(spelling: Spelling) -> ValueOp:
     first = 2 if count == 2 and spelling.choice("lo", "hi") == "hi" else 0
     width = 32 // count
 
-    def compute(a: Lanes, b: Lanes, c: Lanes) -> Any:
+    def compute(a: Array, b: Array, c: Array) -> Any:
         products = (
             field(a, width * i, width, signed=a_signed)
             * field(b, 8 * (first + i), 8, signed=b_signed)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-Lanes: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Dtype: TypeAlias = np.dtype[Any]
 
 BOOL = np.dtype(bool)
@@ -90,8 +90,8 @@ def uniform(dtype: Dtype, count: int, compute: Callable[..., Any]) -> ValueOp:
     return ValueOp((dtype,) * count, (dtype,), compute)
 
 
-def field(lanes: Lanes, start: int, width: int, *, signed: bool = False) -> Lanes:
+def field(lanes: Array, start: int, width: int, *, signed: bool = False) -> Array:
     """`width` bits from bit `start` up, as int64."""
     value = lanes.astype(np.int64) >> start & (1 << width) - 1
-    result: Lanes = value - (value >> width - 1 << width) if signed else value
+    result: Array = value - (value >> width - 1 << width) if signed else value
     return result

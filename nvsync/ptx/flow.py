@@ -10,29 +10,19 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
-
-import numpy as np
+from typing import Any, TypeVar
 
 from nvsync.errors import Location
 from nvsync.ptx import model
-from nvsync.ptx.model import TYPE_BYTES, Instruction, Operand
-from nvsync.simulator.lanes import Array
+from nvsync.ptx.model import Instruction, Operand
 
-if TYPE_CHECKING:
-    from nvsync.simulator.strand import Strand
-
-# Runs one instruction, and returns where to go on if that is not the next one.
-Run: TypeAlias = "Callable[[Strand], Op | None]"
 Node = TypeVar("Node")
 
 CARRY = "carry flag"
 LATCH = "latch"
-# Registers hold bits. NumPy has no integer of 16 bytes, so a complex number carries those.
-STORAGE = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)} | {16: np.dtype("c16")}
 LEAVING = ("ret", "exit")
 _ENDS_BLOCK = frozenset(("bra", "brx", "trap", *LEAVING))
-_WITHOUT_RESULT = frozenset(("bar", "barrier", "brx", "nanosleep", "stackrestore"))
+_WITHOUT_RESULT = frozenset(("bar", "barrier", "brx", "nanosleep", "pmevent", "stackrestore"))
 _LIBRARY_FOLDERS = ("/include/", "-packages/")
 
 
@@ -48,7 +38,7 @@ class Op:
     rank: int
     reads: tuple[int, ...]
     routine: Routine
-    run: Run
+    run: Any  # for whoever executes it to keep its decoded form in
     targets: tuple[Op, ...]
     writes: tuple[int, ...]
 
@@ -92,17 +82,16 @@ class Block:
 
 
 class Routine:
-    """A kernel or function, ready to run. Each instruction starts out with `run`."""
+    """A kernel or function, ready to run."""
 
-    def __init__(self, function: model.Function, file: str, first_rank: int, run: Run) -> None:
-        self.function, self.file, self._run = function, file, run
+    def __init__(self, function: model.Function, file: str, first_rank: int = 0) -> None:
+        self.function, self.file = function, file
         types = {**function.registers, CARRY: "pred"}
         types |= {
             v.name: v.type for v in (*function.parameters, *function.results) if v.space == "reg"
         }
         self.slots = {name: slot for slot, name in enumerate(types)}
-        zeros = {name: np.zeros(1, storage(name)) for name in set(types.values())}
-        self.registers: list[Array] = [zeros[name] for name in types.values()]
+        self.types = [*types.values()]  # of each slot
         self.entry = self._link()
         self.blocks = self._ranked(self._add_latches())
         self.ops = [op for block in self.blocks for op in block.ops]
@@ -143,10 +132,10 @@ class Routine:
 
     def _op(self, instruction: Instruction) -> Op:
         op = Op()
-        op.instruction, op.routine, op.run, op.targets = instruction, self, self._run, ()
+        op.instruction, op.routine, op.run, op.targets = instruction, self, None, ()
         results, sources = split_operands(instruction)
-        reads = [*_registers(sources), *_registers([instruction.guard])]
-        writes = [*_registers(results)]
+        reads = [*register_names(sources), *register_names([instruction.guard])]
+        writes = [*register_names(results)]
         if instruction.opcode in ("addc", "subc", "madc"):
             reads.append(CARRY)
         elif instruction.opcode in LEAVING:
@@ -267,10 +256,6 @@ def needed_before(ops: Sequence[Op], needed: set[int]) -> set[int]:
     return needed
 
 
-def storage(type_name: str) -> np.dtype[Any]:
-    return np.dtype(bool) if type_name == "pred" else STORAGE[TYPE_BYTES[type_name]]
-
-
 def split_operands(instruction: Instruction) -> tuple[Sequence[Operand], Sequence[Operand]]:
     """The results and the sources."""
     operands = instruction.operands
@@ -292,11 +277,11 @@ def flatten(operands: Iterable[Operand]) -> list[Operand]:
     return flat
 
 
-def _registers(operands: Iterable[Operand | None]) -> Iterator[str]:
+def register_names(operands: Iterable[Operand | None]) -> Iterator[str]:
     for operand in operands:
         if isinstance(operand, model.Register):
             yield operand.name
         elif isinstance(operand, model.Address):
-            yield from _registers((operand.base, *operand.extra))
+            yield from register_names((operand.base, *operand.extra))
         elif isinstance(operand, model.Vector | model.Pair):
-            yield from _registers(flatten([operand]))
+            yield from register_names(flatten([operand]))

@@ -6,22 +6,23 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeAlias, TypeVar
 
-import numpy as np
-
 from nvsync.ptx import model
+from nvsync.ptx.flow import LATCH, Op, Routine, closure, needed_before, split_operands
 from nvsync.ptx.model import Operand
-from nvsync.simulator.flow import LATCH, Op, Routine, closure, needed_before, split_operands
-from nvsync.simulator.problems import Fault
-from nvsync.simulator.specials import CLOCKS
-from nvsync.simulator.strand import Strand
 
 Constants: TypeAlias = frozenset[tuple[int, bytes]]  # of slots
+# Gives the results of an instruction whose sources are all constant, as far as they are known.
+Evaluate: TypeAlias = Callable[[Op, dict[int, bytes]], dict[int, bytes]]
 Result = TypeVar("Result")
 
 _PURE_NAMES = """abs add addc and bfe bfi bfind bmsk brev clz cnot copysign cos cvt cvta div dp2a
 dp4a ex2 fma fns getctarank isspacep lg2 lop3 mad mad24 madc mapa max min mov mul mul24 neg not or
 popc prmt rcp rem rsqrt sad selp set setp shf shl shr sin slct sqrt sub subc szext tanh testp xor"""
 PURE = frozenset(_PURE_NAMES.split())
+CLOCKS = {
+    "%clock": 0, "%clock64": 0, "%clock_hi": 32,
+    "%globaltimer": 0, "%globaltimer_lo": 0, "%globaltimer_hi": 32,
+}  # fmt: skip
 _IDLE = PURE | {"bra", "nanosleep", LATCH}
 _STRONG = frozenset(("relaxed", "acquire", "release", "volatile", "mmio", "cg", "cv"))
 _BEFORE_CAS = ("ld", "fence", "membar")
@@ -60,7 +61,47 @@ def steering(routine: Routine) -> set[int]:
     )
 
 
-def wait_loop(strand: Strand, test: Op) -> set[Op] | None:
+def steers(op: Op) -> bool:
+    return not steering(op.routine).isdisjoint(op.writes)
+
+
+def decides_a_branch(op: Op) -> bool:
+    """Whether its result reaches a guard through registers, as that of a poll does."""
+    return not _deciding(op.routine).isdisjoint(op.writes)
+
+
+def only_waits(latch: Op) -> bool:
+    """Whether a lap of this loop leaves nothing behind that steers the next."""
+    routine = latch.routine
+    if latch not in routine.facts:
+        written = {slot for block in latch.block.loop for op in block.ops for slot in op.writes}
+        routine.facts[latch] = written.isdisjoint(routine.live(latch) & steering(routine))
+    return bool(routine.facts[latch])
+
+
+def independent_of(load: Op) -> set[Op]:
+    """What follows a load and needs its result in no operand, guard or branch before it."""
+    reached, dependent = set(), set()
+    unvisited = [(load.next, frozenset(load.writes))]
+    seen = set(unvisited)
+    while unvisited and len(seen) < _LONGEST_WALK:
+        op, derived = unvisited.pop()
+        reached.add(op)
+        if derived.isdisjoint(op.reads):
+            derived = derived.difference(() if op.instruction.guard else op.writes)
+        else:
+            dependent.add(op)
+            derived = derived.union(op.writes)
+            if op.targets or op.instruction.opcode in ("ret", "exit"):
+                dependent |= closure(op.successors, lambda each: each.successors)
+                continue
+        new = {(successor, derived) for successor in op.successors} - seen
+        seen |= new
+        unvisited += new
+    return set() if unvisited else reached - dependent
+
+
+def wait_loop(test: Op, evaluate: Evaluate) -> set[Op] | None:
     """The idle instructions of the loop around an mbarrier test, if it does nothing but wait.
 
     Such a loop ends in one state however often the test fails, so it can block instead. A way out
@@ -68,14 +109,14 @@ def wait_loop(strand: Strand, test: Op) -> set[Op] | None:
     """
     facts = test.routine.facts
     if test not in facts:
-        facts[test] = _wait_loop(strand.copy(), test)
+        facts[test] = _wait_loop(evaluate, test)
     found: set[Op] | None = facts[test]
     return found
 
 
-def time_matters(strand: Strand) -> bool:
-    """Whether the clock that a strand reads decides more than how a wait loop idles."""
-    routine, facts = strand.op.routine, strand.op.routine.facts
+def time_matters(routine: Routine, evaluate: Evaluate) -> bool:
+    """Whether the clocks that a function reads decide more than how a wait loop idles."""
+    facts = routine.facts
     if "time" not in facts:
         readers: dict[int, list[Op]] = {}
         for op in routine.ops:
@@ -90,7 +131,8 @@ def time_matters(strand: Strand) -> bool:
                 if op.instruction.opcode in PURE
             ),
         )
-        idle = set().union(*(wait_loop(strand, op) or () for op in routine.ops if is_test(op)))
+        tests = filter(is_test, routine.ops)
+        idle = set().union(*(wait_loop(op, evaluate) or () for op in tests))
         facts["time"] = any(
             op.instruction.opcode not in (*PURE, "nanosleep") and op.block in routine.returning
             for op in timed - idle
@@ -136,16 +178,16 @@ def seeded_cas(load: Op) -> Op | None:
     return cas
 
 
-def _wait_loop(scratch: Strand, first: Op) -> set[Op] | None:
+def _wait_loop(evaluate: Evaluate, first: Op) -> set[Op] | None:
     routine = first.routine
-    tests, idle = [first], _failures(scratch, first)
+    tests, idle = [first], _failures(evaluate, first)
     if idle is None:
         return None
     tests += (op for op in idle if is_test(op) and op is not first)
     tries_again = any(op.instruction.opcode == LATCH for op in idle) or len(tests) > 1
     if not tries_again or len({_awaited(test) for test in tests}) > 1:
         return None
-    paths = [_success(scratch, test) for test in tests]
+    paths = [_success(evaluate, test) for test in tests]
     shared = set(paths[0]).intersection(*paths)
     if any(path[-1] is not paths[0][-1] for path in paths):
         return None
@@ -159,7 +201,7 @@ def _wait_loop(scratch: Strand, first: Op) -> set[Op] | None:
     return idle
 
 
-def _failures(scratch: Strand, first: Op) -> set[Op] | None:
+def _failures(evaluate: Evaluate, first: Op) -> set[Op] | None:
     """All that can run while tests fail, or None if some of it does more than idle."""
     known = {first: Constants()}
     unvisited = [first]
@@ -168,7 +210,7 @@ def _failures(scratch: Strand, first: Op) -> set[Op] | None:
         if is_test(op):
             successors, after = [op.next], _outcome(op, known[op], False)
         elif op.instruction.opcode in _IDLE and len(known) < _LONGEST_WALK:
-            successors, after = _step(scratch, op, known[op])
+            successors, after = _step(evaluate, op, known[op])
         else:
             return None
         for successor in successors:
@@ -179,11 +221,11 @@ def _failures(scratch: Strand, first: Op) -> set[Op] | None:
     return set(known)
 
 
-def _success(scratch: Strand, test: Op) -> list[Op]:
+def _success(evaluate: Evaluate, test: Op) -> list[Op]:
     """The path that is sure once a test passes, up to the first instruction that does anything."""
     path, known = [test.next], _outcome(test, Constants(), True)
     while path[-1].instruction.opcode in _IDLE and len(path) < _LONGEST_WALK:
-        successors, known = _step(scratch, path[-1], known)
+        successors, known = _step(evaluate, path[-1], known)
         if len(successors) > 1:
             break
         path += successors
@@ -195,7 +237,7 @@ def _outcome(test: Op, known: Constants, passed: bool) -> Constants:
     return frozenset((*others, *((slot, bytes([passed])) for slot in test.writes[:1])))
 
 
-def _step(scratch: Strand, op: Op, known: Constants) -> tuple[list[Op], Constants]:
+def _step(evaluate: Evaluate, op: Op, known: Constants) -> tuple[list[Op], Constants]:
     """Where an idle instruction can lead, and the constants after it."""
     values, guard = dict(known), op.instruction.guard
     if op.targets and guard and op.reads[0] in values:
@@ -206,15 +248,7 @@ def _step(scratch: Strand, op: Op, known: Constants) -> tuple[list[Op], Constant
     is_constant &= all(isinstance(x, plain) for x in split_operands(op.instruction)[1])
     after = {slot: value for slot, value in values.items() if slot not in op.writes}
     if is_constant and op.writes:
-        scratch.op, scratch.unknown = op, {}
-        for slot in op.reads:
-            scratch.registers[slot] = np.frombuffer(values[slot], op.routine.registers[slot].dtype)
-        try:
-            op.run(scratch)
-        except Fault:
-            return list(op.successors), frozenset(after.items())
-        if not scratch.unknown:
-            after |= {slot: scratch.registers[slot].tobytes() for slot in op.writes}
+        after |= evaluate(op, values)
     return list(op.successors), frozenset(after.items())
 
 
@@ -255,6 +289,16 @@ def _writers(routine: Routine) -> dict[int, list[Op]]:
         for slot in op.writes:
             writers.setdefault(slot, []).append(op)
     return writers
+
+
+@_per_routine
+def _deciding(routine: Routine) -> set[int]:
+    guards = (op.instruction.guard for op in routine.ops)
+    writers = _writers(routine)
+    return closure(
+        (routine.slots[guard.name] for guard in guards if guard),
+        lambda slot: (read for op in writers.get(slot, ()) for read in op.reads),
+    )
 
 
 @_per_routine

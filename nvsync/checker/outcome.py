@@ -1,0 +1,74 @@
+"""What one run shows: its problems, and what calls for further runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from nvsync.checker.records import Record
+from nvsync.ptx import idioms
+from nvsync.ptx.flow import Op
+from nvsync.simulator.lanes import units
+from nvsync.simulator.memory import Region
+from nvsync.simulator.problems import Problem
+
+Pair: TypeAlias = tuple[Op, Op]  # in the order in which they ran
+
+
+class Outcome:
+    def __init__(self, report: Callable[[Problem], None], has_twins: bool = False) -> None:
+        self.report, self.has_twins = report, has_twins
+        self.dependence: tuple[Op, str] | None = None  # why it does not speak for all runs
+        self.timed: dict[Op, None] = {}  # instructions whose results depend on timing
+        self.pairs: dict[Pair, None] = {}  # of unordered strong accesses, whose order may steer
+        self.in_warps: dict[Op, None] = {}  # those of them with rivals in their own warp
+        self.alike: dict[Op, Problem | None] = {}  # stores of values that seem to be one
+        self.refuted: dict[Op, Problem] = {}
+        self._blind: dict[Pair, Region] = {}  # writes, which steer only through a later read
+        self._steering: set[Region] = set()
+
+    def depend(self, op: Op, why: str) -> None:
+        self.dependence = self.dependence or (op, why)
+
+    def knows(self, earlier: Op, later: Op) -> bool:
+        return (earlier, later) in self.pairs or (earlier, later) in self._blind
+
+    def add_pair(self, earlier: Op, later: Op) -> None:
+        self.depend(later, "communicates through memory")
+        self.pairs[earlier, later] = None
+
+    def add_rivals(self, earlier: Record, later: Record, region: Region) -> None:
+        pair = earlier.actor.op, later.actor.op
+        if (earlier.key, earlier.actor.rank) == (later.key, later.actor.rank):
+            both = earlier.bits | later.bits
+            if any(
+                (both & warp).bit_count() > 1 for warp in units(earlier.bits) if warp & later.bits
+            ):
+                self.in_warps |= dict.fromkeys(pair)
+        if region in self._steering or _can_steer(earlier) or _can_steer(later):
+            self.add_pair(*pair)
+        else:
+            self.depend(later.actor.op, "communicates through memory")
+            self._blind[pair] = region
+
+    def note_read(self, op: Op, region: Region) -> None:
+        if self._blind and region not in self._steering and (not op.writes or idioms.steers(op)):
+            self._steering.add(region)
+            self.pairs |= {pair: None for pair, at in self._blind.items() if at is region}
+
+    def tolerate(self, op: Op, warning: Problem | None, *, is_sure: bool) -> None:
+        if not is_sure:
+            self.alike[op] = self.alike.get(op) or warning
+        elif warning:
+            self.report(warning)
+
+    def refute(self, op: Op, error: Problem) -> None:
+        self.refuted.setdefault(op, error)
+        self.report(error)
+
+
+def _can_steer(record: Record) -> bool:
+    """Even a read whose result is unused decides what its thread acquires."""
+    return record.mode.observes and bool(
+        idioms.steers(record.actor.op) or record.task.traits.scopes
+    )

@@ -1,0 +1,84 @@
+"""Schedules that each turn some pairs of instructions round, at any size of grid."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from nvsync.checker.monitor import Monitor
+from nvsync.checker.ordering import Step
+from nvsync.checker.versions import Location
+from nvsync.ptx.effects import is_sequential
+from nvsync.ptx.flow import Op
+from nvsync.simulator.events import Access, Actor, Slot
+from nvsync.simulator.schedule import Choice, Schedule
+
+
+class Policy(Schedule):
+    """A schedule that can look at what the threads know."""
+
+    monitor: Monitor
+    chooses = False  # whether a read may find an older value
+
+    def follow(self, event: Any) -> None:
+        self.monitor(event)
+
+    def locations(self, access: Access) -> Iterator[Location]:
+        """Of each element, for threads at one address."""
+        held, size = b"".join(each[0].tobytes() for each in access.found), access.mode.element
+        locations, offset = self.monitor.locations_of(access), int(access.offsets[0])
+        for at in range(0, access.size, size):
+            location = locations.at(offset + at, size)
+            location.versions[-1].data = held[at : at + size]
+            yield location
+
+    def oldest(self, access: Access, location: Location) -> int:
+        return location.oldest_for(self.monitor.order(access.actor), Step(access.actor, 0))
+
+
+class Reverse(Policy):
+    """Tasks and clusters start from the last, and so do the lanes of an atomic."""
+
+    reverses = True
+
+
+class Defer(Policy):
+    """Threads stop before some instructions until nobody else can run, and then go in parts."""
+
+    def __init__(self, ops: Iterable[Op], splits_warps: bool = False) -> None:
+        self.deferred, self.splits_warps = frozenset(ops), splits_warps
+
+
+class Late(Policy):
+    """Each test of an mbarrier fails once, unless its thread knows that the phase has ended."""
+
+    def is_late(self, actor: Actor, slot: Slot) -> bool:
+        return self.monitor.phases(actor.roster, slot).can_be_missed(Step(actor, 0))
+
+
+class Stale(Policy):
+    """Some loads find the oldest value that they may. A poll then sees each newer one in turn."""
+
+    chooses = True
+
+    def __init__(self, ops: Iterable[Op]) -> None:
+        self._ops = frozenset(ops)
+        self._last: dict[object, int] = {}  # the version that threads found
+        self._in_vain: dict[tuple[Op, Location], int] = {}  # the newest that did not end a poll
+
+    def chooses_at(self, op: Op) -> bool:
+        return op in self._ops or is_sequential(op.instruction)
+
+    def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice]:
+        actor, choices = access.actor, []
+        for location in self.locations(access):
+            poll, last = (actor.op, location), len(location.versions) - 1
+            reader = poll, actor.roster, actor.rank, actor.lanes.first
+            passed = self._in_vain[poll] = max(
+                self._in_vain.get(poll, -1), self._last.get(reader, -1)
+            )
+            at = self._last[reader] = (
+                last if passed + 1 >= last else max(passed + 1, self.oldest(access, location))
+            )
+            choices.append(Choice(last - at, location.versions[at].data or b""))
+        return choices

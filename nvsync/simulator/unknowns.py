@@ -1,0 +1,42 @@
+"""Why a value is unknown. Each lane of a register and each byte of memory holds such a number."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nvsync.ptx.flow import Op
+
+# Of two reasons the larger number goes on, so no other can hide memory that nothing wrote.
+MBARRIER_STATE, NEVER_SET, _CROWDED, LOCAL_NEVER_WRITTEN, SHARED_NEVER_WRITTEN = 1, 2, 253, 254, 255
+KNOWN = np.zeros(1, np.uint8)
+
+
+@dataclass(frozen=True)
+class Reason:
+    text: str
+    cure: str | None = None
+    op: Op | None = None
+
+
+class Reasons:
+    def __init__(self) -> None:
+        self._numbers: dict[Reason, int] = {}
+        self._reasons = {
+            MBARRIER_STATE: Reason("the opaque state of an mbarrier"),
+            NEVER_SET: Reason("a register that nothing has written", "initialise it"),
+            _CROWDED: Reason("an instruction that is not modelled"),
+            LOCAL_NEVER_WRITTEN: Reason("local memory that nothing has written", "initialise it"),
+            SHARED_NEVER_WRITTEN: Reason("shared memory that nothing has written", "initialise it"),
+        }
+
+    def __getitem__(self, number: int) -> Reason:
+        return self._reasons[number]
+
+    def number(self, text: str, cure: str | None = None, op: Op | None = None) -> int:
+        """One number stands for all the reasons that come too late to have their own."""
+        reason, free = Reason(text, cure, op), NEVER_SET + 1 + len(self._numbers)
+        if reason not in self._numbers and free < _CROWDED:
+            self._numbers[reason], self._reasons[free] = free, reason
+        return self._numbers.get(reason, _CROWDED)
