@@ -45,6 +45,7 @@ _Result = nvsync.Binary | nvsync.NvsyncError
     default="all",
     help="kernels: drop what no kernel reaches.",
 )
+@click.option("--place-barriers", is_flag=True, help="Add those that shared memory needs.")
 @click.option("--libdevice", metavar="PATH", help="Link __nv_* functions from this bitcode.")
 @click.option("--cache", metavar="DIR", help="Keep results in DIR, and reuse them.")
 @click.option("-v", "--verbose", is_flag=True, help="Report registers and shared memory.")

@@ -15,7 +15,7 @@ import click
 import nvsync
 
 # Each is the module that defines `command`. Only the one that runs is imported.
-_COMMANDS = ("check", "compile", "info", "ops", "upgrade")
+_COMMANDS = ("check", "compile", "info", "ops", "place", "upgrade")
 
 
 class _Commands(click.Group):

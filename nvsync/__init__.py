@@ -22,13 +22,14 @@ __all__ = [  # noqa: RUF022
     "collective", "flags", "grid", "named", "pipeline", "semaphore", "tiles", "watchdog",
     # Verbs
     "check", "compile", "compile_many", "gpu_available", "info", "launch", "load", "local_target",
-    "operations", "simulate", "targets", "upgrade",
+    "operations", "place_barriers", "simulate", "targets", "upgrade",
     # What they take and return
     "Binary", "Cache", "Change", "Finding", "Info", "KernelInfo", "LoadedKernel", "Location",
     "Operation", "Report", "Source", "Target", "TensorMap", "Upgraded",
+    "AddedBarrier", "LeftAlone", "Placed",
     # Errors
     "BuilderError", "CompileError", "InputError", "LaunchError", "NvsyncError", "NvsyncWarning",
-    "TargetError", "ToolchainError",
+    "PlacementError", "TargetError", "ToolchainError",
 ]  # fmt: skip
 
 _HOMES = {
@@ -36,11 +37,12 @@ _HOMES = {
     "api.compiling": "Binary Cache KernelInfo compile compile_many",
     "api.environment": "Info info",
     "api.operations": "Operation operations",
+    "api.placing": "AddedBarrier LeftAlone Placed place_barriers",
     "api.simulating": "simulate",
     "api.targeting": "targets",
     "api.upgrading": "Change Upgraded upgrade",
     "errors": "BuilderError CompileError InputError LaunchError Location NvsyncError"
-    " NvsyncWarning TargetError ToolchainError",
+    " NvsyncWarning PlacementError TargetError ToolchainError",
     "ops.inline_asm": "asm",
     "ops.kernel": "kernel",
     "ops.lines": "record_lines source_line",
@@ -64,6 +66,7 @@ if TYPE_CHECKING:
     from nvsync.api.compiling import Binary, Cache, KernelInfo, compile, compile_many
     from nvsync.api.environment import Info, info
     from nvsync.api.operations import Operation, operations
+    from nvsync.api.placing import AddedBarrier, LeftAlone, Placed, place_barriers
     from nvsync.api.simulating import simulate
     from nvsync.api.targeting import targets
     from nvsync.api.upgrading import Change, Upgraded, upgrade
@@ -75,6 +78,7 @@ if TYPE_CHECKING:
         Location,
         NvsyncError,
         NvsyncWarning,
+        PlacementError,
         TargetError,
         ToolchainError,
     )

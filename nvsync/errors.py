@@ -12,6 +12,7 @@ __all__ = [
     "Location",
     "NvsyncError",
     "NvsyncWarning",
+    "PlacementError",
     "TargetError",
     "ToolchainError",
 ]
@@ -66,6 +67,12 @@ class InputError(NvsyncError, ValueError):
 
 class CompileError(NvsyncError):
     """Well-formed input cannot be compiled to correct code."""
+
+
+class PlacementError(CompileError):
+    """Two accesses conflict where no barrier can stand. `other` is the place of the first."""
+
+    other: Location | None = None
 
 
 class TargetError(BuilderError, CompileError):

@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     whole_program: bool
     lines: bool
     export: Export
+    place_barriers: bool
     libdevice: bool | str | os.PathLike[str]
     cache: bool | Cache
 
@@ -48,6 +49,7 @@ def compile(
     whole_program: bool = False,
     lines: bool = False,
     export: Export = "all",
+    place_barriers: bool = False,
     libdevice: bool | str | os.PathLike[str] = True,
     cache: bool | Cache = True,
 ) -> Binary:
@@ -64,6 +66,7 @@ def compile(
         lines: Gives every PTX instruction a `.loc`: the recorded Python line, the host's debug
             line, or else the line of the IR.
         export: "kernels" drops what no kernel reaches, and hides the other functions.
+        place_barriers: Adds those that shared memory needs, as `nvsync.place_barriers` does.
         libdevice: Whether `__nv_*` functions link from NVIDIA's wheel; or the path of a libdevice.
         cache: True is a cache in memory that the whole process shares; or a `Cache`; or False.
 
@@ -80,6 +83,7 @@ def compile(
         whole_program=whole_program,
         lines=lines,
         export=export,
+        place_barriers=place_barriers,
         libdevice=libdevice,
         cache=cache,
     )
@@ -179,6 +183,7 @@ def _compile(
     whole_program: bool = False,
     lines: bool = False,
     export: Export = "all",
+    place_barriers: bool = False,
     libdevice: bool | str | os.PathLike[str] = True,
     cache: bool | Cache = True,
 ) -> Binary:
@@ -203,6 +208,7 @@ def _compile(
         bool(lines),
         library,
         export,
+        bool(place_barriers),
     )
     store = _default_cache if cache is True else cache
     if store and (binary := store._get(job)):

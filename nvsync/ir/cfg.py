@@ -1,6 +1,6 @@
-"""A function's control flow: the order of its blocks, dominators, post-dominators and loops.
+"""Control flow, of blocks or of other nodes: their order, dominators, post-dominators and loops.
 
-Only blocks that the entry reaches take part. Nothing recurses, so a function may be of any size.
+Only nodes that the entry reaches take part. Nothing recurses, so a graph may be of any size.
 """
 
 from __future__ import annotations
@@ -10,26 +10,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from nvsync.ir.functions import Block, Function
-
 _Node = TypeVar("_Node")
 
 
 @dataclass(eq=False)
-class Loop:
+class Loop(Generic[_Node]):
     """A natural loop. `blocks` holds those of inner loops too."""
 
-    header: Block
-    latches: list[Block]  # the sources of its back edges
-    blocks: set[Block] = field(default_factory=set)
-    parent: Loop | None = None
+    header: _Node
+    latches: list[_Node]  # the sources of its back edges
+    blocks: set[_Node] = field(default_factory=set)
+    parent: Loop[_Node] | None = None
     depth: int = 1
-
-    @property
-    def exits(self) -> list[tuple[Block, Block]]:
-        """The edges that leave it, in the order of the text."""
-        inside = sorted(self.blocks, key=lambda block: block.terminator.position)
-        return [(a, b) for a in inside for b in a.successors if b not in self.blocks]
 
 
 class _DominatorTree(Generic[_Node]):
@@ -69,80 +61,58 @@ class _DominatorTree(Generic[_Node]):
         return self._span[lower].start in self._span[upper]
 
 
-class Cfg:
-    """A snapshot: adding an instruction leaves it true, changing a branch does not.
+class Cfg(Generic[_Node]):
+    """A snapshot: adding an instruction leaves it true, changing a branch does not."""
 
-    `successors` can replace the blocks' own, to leave out the edges to a trap for instance.
-    """
-
-    def __init__(
-        self, function: Function, successors: Callable[[Block], list[Block]] | None = None
-    ) -> None:
-        following = successors or (lambda block: block.successors)
-        self.successors = {block: following(block) for block in function.blocks}
-        self.entry = function.blocks[0]
+    def __init__(self, entry: _Node, successors: Callable[[_Node], Sequence[_Node]]) -> None:
+        self.entry = entry
+        self.successors = {block: successors(block) for block in closure([entry], successors)}
         # Each block comes before its successors, but for the edges that close a cycle.
         self.order = _reverse_post_order(self.entry, self.successors)
         self.rank = {block: index for index, block in enumerate(self.order)}
-        self.predecessors: dict[Block, list[Block]] = {block: [] for block in self.order}
+        self.predecessors: dict[_Node, list[_Node]] = {block: [] for block in self.order}
         for block in self.order:
             for successor in self.successors[block]:
                 self.predecessors[successor].append(block)
 
     @cached_property
-    def _dominators(self) -> _DominatorTree[Block]:
+    def _dominators(self) -> _DominatorTree[_Node]:
         return _DominatorTree(self.order, self.predecessors)
 
     @cached_property
-    def _post_dominators(self) -> _DominatorTree[Block | None]:
+    def _post_dominators(self) -> _DominatorTree[_Node | None]:
         """None is the one exit. An endless loop gets an edge to it from its last block."""
         ends = [block for block in self.order if not self.successors[block]]
         leaving = closure(ends, self.predecessors.__getitem__)
 
-        def new_sources(block: Block) -> set[Block]:
+        def new_sources(block: _Node) -> set[_Node]:
             return set(self.predecessors[block]) - leaving
 
         for block in reversed(self.order):
             if block not in leaving:
                 ends.append(block)
                 leaving.update(closure([block], new_sources))
-        backward: dict[Block | None, Sequence[Block | None]] = {None: ends}
+        backward: dict[_Node | None, Sequence[_Node | None]] = {None: ends}
         backward.update(self.predecessors.items())
-        forward: dict[Block | None, Sequence[Block | None]] = {None: ()}
+        forward: dict[_Node | None, Sequence[_Node | None]] = {None: ()}
         forward.update(self.successors.items())
         forward.update((block, [*self.successors[block], None]) for block in ends)
         return _DominatorTree(_reverse_post_order(None, backward), forward)
 
-    def dominator(self, block: Block) -> Block | None:
+    def dominator(self, block: _Node) -> _Node | None:
         """The immediate one; None for the entry."""
         return self._dominators.parent.get(block)
 
-    def post_dominator(self, block: Block) -> Block | None:
+    def post_dominator(self, block: _Node) -> _Node | None:
         """The immediate one; None where the ways from the block meet only at the exit."""
         return self._post_dominators.parent[block]
 
-    def dominates(self, upper: Block, lower: Block) -> bool:
+    def dominates(self, upper: _Node, lower: _Node) -> bool:
         """A block dominates itself."""
         return self._dominators.is_ancestor(upper, lower)
 
-    def post_dominates(self, later: Block, earlier: Block) -> bool:
-        return self._post_dominators.is_ancestor(later, earlier)
-
     @cached_property
-    def controllers(self) -> dict[Block, list[Block]]:
-        """For each block, those whose branch decides directly whether it runs."""
-        found: dict[Block, list[Block]] = {block: [] for block in self.order}
-        for block in self.order:
-            join = self.post_dominator(block)
-            for successor in self.successors[block]:
-                walker: Block | None = successor
-                while walker and walker is not join and found[walker][-1:] != [block]:
-                    found[walker].append(block)
-                    walker = self.post_dominator(walker)
-        return found
-
-    @cached_property
-    def _closing_edges(self) -> list[tuple[Block, Block]]:
+    def _closing_edges(self) -> list[tuple[_Node, _Node]]:
         rank = self.rank
         return [(a, b) for b in self.order for a in self.predecessors[b] if rank[a] >= rank[b]]
 
@@ -152,13 +122,13 @@ class Cfg:
         return all(self.dominates(header, latch) for latch, header in self._closing_edges)
 
     @cached_property
-    def loops(self) -> list[Loop]:
+    def loops(self) -> list[Loop[_Node]]:
         """Each before the loops inside it."""
-        loops: dict[Block, Loop] = {}
+        loops: dict[_Node, Loop[_Node]] = {}
         for latch, header in self._closing_edges:
             if self.dominates(header, latch):
                 loops.setdefault(header, Loop(header, [])).latches.append(latch)
-        innermost: dict[Block, Loop] = {}
+        innermost: dict[_Node, Loop[_Node]] = {}
         for header, loop in loops.items():
             loop.blocks = self._body(loop)
             if parent := innermost.get(header):
@@ -166,11 +136,11 @@ class Cfg:
             innermost.update(dict.fromkeys(loop.blocks, loop))
         return list(loops.values())
 
-    def _body(self, loop: Loop) -> set[Block]:
+    def _body(self, loop: Loop[_Node]) -> set[_Node]:
         return closure(loop.latches, lambda b: () if b is loop.header else self.predecessors[b])
 
     @cached_property
-    def loop_of(self) -> dict[Block, Loop]:
+    def loop_of(self) -> dict[_Node, Loop[_Node]]:
         """The innermost loop of each block that is in one."""
         return {block: loop for loop in self.loops for block in loop.blocks}
 

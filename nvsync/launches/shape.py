@@ -58,7 +58,7 @@ def launch_shape(
         )
     if ctas:
         _check_cluster(kernel, prod(ctas), TARGETS.get(str(target)))
-    whole = (ctas or (1, 1, 1)) if grid is None else _dim3("grid", grid)
+    whole = (ctas or (1, 1, 1)) if grid is None else dim3("grid", grid)
     if ctas and any(size % step for size, step in zip(whole, ctas, strict=True)):
         raise InputError(
             f"the grid {whole} is not a multiple of the cluster {ctas}",
@@ -84,7 +84,7 @@ def _fixed_or_given(
     kernel: Function, what: str, given: Sizes | None, fixed: Dim3 | None
 ) -> Dim3 | None:
     sizes = fixed if given is None else given
-    shape = None if sizes is None else _dim3(what, sizes)
+    shape = None if sizes is None else dim3(what, sizes)
     if fixed and shape != fixed:
         raise InputError(
             f"{kernel.name} requires the {what} {fixed}, not {shape}", cure=f"leave the {what} out"
@@ -92,7 +92,7 @@ def _fixed_or_given(
     return shape
 
 
-def _dim3(what: str, sizes: Sizes) -> Dim3:
+def dim3(what: str, sizes: Sizes) -> Dim3:
     limits, most = _LIMITS[what]
     given: list[Any] = list(sizes) if isinstance(sizes, tuple | list) else [sizes]
     if not 1 <= len(given) <= 3 or not all(map(is_count, given)):

@@ -39,7 +39,7 @@ class Written(Origin):
 
     def of_symbol(self, symbol: Symbol) -> Location:
         if isinstance(symbol, Function) and symbol.is_definition:
-            offset, function = self._start(symbol), symbol.name
+            offset, function = self.start(symbol), symbol.name
         else:
             offset, function = self._declarations.get(symbol.name), None
         if offset is None:
@@ -47,14 +47,19 @@ class Written(Origin):
         return self.lexer.locate(offset, function)
 
     def of_instruction(self, instruction: Instruction, spot: str = "") -> Location:
-        function, start = instruction.function, self._start(instruction.function)
-        offsets = [] if start is None else self._statements_from(start)
-        if len(offsets) != function.blocks[-1].terminator.position + 1:
-            return self.of_symbol(function)  # LLVM has replaced an old intrinsic
+        function = instruction.function
+        if not (offsets := self.opcodes(function)):
+            return self.of_symbol(function)
         offset, *following = offsets[instruction.position : instruction.position + 2]
         if spot:
             offset = max(offset, self.lexer.text.find(spot, offset, *following))
         return self.lexer.locate(offset, function.name)
+
+    def opcodes(self, function: Function) -> list[int]:
+        """Where each instruction's stands, by position. None if LLVM has replaced an intrinsic."""
+        start = self.start(function)
+        offsets = [] if start is None else self._statements_from(start)
+        return offsets if len(offsets) == function.blocks[-1].terminator.position + 1 else []
 
     def header(self, declaration: Symbol) -> str:
         offset = self._declarations.get(declaration.name)
@@ -111,7 +116,7 @@ class Written(Origin):
         names = (token.text for token in self.lexer.tokens(offset) if token.kind == "global")
         return next(map(unquote, names), None)
 
-    def _start(self, function: Function) -> int | None:
+    def start(self, function: Function) -> int | None:
         """None for a function that a pass has added."""
         if not self._ordinals:
             self._ordinals = {each: n for n, each in enumerate(function.module.definitions_read)}

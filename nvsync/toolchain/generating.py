@@ -42,7 +42,7 @@ def let_llvm_start(reading: Reading, job: Job) -> None:
     """Only where the passes are likely to change nothing, and LLVM is done as soon as they are."""
     text = reading.printed
     is_small = len(text) < MOST_EXPECTED_BYTES and not reading.complaint
-    is_default = job.opt_level is None and not job.lines
+    is_default = job.opt_level is None and not (job.lines or job.place_barriers)
     if is_small and is_default and not any(words in text for words in _NEVER_EXPECTED):
         pool.post("llvm.expect", text, str(job.target))
 

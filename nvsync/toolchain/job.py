@@ -30,6 +30,7 @@ class Job:
     lines: bool
     libdevice: bool | Source
     export: Export = "all"
+    place_barriers: bool = False
 
     @property
     def all_sources(self) -> tuple[Source, ...]:

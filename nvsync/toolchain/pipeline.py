@@ -71,6 +71,7 @@ def build(job: Job) -> Binary:
     if job.target.sm < OLDEST_CUBIN_SM:
         cubin = None
     ptx, *extra = texts
+    log = unit.notes + log if unit else log
     return Binary(str(job.target), ir, ptx, tuple(extra), cubin, log, tuple(warnings), timings)
 
 

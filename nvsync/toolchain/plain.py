@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from nvsync.ir import Cfg, Constant, Function, Instruction, Loop, Module, Parameter, Value
+from nvsync.ir import Block, Cfg, Constant, Function, Instruction, Loop, Module, Parameter, Value
 
 _LONGEST_BODY = 600  # lines; a longer kernel has more to gain, and the search below stays short
 _WORK_IN_SOURCE = ("noalias", "define internal", "llvm.mem", "llvm.assume", " switch ")
@@ -50,7 +50,7 @@ def _is_plain_kernel(function: Function, pairs_floats: bool) -> bool:
     suspects = [each for each in function.instructions if each.opcode in _SUSPECTS]
     if any(_offers_work(instruction, pairs_floats) for instruction in suspects):
         return False
-    cfg = Cfg(function)
+    cfg = Cfg(function.blocks[0], lambda block: block.successors)
     return cfg.is_reducible and all(map(_is_plain_loop, cfg.loops))
 
 
@@ -64,10 +64,11 @@ def _offers_work(instruction: Instruction, pairs_floats: bool) -> bool:
     return opcode in _WORK
 
 
-def _is_plain_loop(loop: Loop) -> bool:
+def _is_plain_loop(loop: Loop[Block]) -> bool:
     if loop.parent or len(loop.latches) > 1:
         return False
-    tests = (test for block, _ in loop.exits for test in block.terminator.operands)
+    exits = (block for block in loop.blocks if not loop.blocks.issuperset(block.successors))
+    tests = (test for block in exits for test in block.terminator.operands)
     if not all(map(_depends_on_data, tests)):
         return False  # The number of turns may be known.
     body = [instruction for block in loop.blocks for instruction in block.instructions]
@@ -90,7 +91,7 @@ def _depends_on_data(test: Value) -> bool:
     return False
 
 
-def _is_counted(step: Instruction, loop: Loop) -> bool:
+def _is_counted(step: Instruction, loop: Loop[Block]) -> bool:
     """Whether it adds a constant to one of the loop's phi nodes."""
     return step.opcode in ("add", "sub", "getelementptr") and any(
         isinstance(counter, Instruction)

@@ -32,6 +32,11 @@ class Unit:
                 raise invalid(reading)
         hidden = keep_kernels(self.modules, _named_in_ptx(job)) if job.export == "kernels" else ()
         self.program = Program(self.modules, job.target, hidden)
+        self.notes = ""
+        if job.place_barriers:
+            from nvsync.placement.editing import place_in  # It loads NumPy.
+
+            self.notes = place_in(self.program)
         layouts = {m: each.stated_layout for m, each in zip(self.modules, readings, strict=True)}
         prepare(self.program, layouts, ir_lines=lines, guards_stack=guards_stack)
         self.texts = tuple(map(str, self.modules))

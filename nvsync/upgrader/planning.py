@@ -46,16 +46,16 @@ _NO_EDIT = Planned(0, 0, "", "call", None, None)
 
 def upgrade_text(text: str, file: str = "<text>") -> str:
     """The text with LLVM 22's names, and every statement on the line where it was."""
+    return apply_edits(text, upgrade_edits(text, file))
+
+
+def upgrade_edits(text: str, file: str) -> list[Edit]:
     if not any(old.legacy for old in map(_spelling, _SYMBOL.findall(text)) if old):
-        return text
-    edits = plan(Lexer(text, file), "llvm22", keep_lines=True)
-    return apply_edits(
-        text,
-        [
-            (start, end, new + "\n" * (text.count("\n", start, end) - new.count("\n")))
-            for start, end, new, *_ in edits
-        ],
-    )
+        return []
+    return [
+        (start, end, new + "\n" * (text.count("\n", start, end) - new.count("\n")))
+        for start, end, new, *_ in plan(Lexer(text, file), "llvm22", keep_lines=True)
+    ]
 
 
 def plan_file(lexer: Lexer, dialect: Dialect, asm: bool) -> list[Planned]:

@@ -1,0 +1,101 @@
+"""`nvsync place`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from nvsync.api.placing import Placed, attempt
+from nvsync.errors import NvsyncError, NvsyncWarning, PlacementError
+from nvsync.source import read_argument
+from nvsync.target import DIALECTS, Dialect
+
+_JSON_VERSION = 1
+
+
+def _sizes(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(size) for size in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not X, X,Y or X,Y,Z") from None
+
+
+@click.command("place")
+@click.argument("file")
+@click.option(
+    "--block",
+    metavar="X[,Y[,Z]]",
+    callback=_sizes,
+    help="The only block that the result is for.  [default: the kernel's, else any]",
+)
+@click.option("--prune", is_flag=True, help="Also remove plain barriers that order nothing.")
+@click.option("--to", type=click.Choice(DIALECTS), help="The reader.  [default: the module's]")
+@click.option("-o", "--output", metavar="OUT", help="Write to OUT, not to stdout.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON report, not the text.")
+def command(
+    file: str,
+    block: list[int] | None,
+    prune: bool,
+    to: Dialect | None,
+    output: str | None,
+    as_json: bool,
+) -> None:
+    """Add the barriers that the shared-memory accesses in LLVM IR need.
+
+    FILE is IR text or bitcode, or - for stdin. The result behaves as if the whole CTA made each
+    access before the next. Each barrier is explained on stderr by two lines that it separates.
+
+    Exit codes: 0 fine, with or without warnings; 1 a conflict that no barrier can mend, and
+    nothing is written; 2 bad input or usage.
+    """
+    if output == "-" and as_json:
+        raise click.UsageError("-o - would mix the text with the output of --json")
+    if output and output.endswith(".bc"):
+        raise click.UsageError("the result is text, not bitcode: give -o a name that ends in .ll")
+    placed, errors = attempt(read_argument(file), block, prune, to)
+    if not errors and output not in (None, "-"):
+        placed.write(output or "")
+    elif not errors and not as_json:
+        click.echo(placed.data, nl=False)
+    if as_json:
+        click.echo(json.dumps(_report(placed, errors), indent=2))
+    else:
+        for place in placed.removed:
+            click.echo(
+                f"{place.file}:{place.line}: removed a barrier that orders nothing", err=True
+            )
+        for note in (*placed.added, *placed.left_alone):
+            click.echo(note, err=True)
+    for warning in placed.warnings:
+        click.echo(warning.render("warning"), err=True)
+    for error in errors:
+        click.echo(error.render("error"), err=True)
+    if errors:
+        sys.exit(1)
+    removed = f", {len(placed.removed)} removed" * prune
+    count = len(placed.added)
+    click.echo(
+        f"{placed.source.name}: {count} barrier{'s' * (count != 1)} added{removed}", err=True
+    )
+
+
+def _report(placed: Placed, errors: list[PlacementError]) -> dict[str, Any]:
+    return {
+        "version": _JSON_VERSION,
+        "file": placed.source.name,
+        "changed": placed.changed,
+        "added": [asdict(each) for each in placed.added],
+        "removed": [asdict(each) for each in placed.removed],
+        "left_alone": [asdict(each) for each in placed.left_alone],
+        "warnings": [_diagnostic(each) for each in placed.warnings],
+        "errors": [{**_diagnostic(e), "other": e.other and asdict(e.other)} for e in errors],
+    }
+
+
+def _diagnostic(problem: NvsyncError | NvsyncWarning) -> dict[str, Any]:
+    location = problem.location and asdict(problem.location)
+    return {"location": location, "message": problem.message, "cure": problem.cure}

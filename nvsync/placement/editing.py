@@ -1,0 +1,66 @@
+"""Puts a plan's barriers into the modules of a compile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from nvsync.ir import Function, Instruction
+from nvsync.passes.program import Program
+from nvsync.placement import messages
+from nvsync.placement.plan import Plan
+
+WARP_BARRIER = "llvm.nvvm.bar.warp.sync"
+_CTA_BARRIER = "llvm.nvvm.barrier.cta.sync.aligned.all"
+# What a function with a barrier in it must not be said to be, in any version of LLVM.
+_DENIALS = (
+    *("memory(", "nosync", "speculatable", "readnone", "readonly", "writeonly", "argmemonly"),
+    "inaccessiblemem",
+)
+
+
+def denies_barriers(attribute: str) -> bool:
+    return attribute.startswith(_DENIALS)
+
+
+def synchronizing(plan: Plan) -> tuple[list[Function], list[Instruction]]:
+    """The functions that gain a barrier, in themselves or further down, and the calls to them."""
+    functions = dict.fromkeys(addition.before.function for addition in plan.additions)
+    calls: dict[Instruction, None] = {}
+    for kernel in plan.kernels:
+        for frame in reversed(kernel.graph.frames):
+            if frame.caller and frame.function in functions:
+                functions[frame.caller.frame.function] = None
+                calls[frame.caller.instructions[-1]] = None
+    return list(functions), list(calls)
+
+
+def place_in(program: Program) -> str:
+    """Returns a line for each memory that was left alone."""
+    plan = Plan(program)
+    errors, warnings = messages.diagnostics(plan)
+    if errors:
+        raise errors[0]
+    program.warnings += warnings
+    functions, calls = synchronizing(plan)
+    for before, is_wide, _ in plan.additions:
+        name, operand = (_CTA_BARRIER, plan.barrier_id) if is_wide else (WARP_BARRIER, -1)
+        before.function.module.declare(f"declare void @{name}(i32)")
+        before.insert_before(f"call void @{name}(i32 {operand})")
+    for function in functions:
+        kept = _kept(function.attributes)
+        if not function.is_kernel and "convergent" not in kept:
+            kept.append("convergent")
+        if kept != function.attributes:
+            function.attributes[:] = kept
+            function.note_header_edit()
+    for call in calls:
+        if any(map(denies_barriers, call.attributes)):
+            call.rewrite_call(attributes=_kept(call.attributes))
+    return "".join(
+        f"{instruction.location}: note: {messages.left_alone(memory.name, what)}\n"
+        for (memory, what), instruction in plan.left_alone.items()
+    )
+
+
+def _kept(attributes: Iterable[str]) -> list[str]:
+    return [each for each in attributes if not denies_barriers(each)]

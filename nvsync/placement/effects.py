@@ -1,0 +1,425 @@
+"""Turns a kernel's instructions into steps."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from nvsync.ir import Function, Instruction, Value
+from nvsync.ir.cfg import closure
+from nvsync.ir.tokens import NAME
+from nvsync.ops.records import INTRINSIC_PREFIX
+from nvsync.passes.program import Program
+from nvsync.passes.synchronization import is_harmless
+from nvsync.placement.assembly import WITHOUT_MEMORY, Registers
+from nvsync.placement.footprints import Footprint, Footprints
+from nvsync.placement.inlining import Frame, Node
+from nvsync.placement.memories import (
+    ANY_GLOBAL,
+    ANY_SHARED,
+    CLUSTER,
+    GENERIC,
+    GLOBAL,
+    SHARED,
+    Memory,
+)
+from nvsync.placement.stack import byval_type
+from nvsync.placement.steps import (
+    IN_CTA,
+    IN_WARP,
+    INITIALISES,
+    ORDERED,
+    READ,
+    UNREAD,
+    USES_MBARRIER,
+    WRITE,
+    Access,
+    Exit,
+    Handover,
+    Site,
+    Step,
+)
+from nvsync.placement.terms import Term
+from nvsync.placement.threads import WARP_SIZE
+from nvsync.placement.values import Values
+
+_ACCESSES = frozenset(["load", "store", "atomicrmw", "cmpxchg"])
+_COMMUTATIVE = {
+    **{op: op for op in ("add", "and", "or", "xor", "min", "max", "umin", "umax")},
+    **{op: op for op in ("fadd", "fmin", "fmax")},
+    "sub": "add",
+    "fsub": "fadd",
+}
+_SPACES = {"shared": SHARED, "shared::cta": SHARED, "shared::cluster": CLUSTER, "global": GLOBAL}
+_PRIVATE_SPACES = ("local", "const", "param", "param::entry", "param::func")
+_STRONG = frozenset(["volatile", "relaxed", "acquire", "release", "acq_rel", "mmio"])
+_ASYNCHRONOUS = frozenset(["cp", "wgmma", "tcgen05", "tensormap", "clusterlaunchcontrol"])
+_WITHOUT_MEMORY = (
+    *("llvm.lifetime.", "llvm.dbg.", "llvm.assume", "llvm.invariant.", "llvm.prefetch"),
+    *("llvm.trap", "llvm.debugtrap", "llvm.experimental.noalias", "llvm.objectsize", "llvm.stack"),
+)
+_TYPE = re.compile(r"(?:[busf]|bf)(\d+)(x2)?")
+_LOCAL = re.compile(f"%{NAME}")
+_MATRIX_ROW = 16
+_MBARRIER_BYTES = 8
+
+
+class Operation(NamedTuple):
+    """One instruction of an asm, or an intrinsic."""
+
+    opcode: str
+    qualifiers: Sequence[str]
+    guard: Term
+    addresses: Callable[[], list[tuple[Term, int]]]  # each with its space
+    operands: Callable[[], list[Term]]  # of a barrier, without a reduction's own
+
+
+class Effects:
+    """With `prunes`, global memory and fences count too."""
+
+    def __init__(self, program: Program, values: Values, prunes: bool) -> None:
+        self._program, self._values, self._prunes = program, values, prunes
+        self._algebra = values.algebra
+        self._footprints = Footprints(values)
+        self._mentions: dict[Function, Counter[str]] = {}
+        self.left_alone: dict[tuple[Memory, str], Instruction] = {}  # with what guards it
+        self.unseen: list[Instruction] = []  # the calls that are not followed
+        self.counted_ids: set[int | None] = set()  # of the barriers that only some threads use
+
+    def of(self, node: Node, instruction: Instruction) -> Sequence[Step]:
+        opcode = instruction.opcode
+        if opcode in _ACCESSES:
+            return self._plain(node, instruction)
+        if not instruction.is_call:
+            return self._ordered(node, instruction) if opcode == "fence" else ()
+        if node.callee and instruction is node.instructions[-1]:
+            copied = (each for each in node.callee.function.parameters if each.is_byval)
+            return [
+                step
+                for each in copied
+                for step in self._through(
+                    node, instruction, READ, instruction.operands[each.index], byval_type(each).size
+                )
+            ]
+        return self._asm(node, instruction) if instruction.asm else self._call(node, instruction)
+
+    def _ordered(self, node: Node, instruction: Instruction) -> list[Step]:
+        return [Access(node, instruction, ORDERED, ())] if self._prunes else []
+
+    def _unread(self, node: Node, instruction: Instruction) -> list[Step]:
+        everywhere = [Footprint(ANY_SHARED, None, 0, self._values.guard(node))]
+        return [Access(node, instruction, UNREAD, everywhere), *self._ordered(node, instruction)]
+
+    def _access(
+        self,
+        node: Node,
+        instruction: Instruction,
+        kind: str,
+        footprints: Sequence[Footprint],
+        by_warp: bool = False,
+    ) -> list[Step]:
+        kept = []
+        for each in footprints:
+            if each.memory.kind == "remote":
+                self.left_alone.setdefault((each.memory, "cluster barriers"), instruction)
+                return self._ordered(node, instruction)
+            if self._prunes or each.memory.kind == "shared":
+                kept.append(each)
+        return [Access(node, instruction, kind, kept, by_warp)] if kept else []
+
+    def _through(
+        self, node: Node, instruction: Instruction, kind: str, pointer: Value, size: int | None
+    ) -> list[Step]:
+        values, space = self._values, pointer.type.space
+        if space not in (GENERIC, GLOBAL, SHARED, CLUSTER) or values.stack.known(
+            node.frame, pointer
+        ):
+            return []
+        if not self._prunes and self._footprints.is_plainly_global(node, pointer):
+            return []
+        assert space is not None
+        footprints = self._footprints.of(values.at(node, pointer), space, size, values.guard(node))
+        return self._access(node, instruction, kind, footprints)
+
+    def _plain(self, node: Node, instruction: Instruction) -> list[Step]:
+        if (
+            not self._prunes
+            and instruction.operand_types[instruction.opcode == "store"].space == GLOBAL
+        ):
+            return []
+        element, kind = instruction.element_type, READ if instruction.opcode == "load" else WRITE
+        assert element
+        operation = instruction.opcode == "atomicrmw" and _COMMUTATIVE.get(instruction.flags[-1])
+        if operation and not self._is_used(node.frame, instruction):
+            kind = f"{operation} {element}"
+        steps = self._through(node, instruction, kind, instruction.pointer, element.store_size)
+        return self._strong(steps) if instruction.orderings or instruction.flags else steps
+
+    def _strong(self, steps: list[Step]) -> list[Step]:
+        """An atomic in global memory may tell another CTA that what came before it is done."""
+        for step in steps:
+            if isinstance(step, Access) and any(f.memory.kind == "global" for f in step.footprints):
+                return [*steps, *self._ordered(step.node, step.instruction)]
+        return steps
+
+    def _is_used(self, frame: Frame, result: Instruction) -> bool:
+        """Unoptimised code returns an atomic's result, or stores it where nothing reads it."""
+        stack, seen = self._values.stack, set()
+        pending: list[tuple[Frame, Instruction]] = [(frame, result)]
+        while pending:
+            frame, value = item = pending.pop()
+            function = frame.function
+            if function not in self._mentions:
+                self._mentions[function] = Counter(_LOCAL.findall(function.text))
+            if item in seen or self._mentions[function][value.spelling] < 2:
+                continue
+            seen.add(item)
+            for user, index in function.users.get(value, ()):
+                spot = user.opcode == "store" and not index and stack.known(frame, user.pointer)
+                if user.opcode == "ret" and frame.caller:
+                    pending.append((frame.caller.frame, frame.caller.instructions[-1]))
+                elif spot and not spot.slot.is_read_as_data:
+                    pending += spot.slot.loads
+                else:
+                    return True
+        return False
+
+    def _call(self, node: Node, call: Instruction) -> list[Step]:
+        name, values = call.callee or "", self._values
+        if name.startswith(f"{INTRINSIC_PREFIX}read.ptx.sreg."):
+            return self._ordered(node, call) if "clock" in name or "timer" in name else []
+        if name.startswith(_WITHOUT_MEMORY):
+            return []
+        if name.startswith(("llvm.memcpy.", "llvm.memmove.", "llvm.memset.")):
+            target, source, length = call.operands[:3]
+            most = values.at(node, length)
+            size = most.lo if most.is_constant else None
+            reads = self._through(node, call, READ, source, size) if "memset" not in name else []
+            return reads + self._through(node, call, WRITE, target, size) if size != 0 else []
+        if name.startswith(INTRINSIC_PREFIX):
+            opcode, *qualifiers = name.removeprefix(INTRINSIC_PREFIX).split(".")
+            if opcode in WITHOUT_MEMORY:
+                return []
+
+            def addresses() -> list[tuple[Term, int]]:
+                pointers = [each for each in call.operands if each.type.kind == "ptr"]
+                return [(values.at(node, each), each.type.space or GENERIC) for each in pointers]
+
+            def operands() -> list[Term]:
+                return [values.at(node, each) for each in call.operands if each.type.bits > 1]
+
+            operation = Operation(opcode, qualifiers, values.guard(node), addresses, operands)
+            if (steps := self._operation(node, call, operation)) is not None:
+                return steps
+        callee = self._program.callee(call)
+        if callee or not is_harmless(name):
+            declared = call.function.module.functions.get(name)
+            if declared and "memory(none)" in declared.attributes and not callee:
+                return []
+            self.unseen.append(call)
+            if not callee or self._may_touch_shared(callee):
+                return self._unread(node, call)
+            return self._ordered(node, call)
+        kind = READ if name == "vprintf" or ".load" in name or ".ld" in name else WRITE
+        pointers = (each for each in call.operands if each.type.space is not None)
+        steps = [step for each in pointers for step in self._through(node, call, kind, each, None)]
+        declared = call.function.module.functions[name]
+        is_pure = name.startswith("__nv_") or "memory(none)" in declared.attributes
+        return steps if is_pure else steps + self._ordered(node, call)
+
+    def _may_touch_shared(self, function: Function) -> bool:
+        """Of a recursive function, which is not expanded."""
+
+        def callees(caller: Function) -> list[Function]:
+            return list(filter(None, map(self._program.callee, caller.calls)))
+
+        return any(
+            "addrspace(3)" in each.text
+            or any(parameter.type.kind not in ("int", "float") for parameter in each.parameters)
+            or any(not (self._program.callee(c) or is_harmless(c.callee or "")) for c in each.calls)
+            for each in closure([function], callees)
+        )
+
+    def _asm(self, node: Node, call: Instruction) -> list[Step]:
+        registers = self._values.registers(node, call)
+        if not registers.listing.is_readable:
+            return self._unread(node, call)
+        steps: list[Step] = []
+        for index, instruction in enumerate(registers.listing.instructions):
+            if instruction.opcode in WITHOUT_MEMORY:
+                if any("%clock" in each or "timer" in each for each in instruction.operands):
+                    steps += self._ordered(node, call)
+            elif (
+                self._prunes or "global" not in instruction.qualifiers or instruction.opcode == "cp"
+            ):
+                steps += self._asm_instruction(node, call, registers, index)
+        if len(registers.listing.instructions) > 1:
+            for site in filter(None, (step.site for step in steps)):
+                site.is_plain = False
+        return steps
+
+    def _asm_instruction(
+        self, node: Node, call: Instruction, registers: Registers, index: int
+    ) -> list[Step]:
+        opcode, qualifiers, texts, _, _ = registers.listing.instructions[index]
+        if any(each in _PRIVATE_SPACES for each in qualifiers):
+            return []
+        spaces = [_SPACES[each] for each in qualifiers if each in _SPACES]
+
+        def addresses() -> list[tuple[Term, int]]:
+            found = [registers.address(text, index) for text in texts if text.startswith("[")]
+            rest = [SHARED if opcode == "cp" else spaces[-1] if spaces else GENERIC] * len(found)
+            return list(zip(found, spaces + rest, strict=False))
+
+        def operands() -> list[Term]:
+            return [
+                registers.value(t, index) for t in (texts[1:-1] if "red" in qualifiers else texts)
+            ]
+
+        guard = self._algebra.connect("all", (self._values.guard(node), registers.guard(index)))
+        operation = Operation(opcode, qualifiers, guard, addresses, operands)
+        if (steps := self._operation(node, call, operation)) is not None:
+            return steps
+        if opcode not in ("ld", "ldu", "st", "atom", "red"):
+            return self._ordered(node, call)
+        kind, size = READ if opcode in ("ld", "ldu") else WRITE, _size(qualifiers)
+        if opcode == "red" or (opcode == "atom" and not self._is_used(node.frame, call)):
+            is_alone = opcode == "red" or len(registers.listing.instructions) == 1
+            kind = (is_alone and _commutative(qualifiers)) or WRITE
+        steps = self._access(node, call, kind, self._touched(operation, size))
+        is_strong = opcode in ("atom", "red") or not _STRONG.isdisjoint(qualifiers)
+        return self._strong(steps) if is_strong else steps
+
+    def _touched(self, operation: Operation, size: int | None) -> list[Footprint]:
+        spaces = (GENERIC, GLOBAL, SHARED, CLUSTER)
+        return [
+            footprint
+            for address, space in operation.addresses()
+            if space in spaces
+            for footprint in self._footprints.of(address, space, size, operation.guard)
+        ]
+
+    def _operation(self, node: Node, call: Instruction, operation: Operation) -> list[Step] | None:
+        """What asm and intrinsics spell alike."""
+        opcode, qualifiers = operation.opcode, operation.qualifiers
+        if opcode in ("bar", "barrier"):
+            return self._barrier(node, call, operation)
+        if opcode == "exit":
+            return [Exit(node, call, operation.guard.spread)]
+        if opcode == "mbarrier" or (opcode == "cp" and "arrive" in qualifiers):
+            return self._mbarrier(node, call, operation)
+        if opcode in _ASYNCHRONOUS or "async" in qualifiers[:1] or "async" in qualifiers[1:2]:
+            memories = [each.memory for each in self._touched(operation, None)]
+            if any(each.startswith("mma") for each in qualifiers):
+                memories.append(ANY_SHARED)  # through descriptors
+            for memory in memories if opcode != "fence" else ():
+                if memory.kind in ("shared", "remote"):
+                    self.left_alone.setdefault((memory, "asynchronous operations"), call)
+            return self._ordered(node, call)
+        if opcode in ("ldmatrix", "stmatrix") or (opcode == "wmma" and "mma" not in qualifiers):
+            kind = READ if opcode == "ldmatrix" or "load" in qualifiers else WRITE
+            footprints = self._touched(operation, None if opcode == "wmma" else _MATRIX_ROW)
+            return self._access(node, call, kind, footprints, by_warp=True)
+        return None
+
+    def _mbarrier(self, node: Node, call: Instruction, operation: Operation) -> list[Step]:
+        words = "_".join(operation.qualifiers)
+        footprints = tuple(self._touched(operation, _MBARRIER_BYTES))
+        kind = INITIALISES if "init" in operation.qualifiers else USES_MBARRIER
+        steps = self._access(
+            node, call, kind, [f for f in footprints if f.memory is not ANY_GLOBAL]
+        )
+        # The thread that announces a copy does not speak for the accesses of the others.
+        signals = "arrive" in words and ("expect" not in words or not operation.guard.spread)
+        if signals or "wait" in words:
+            handover = Handover(
+                node,
+                call,
+                "mbarriers",
+                footprints,
+                operation.guard,
+                signals=signals,
+                waits=not signals,
+            )
+            steps.append(handover)
+        return steps + self._ordered(node, call)
+
+    def _barrier(self, node: Node, call: Instruction, operation: Operation) -> list[Step]:
+        qualifiers, guard, shape = (
+            operation.qualifiers,
+            operation.guard,
+            self._algebra.threads.shape,
+        )
+
+        def handover(what: str, channel: object, signals: bool, waits: bool) -> list[Step]:
+            step = Handover(node, call, what, channel, guard, signals=signals, waits=waits)
+            return [step, *self._ordered(node, call)]
+
+        def whole(reach: int, is_plain: bool = False) -> list[Step]:
+            step = Step(node, call)
+            step.site = Site(call, reach, exists=True)
+            step.site.is_plain = is_plain
+            return [step]
+
+        if "cluster" in qualifiers:
+            arrives = "arrive" in qualifiers
+            steps = handover("cluster barriers", "cluster", arrives, not arrives)
+            return whole(IN_CTA) + steps if not arrives and _follows_arrival(node, call) else steps
+        operands = operation.operands()
+        runs_as_its_node = guard is self._values.guard(node)
+        if "warp" in qualifiers:
+            mask = operands[0].lo % 2**32 if operands and operands[0].is_constant else None
+            if mask == 2**32 - 1 and runs_as_its_node:
+                return whole(IN_WARP)
+            return handover("barriers of part of a warp", "warp", True, True)
+        if not operands:
+            return self._unread(node, call)
+        name, *count = operands
+        number = name.lo if name.is_constant else None
+        threads = self._algebra.threads.count if shape else None
+        is_all = not count or (
+            threads and not guard.spread and count[0].lo >= threads > count[0].hi - WARP_SIZE
+        )
+        waits = "arrive" not in qualifiers
+        if is_all and waits and runs_as_its_node:
+            steps = whole(IN_CTA, not count and number is not None and "red" not in qualifiers)
+            if not guard.spread or "aligned" in qualifiers or operation.opcode == "bar":
+                return steps
+            return handover("barriers in branches", number, True, True)[:1] + steps
+        self.counted_ids.add(number)
+        return handover("named barriers", number, True, waits)
+
+
+def _follows_arrival(node: Node, wait: Instruction) -> bool:
+    """A cluster barrier that is not split, and not relaxed, does all that a CTA barrier does."""
+    assert wait.is_call
+    if wait.asm and len(re.findall("barrier", wait.asm.template)) > 1:
+        said = wait.asm.template.rpartition("barrier")[0]
+    else:
+        index = node.instructions.index(wait)
+        arrival = node.instructions[max(index - 1, 0)]
+        said = arrival.asm.template if arrival.asm else arrival.callee or ""
+    is_plain = "relaxed" not in said and "@" not in said + (wait.asm.template if wait.asm else "")
+    return (
+        is_plain and said.rstrip("; \t\n}").rpartition(";")[2].count("barrier.cluster.arrive") == 1
+    )
+
+
+def _size(qualifiers: Sequence[str]) -> int | None:
+    kind = next(filter(None, map(_TYPE.fullmatch, reversed(qualifiers))), None)
+    count = next((int(each[1]) for each in qualifiers if each in ("v2", "v4", "v8")), 1)
+    return count * int(kind[1]) // 8 * (2 if kind[2] else 1) if kind else None
+
+
+def _commutative(qualifiers: Sequence[str]) -> str | None:
+    """Named as `atomicrmw` would be, so that the two kinds commute with each other."""
+    operation = next((each for each in qualifiers if each in _COMMUTATIVE), None)
+    kind = qualifiers[-1]
+    if not operation or not _TYPE.fullmatch(kind):
+        return None
+    if kind[0] == "f" or kind[1] == "f":
+        return f"f{operation} { {'f32': 'float', 'f64': 'double'}.get(kind, kind) }"
+    sign = "u" if kind[0] == "u" and operation in ("min", "max") else ""
+    return f"{sign}{operation} i{kind[1:]}"

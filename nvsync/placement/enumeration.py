@@ -1,0 +1,240 @@
+"""Finds conflicts by trying every thread, and every value of the unknowns that have few."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nvsync.placement.algebra import Algebra, conjuncts
+from nvsync.placement.footprints import Footprint
+from nvsync.placement.steps import IN_CTA, IN_WARP, NOWHERE
+from nvsync.placement.terms import TID, Term, compute, is_computable, weighted_range
+from nvsync.placement.threads import Numbers
+
+_MOST_VALUES = 1024  # of one unknown
+_FEW_CASES = 64
+_MOST_ELEMENTS = 1 << 18  # cases times threads
+_FAR = 1 << 40  # no offset that is tried is further from 0
+_CASE = 1 << 43  # what sets the offsets of one case apart from those of the next
+_NONE: frozenset[Term] = frozenset()
+
+
+class Overlap(NamedTuple):
+    reach: int  # how far apart two threads that touch one byte may be
+    threads: tuple[int, int] = (0, 0)  # two that are so far apart
+
+
+class _Side:
+    def __init__(self) -> None:
+        self.parts: dict[Term, int] = {}
+        self.guards: list[Term] = []
+        self.dropped: list[Term] = []  # guards that are taken to hold
+        self.unknowns: frozenset[Term] = _NONE
+
+
+class Enumerator:
+    def __init__(self, algebra: Algebra) -> None:
+        self.algebra = algebra
+        self._unknowns: dict[Term, frozenset[Term] | None] = {}
+
+    def unknowns(self, term: Term) -> frozenset[Term] | None:
+        """The terms whose values, with the thread, give its value. None if there are too many."""
+        if not term.symbols & ~TID:
+            return _NONE if term.values is not None or is_computable(term) else None
+        if term not in self._unknowns:
+            found = None
+            if term.args and is_computable(term):
+                parts = [self.unknowns(arg) for arg in term.args]
+                found = None if None in parts else _NONE.union(*filter(None, parts))
+            size, cases = term.hi - term.lo + 1, _cases(found or ())
+            is_simpler = cases > max(size, _MOST_VALUES if term.symbols & TID else _FEW_CASES)
+            if size <= _MOST_VALUES and term.op != "sum" and (found is None or is_simpler):
+                found = frozenset([term]) if term.lo > -_FAR and term.hi < _FAR else None
+            self._unknowns[term] = found
+        return self._unknowns[term]
+
+
+class Question:
+    """Whether two footprints in one memory overlap. A uniform term is the same in both.
+
+    What cannot be tried is `slack`: it only widens a footprint, or repeats it.
+    """
+
+    def __init__(self, enumerator: Enumerator, a: Footprint, b: Footprint) -> None:
+        self._enumerator, self._threads = enumerator, enumerator.algebra.threads
+        self._sizes = a.size, b.size
+        self.sides = _Side(), _Side()
+        self.slack: list[tuple[Term, int]] = []
+        self._period = 0 if a.offset and b.offset else 1
+        self._constant = 0
+        if a.offset and b.offset:
+            self._split(a.offset, b.offset)
+        guards = [conjuncts(a.guard), conjuncts(b.guard)]
+        for side, own, others in zip(self.sides, guards, guards[::-1], strict=True):
+            self._add_guards(side, own, others)
+        for side, others in zip(self.sides, guards[::-1], strict=True):  # Some matter only now.
+            dropped, side.dropped = side.dropped, []
+            self._add_guards(side, dropped, others)
+
+    def _split(self, a: Term, b: Term) -> None:
+        enumerator = self._enumerator
+        offsets = [a, b]
+        for index, offset in enumerate(offsets):
+            if any(x.op == "mod" and enumerator.unknowns(x) is None for x, _ in offset.parts):
+                offsets[index] = enumerator.algebra.without_wraps(offset, 1 << 32)
+                self._period = self._period if offsets[index] is offset else 1 << 32
+        a, b = offsets
+        first = dict(a.parts)
+        for atom, factor in b.parts:
+            if not atom.spread and atom in first:
+                first[atom] -= factor
+        second = {x: factor for x, factor in b.parts if x.spread or x not in first}
+        self._constant = a.constant - b.constant
+        if abs(self._constant) >= _FAR // 2:
+            self._constant, self._period = 0, 1
+        for side, parts, sign in zip(self.sides, (first, second), (1, -1), strict=True):
+            for atom, factor in parts.items():
+                is_near = max(atom.hi, -atom.lo) * abs(factor) * len(parts) < _FAR // 2
+                if factor and is_near and self._admit(side, enumerator.unknowns(atom)):
+                    side.parts[atom] = factor
+                elif factor:
+                    self.slack.append((atom, sign * factor))
+
+    def _admit(self, side: _Side, unknowns: frozenset[Term] | None) -> bool:
+        if unknowns is None:
+            return False
+        if not unknowns <= side.unknowns:
+            if _cases(side.unknowns | unknowns) * self._threads.count > _MOST_ELEMENTS:
+                return False
+            side.unknowns |= unknowns
+        return True
+
+    def _add_guards(self, side: _Side, own: Sequence[Term], others: Sequence[Term]) -> None:
+        of = self._enumerator.unknowns
+        for guard in own:
+            unknowns = of(guard)
+            matters = unknowns is not None and (
+                (guard.symbols & TID and guard not in unknowns)
+                or any(not unknowns.isdisjoint(each.unknowns) for each in self.sides)
+                or (
+                    guard not in others
+                    and any(not unknowns.isdisjoint(of(other) or ()) for other in others)
+                )
+            )
+            (side.guards if matters and self._admit(side, unknowns) else side.dropped).append(guard)
+
+    def overlap(self) -> Overlap:
+        """A sample shows most conflicts that exist. Only a proof needs every case."""
+        if any(_cases(side.unknowns) > 4 for side in self.sides):
+            sample = self._overlap(2)
+            if sample.reach == IN_CTA:
+                return sample
+        return self._overlap(_MOST_VALUES)
+
+    def certain(self) -> Overlap:
+        """A conflict that happens in the first turns whenever the code runs, on any input."""
+        first, second = self.sides
+        unknowns = first.unknowns | second.unknowns
+        turns = sum(each.data for each in unknowns if each.op == "turn")
+        dropped = set(first.dropped), set(second.dropped)
+        is_exact = (
+            not (self.slack or self._period)
+            and all(each.op == "turn" for each in unknowns)
+            and not any(g.spread or g.symbols & turns for g in (*first.dropped, *second.dropped))
+            and (dropped[0] <= dropped[1] or dropped[0] >= dropped[1])
+        )
+        return self._overlap(2) if is_exact else Overlap(NOWHERE)
+
+    def _overlap(self, most: int) -> Overlap:
+        first, second = self.sides
+        common = [each for each in first.unknowns & second.unknowns if not each.spread]
+        left, right = (self._elements(side, common, most) for side in self.sides)
+        found = Overlap(IN_CTA + 1)
+        if not (len(left[0]) and len(right[0])):
+            return Overlap(NOWHERE)
+        for period, lo, hi in self._relaxations():
+            below, above = 1 - self._sizes[0] - hi, self._sizes[1] - 1 - lo
+            window = below - self._constant, above - self._constant
+            found = min(found, self._search(left, right, window, period))
+            if not found.reach:
+                break
+        return found
+
+    def _relaxations(self) -> Iterator[tuple[int, int, int]]:
+        """The slack as a multiple of a period, plus a range: the finest atoms make the range."""
+        slack = sorted(self.slack, key=lambda part: abs(part[1]))
+        for count in range(len(slack) + 1):
+            if count in (0, len(slack)) or abs(slack[count][1]) != abs(slack[count - 1][1]):
+                lo = hi = 0
+                for atom, factor in slack[:count]:
+                    more = weighted_range({atom: factor})
+                    lo, hi = lo + more[0], hi + more[1]
+                period = gcd(self._period, *(factor for _, factor in slack[count:]))
+                if count and max(hi, -lo) >= _FAR:
+                    return
+                yield period if period < _FAR else 1, lo, hi
+
+    def _elements(self, side: _Side, common: Sequence[Term], most: int) -> tuple[Any, Any, Any]:
+        """Each access of the side: its offset, its thread, and its case of the common unknowns."""
+        given: dict[Term, Any] = {}
+        shape, case = [self._threads.count], 0
+        for unknown in (*common, *side.unknowns.difference(common)):
+            count = min(unknown.hi - unknown.lo + 1, most)
+            numbers = np.arange(count).reshape(count, *[1] * len(shape))
+            given[unknown] = numbers + unknown.lo
+            if unknown in common:
+                case = case * count + numbers  # type: ignore[assignment]
+            shape.insert(0, count)
+        offsets = np.zeros(shape, np.int64)
+        for atom, factor in side.parts.items():
+            offsets += compute(atom, given) * factor
+        if not (side.guards or side.unknowns):
+            return offsets, self._threads.numbers, 0
+        runs = np.ones(shape, np.int64)
+        for guard in side.guards:
+            runs &= compute(guard, given)
+        where = runs.ravel().nonzero()[0]
+        cases = (np.zeros(shape, np.int64) + case).ravel()[where] * _CASE if common else 0
+        return offsets.ravel()[where], where % self._threads.count, cases
+
+    def _search(
+        self,
+        left: tuple[Numbers, Numbers, Any],
+        right: tuple[Numbers, Numbers, Any],
+        window: tuple[int, int],
+        period: int,
+    ) -> Overlap:
+        """Looks for a left offset that exceeds a right one by something within the window."""
+        keys, owners, cases = left
+        starts, width = right[0] + window[0], window[1] - window[0]
+        if period:
+            keys = keys % period + cases
+            keys, owners = np.concatenate((keys, keys + period)), np.concatenate((owners, owners))
+            starts, width = starts % period, min(max(width, 0), period - 1)
+        else:
+            keys = keys + cases
+        starts = starts + right[2]
+        order = keys.argsort()
+        keys, owners = keys[order], owners[order]
+        first, end = keys.searchsorted(starts), keys.searchsorted(starts + width, "right")
+        hits = (first < end).nonzero()[0]
+        if not len(hits):
+            return Overlap(NOWHERE)
+        first, last, asking = first[hits], end[hits] - 1, right[1][hits]
+        warps = self._threads.warps
+        for reach, held, own in ((IN_CTA, warps[owners], warps[asking]), (IN_WARP, owners, asking)):
+            differs = held[first] != own
+            if not differs[hit := differs.argmax()]:
+                changes = np.concatenate(([0], (held[1:] != held[:-1]).cumsum()))
+                differs = changes[first] != changes[last]
+            if differs[hit := differs.argmax()]:
+                place = first[hit] + (held[first[hit] : last[hit] + 1] != own[hit]).argmax()
+                return Overlap(reach, (int(owners[place]), int(asking[hit])))
+        return Overlap(NOWHERE)
+
+
+def _cases(unknowns: Iterable[Term]) -> int:
+    return prod(each.hi - each.lo + 1 for each in unknowns)

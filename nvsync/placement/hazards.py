@@ -1,0 +1,180 @@
+"""Pairs of conflicting accesses that no barrier separates."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import permutations
+from typing import NamedTuple, TypeAlias
+
+from nvsync.ir.cfg import closure
+from nvsync.placement.conflicts import ANY_TURN, STRAIGHT, Way
+from nvsync.placement.handovers import Handovers
+from nvsync.placement.inlining import Node
+from nvsync.placement.kernels import Kernel, bits_of
+from nvsync.placement.steps import IN_CTA, IN_WARP, Access, Handover, Step
+
+Found: TypeAlias = dict[Way, int]  # the bits of accesses, by the way to them
+
+
+class Hazard(NamedTuple):
+    first: Access
+    second: Access
+    way: Way
+    reach: int
+
+
+class Hazards:
+    """The barriers are those that the sites have at the moment."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.handovers = Handovers(kernel)
+        self.guarded: dict[tuple[Access, Access], Handover] = {}
+        self._sources: dict[Step, Found] = {}  # so that a long run with no barrier is walked once
+        self._reach = IN_CTA
+
+    def forget(self) -> None:
+        """Call it after a barrier is put back."""
+        self._sources.clear()
+
+    def _walk(self, start: Step, reach: int, forwards: bool) -> Found:
+        """The accesses before or after a step, up to the barriers that reach so far."""
+        if reach != self._reach:
+            self._reach = reach
+            self._sources.clear()
+        found: Found = {}
+        around, known = start.node.loop, self._sources
+        seen, pending = set(), [(start, STRAIGHT)]
+        while pending:
+            step, way = pending.pop()
+            for other, loop in step.after if forwards else step.before:
+                further = way
+                if loop:
+                    is_around = around is not None and around.header in loop.blocks
+                    further = way.then(Way(loop, 1) if is_around else ANY_TURN)
+                if (other, further) in seen or (other.site and other.site.reach >= reach):
+                    continue
+                seen.add((other, further))
+                if other.bit:
+                    found[further] = found.get(further, 0) | other.bit
+                if other in known:
+                    if forwards:
+                        known.clear()
+                    elif further is STRAIGHT and other.node.loop is around:
+                        for each, bits in known[other].items():
+                            found[each] = found.get(each, 0) | bits
+                        continue
+                pending.append((other, further))
+        return found
+
+    def _between(self, sources: Found, sinks: Found, reach: int, among: int) -> Iterator[Hazard]:
+        kernel = self.kernel
+        for onward, bits in sinks.items():
+            for second in map(kernel.by_bit.__getitem__, bits_of(bits & among)):
+                rivals = kernel.rivals(second) & among
+                ways: Found = {}
+                for earlier, candidates in sources.items():
+                    if candidates & rivals:
+                        way = earlier.then(onward)
+                        ways[way] = ways.get(way, 0) | candidates & rivals
+                for way, candidates in ways.items():
+                    if not way.has_others:  # The same question is asked for any turn.
+                        candidates &= ~ways.get(way._replace(has_others=True), 0)
+                    for first in map(kernel.by_bit.__getitem__, bits_of(candidates)):
+                        if (found := kernel.conflicts.reach(first, second, way)) >= reach:
+                            yield Hazard(first, second, way, found)
+
+    def through(self, step: Step, reach: int, prunes: bool = False) -> Hazard | None:
+        """One that passes a step whose barrier has just been taken away."""
+        sinks = self._walk(step, reach, forwards=True)
+        if not sinks:
+            return None
+        sources = self._walk(step, reach, forwards=False)
+        for hazard in self._between(
+            sources, sinks, reach, -1 if prunes else self.kernel.shared_bits
+        ):
+            guard = not prunes and self.handovers.guard(*hazard[:2], bool(hazard.way.loop))
+            if not guard:
+                return hazard
+            self.guarded[hazard.first, hazard.second] = guard
+        self._sources[step] = sources
+        return None
+
+    def nearest(self, step: Step, hazard: Hazard) -> Hazard:
+        """The same with the accesses that are closest to the step, of all that are alike."""
+        first, second = (
+            _nearest(step, access, forwards)
+            for access, forwards in ((hazard.first, False), (hazard.second, True))
+        )
+        return hazard._replace(first=first, second=second)
+
+    def unfixable(self) -> Iterator[Hazard]:
+        """Those that stay while every site has the widest barrier that it can have."""
+        kernel = self.kernel
+        exposed = [each for each in kernel.accesses if each.bit & kernel.shared_bits]
+        for reach in (IN_CTA, IN_WARP):
+            for access in exposed:
+                (before, _), *others = access.before
+                if others or not before.site or before.site.reach < reach:
+                    sources = self._walk(access, reach, forwards=False)
+                    sinks = {STRAIGHT: access.bit}
+                    for hazard in self._between(sources, sinks, reach, kernel.shared_bits):
+                        first = _nearest(access, hazard.first, forwards=False)
+                        if hazard.reach == reach:
+                            yield hazard._replace(first=first, second=access)
+                    if not others and before.site:
+                        self._sources[before] = sources
+            if not kernel.conflicts.found_in_warp:
+                break
+        self.forget()
+
+    def between_branches(self) -> Iterator[Hazard]:
+        """Those of threads that went different ways, which nothing orders."""
+        kernel = self.kernel
+        for node in kernel.graph.nodes:
+            if len(node.successors) < 2:
+                continue
+            join = kernel.graph.cfg.post_dominator(node)
+            arms = [each for each in node.successors if each is not join]
+            if len(arms) < 2 or not any(kernel.values.branch(node, arm).spread for arm in arms):
+                continue
+            reached = [
+                self._accesses_from(arm, join) if arm.rank > node.rank else [] for arm in arms
+            ]
+            for firsts, seconds in permutations(reached, 2):
+                yield from self._unordered(firsts, seconds, join)
+
+    def _accesses_from(self, start: Node, join: Node | None) -> list[Access]:
+        nodes = sorted(_forward_from(start, join), key=lambda node: node.rank)
+        steps = (step for node in nodes for step in self.kernel.in_node[node])
+        return [s for s in steps if isinstance(s, Access) and s.bit & self.kernel.shared_bits]
+
+    def _unordered(
+        self, firsts: list[Access], seconds: list[Access], join: Node | None
+    ) -> Iterator[Hazard]:
+        kernel, bits = self.kernel, sum({each.bit for each in seconds})
+        for first in firsts:
+            if rivals := kernel.rivals(first) & bits:
+                follows = _forward_from(first.node, join)
+                later = (each for each in seconds if each.number > first.number)
+                for second in (s for s in later if s.bit & rivals and s.node not in follows):
+                    if reach := kernel.conflicts.reach(first, second, ANY_TURN):
+                        yield Hazard(first, second, ANY_TURN, reach)
+
+
+def _forward_from(start: Node, end: Node | None) -> set[Node]:
+    return closure([start], lambda a: [b for b in a.successors if b.rank > a.rank and b is not end])
+
+
+def _nearest(start: Step, like: Access, forwards: bool) -> Access:
+    seen, pending = set(), deque([start])
+    while pending:
+        step = pending.popleft()
+        for other, _ in step.after if forwards else step.before:
+            if other.bit == like.bit and isinstance(other, Access):
+                return other
+            if other not in seen and not (other.site and other.site.reach == IN_CTA):
+                seen.add(other)
+                pending.append(other)
+    return like

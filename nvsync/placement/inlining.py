@@ -1,0 +1,221 @@
+"""A kernel's control flow with its calls expanded, so that each call is analysed by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TypeAlias
+
+from nvsync.errors import InputError
+from nvsync.ir import Block, Cfg, Function, Instruction, Loop
+from nvsync.ir.cfg import closure
+from nvsync.passes.program import Program
+
+MOST_INSTRUCTIONS = 1_000_000  # of one kernel, with its calls expanded
+MOST_LOOP_DEPTH = 32
+
+Cycle: TypeAlias = "Loop[Node]"
+
+
+class Frame:
+    """One call of a function. `call` stands last in the node `caller`."""
+
+    def __init__(self, function: Function, caller: Node | None) -> None:
+        self.function = function
+        self.caller = caller
+        self.depth: int = caller.frame.depth + 1 if caller else 0
+        self.first: dict[Block, Node] = {}
+        self.last: dict[Block, Node] = {}
+        self.nodes: dict[Instruction, Node] = {}
+        self.results: dict[Instruction, Node] = {}  # where each expanded call returns to
+
+    def is_inside(self, function: Function) -> bool:
+        frame: Frame | None = self
+        while frame and frame.function is not function:
+            frame = frame.caller.frame if frame.caller else None
+        return frame is not None
+
+
+class Node:
+    """A block of one frame, or the part of it up to or after an expanded call."""
+
+    def __init__(self, frame: Frame, block: Block) -> None:
+        self.frame = frame
+        self.block = block
+        self.instructions: list[Instruction] = []
+        self.callee: Frame | None = None  # of its last instruction
+        self.successors: list[Node] = []
+        self.predecessors: list[Node] = []
+        self.rank = -1  # It stays so in a node that no thread passes, or only on its way to a trap.
+        self.loop: Cycle | None = None
+        self.leader = self  # the first node that runs exactly when this one does
+        self.nesting = 0  # how many conditions it runs under, within a turn of its loop
+
+    @property
+    def is_header(self) -> bool:
+        return self.loop is not None and self.loop.header is self
+
+    @property
+    def entries(self) -> list[Node]:
+        """Its predecessors, without the latches."""
+        return [node for node in self.predecessors if node.rank < self.rank]
+
+    def loops(self) -> Iterator[Cycle]:
+        """From the innermost outwards."""
+        loop = self.loop
+        while loop:
+            yield loop
+            loop = loop.parent
+
+
+class Graph:
+    """`nodes` are by rank: each before its successors, and each loop's in one run."""
+
+    def __init__(self, program: Program, kernel: Function) -> None:
+        self.kernel = kernel
+        self.frames = [Frame(kernel, None)]
+        size = 0
+        for frame in self.frames:
+            size += len(frame.function.instructions)
+            if size > MOST_INSTRUCTIONS:
+                raise InputError(
+                    f"with its calls expanded, the kernel has over {MOST_INSTRUCTIONS:,}"
+                    " instructions, which is more than barriers are placed in",
+                    location=kernel.location,
+                    cure="turn repeated calls into loops, or place the barriers yourself",
+                )
+            self._expand(program, frame)
+        for frame in self.frames:
+            self._connect(frame)
+        self.entry = self.frames[0].first[kernel.blocks[0]]
+        self._drop_traps()
+        self.cfg = Cfg(self.entry, lambda node: node.successors)
+        self.nodes = self._ordered()
+        for node in self.nodes[1:]:
+            self._find_leader(node)
+
+    def _expand(self, program: Program, frame: Frame) -> None:
+        for block in frame.function.blocks:
+            node = frame.first[block] = Node(frame, block)
+            for instruction in block.instructions:
+                node.instructions.append(instruction)
+                frame.nodes[instruction] = node
+                name = instruction.callee
+                if name and not name.startswith("llvm.") and instruction.opcode == "call":
+                    callee = program.callee(instruction)
+                    if callee and _is_expandable(instruction, callee, frame):
+                        node.callee = Frame(callee, node)
+                        self.frames.append(node.callee)
+                        node = frame.results[instruction] = Node(frame, block)
+            frame.last[block] = node
+
+    def _connect(self, frame: Frame) -> None:
+        if caller := frame.caller:
+            caller.successors = [frame.first[frame.function.blocks[0]]]
+        for block, node in frame.last.items():
+            if block.terminator.opcode != "ret":
+                node.successors = [frame.first[each] for each in block.successors]
+            elif caller:
+                node.successors = [caller.frame.results[caller.instructions[-1]]]
+
+    def _drop_traps(self) -> None:
+        """A trap ends the launch, so a thread that heads for one keeps no barrier waiting."""
+        if not any("unreachable" in frame.function.text for frame in self.frames):
+            return
+        nodes = closure([self.entry], lambda node: node.successors)
+        sources: dict[Node, list[Node]] = {node: [] for node in nodes}
+        for node in nodes:
+            for successor in node.successors:
+                sources[successor].append(node)
+        doomed = [node for node in nodes if _traps(node)]
+        left = {node: len(node.successors) for node in nodes}
+        for node in doomed:
+            for source in sources[node]:
+                left[source] -= 1
+                doomed += [source] * (not left[source] and not _may_exit(source))
+        dropped = set(doomed)
+        for node in nodes - dropped:
+            node.successors = [each for each in node.successors if each not in dropped]
+
+    def _ordered(self) -> list[Node]:
+        cfg = self.cfg
+        nodes = cfg.order
+        if cfg.is_reducible and cfg.loops:
+            if max(loop.depth for loop in cfg.loops) > MOST_LOOP_DEPTH:
+                raise InputError(
+                    f"loops are nested more than {MOST_LOOP_DEPTH} deep",
+                    location=self.kernel.location,
+                    cure="flatten them, or place the barriers yourself",
+                )
+            for node, loop in cfg.loop_of.items():
+                node.loop = loop
+
+            def place(node: Node) -> list[int]:
+                return [cfg.rank[node], *(cfg.rank[each.header] for each in node.loops())][::-1]
+
+            nodes = sorted(nodes, key=place)
+        for rank, node in enumerate(nodes):
+            node.rank, node.predecessors = rank, cfg.predecessors[node]
+        return nodes
+
+    @cached_property
+    def tangled(self) -> set[Node]:
+        """Where a cycle has two entries, no loop is read, and these are the nodes of all cycles."""
+        if self.cfg.is_reducible:
+            return set()
+        closing = [(a, b) for a in self.nodes for b in a.successors if b.rank <= a.rank]
+        after = closure((b for _, b in closing), lambda node: node.successors)
+        return after & closure((a for a, _ in closing), lambda node: node.predecessors)
+
+    def dominator(self, node: Node) -> Node:
+        """The nearest that is in no loop but those around the node. The entry has none."""
+        outer = node.loop.parent if node.loop and node.is_header else node.loop
+        found = self.cfg.dominator(node)
+        while found and (found.loop is not outer or found in self.tangled):
+            found = self.cfg.dominator(found)
+        assert found
+        return found
+
+    def _find_leader(self, node: Node) -> None:
+        if node.is_header:
+            return
+        dominator = self.dominator(node)
+        if node not in self.tangled and self.always_reaches(dominator, node):
+            node.leader, node.nesting = dominator.leader, dominator.nesting
+        elif not (node.loop and all(self.cfg.dominates(node, n) for n in node.loop.latches)):
+            node.nesting = dominator.nesting + 1
+
+    def always_reaches(self, dominator: Node, node: Node) -> bool:
+        """Whether every way from a node's dominator leads to it, within one turn of their loops."""
+        if dominator.successors == [node]:
+            return True
+        between = closure(node.entries, lambda each: () if each is dominator else each.predecessors)
+        return all(
+            each.successors
+            and all(s is node or (s in between and s is not dominator) for s in each.successors)
+            for each in between
+        )
+
+
+def _may_exit(node: Node) -> bool:
+    return any("exit" in _called(each) for each in node.instructions if each.is_call)
+
+
+def _called(call: Instruction) -> str:
+    return call.asm.template if call.asm else call.callee or ""
+
+
+def _traps(node: Node) -> bool:
+    """After a call that may be an `exit`, the other threads go on."""
+    if node.instructions[-1].opcode != "unreachable":
+        return False
+    calls = [each for each in node.instructions if each.is_call]
+    return not calls or any(word in _called(calls[-1]) for word in ("trap", "assert", "panic"))
+
+
+def _is_expandable(call: Instruction, callee: Function, frame: Frame) -> bool:
+    return (
+        not frame.is_inside(callee)
+        and [each.type for each in callee.parameters] == list(call.operand_types)
+        and callee.result == call.type
+    )

@@ -1,0 +1,205 @@
+"""One kernel as a graph of steps, with a site wherever a barrier could go."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cached_property
+
+from nvsync.ir import Function, Instruction
+from nvsync.ir.cfg import closure
+from nvsync.passes.program import Program
+from nvsync.placement.algebra import Algebra
+from nvsync.placement.blocks import threads_of
+from nvsync.placement.conflicts import Conflicts, kinds_conflict, may_overlap
+from nvsync.placement.effects import Effects
+from nvsync.placement.footprints import Footprint
+from nvsync.placement.inlining import Graph, Node
+from nvsync.placement.memories import Memory, Variables
+from nvsync.placement.steps import IN_CTA, NOWHERE, ORDERED, Access, Exit, Site, Step
+from nvsync.placement.terms import PRIVATE
+from nvsync.placement.threads import Shape
+from nvsync.placement.values import Values
+
+_BUCKET_BITS = 7
+_MOST_BUCKETS = 64
+
+
+class Kernel:
+    """`sites` are shared with the module's other kernels, since they may call the same function."""
+
+    def __init__(
+        self,
+        program: Program,
+        function: Function,
+        block: Shape | None,
+        variables: Variables,
+        sites: dict[tuple[Instruction, bool], Site],
+        prunes: bool,
+    ) -> None:
+        self.function = function
+        self.graph = Graph(program, function)
+        self.threads = threads_of(self.graph, block)
+        self.values = Values(self.graph, Algebra(self.threads), variables)
+        self.effects = Effects(program, self.values, prunes)
+        self.conflicts = Conflicts(self.values)
+        self.steps: list[Step] = []
+        self.in_node: dict[Node, list[Step]] = {}
+        self._sites = sites
+        for node in self.graph.nodes:
+            self._add_steps(node)
+        self._link()
+        self.accesses = [step for step in self.steps if isinstance(step, Access)]
+        self._index()
+        for step in self.steps:
+            if isinstance(step, Exit) and step.spread:
+                narrow(onwards([step]), IN_CTA - step.spread)
+
+    def spread(self, node: Node) -> int:
+        return self.values.guard(node).spread
+
+    def _add_steps(self, node: Node) -> None:
+        steps: list[Step] = []
+        reach = IN_CTA - self.spread(node)
+        for instruction in node.instructions:
+            made = self.effects.of(node, instruction)
+            is_last = instruction is node.instructions[-1]
+            if is_last or (made and any(_is_placed_for(step) for step in made)):
+                steps.append(Step(node, instruction))
+                self._attach(steps[-1], Site(instruction, reach))
+            for step in made:
+                if step.site:
+                    step.site.is_plain &= reach == IN_CTA
+                    self._attach(step, step.site)
+            steps += made
+        for step in steps:
+            step.number = len(self.steps)
+            self.steps.append(step)
+        self.in_node[node] = steps
+
+    def _attach(self, step: Step, seen: Site) -> None:
+        """A site can do only what it can in every call of its function."""
+        if seen.exists and seen.instruction.asm and not seen.is_plain:
+            step.site = seen  # One asm may hold several.
+        else:
+            step.site = self._sites.setdefault((seen.instruction, seen.exists), seen)
+        step.site.most = step.site.reach = min(step.site.most, seen.most)
+        step.site.is_plain &= seen.is_plain
+        step.site.steps.append(step)
+
+    def _link(self) -> None:
+        for node, steps in self.in_node.items():
+            for earlier, later in itertools.pairwise(steps):
+                earlier.after.append((later, None))
+                later.before.append((earlier, None))
+            for successor in node.successors:
+                first = self.in_node[successor][0]
+                closes = successor.loop if successor.rank <= node.rank else None
+                steps[-1].after.append((first, closes))
+                first.before.append((steps[-1], closes))
+
+    def _index(self) -> None:
+        """Accesses that are alike share a bit, and each bit is filed under the bytes it touches."""
+        bits: dict[Hashable, int] = {}
+        self.by_bit: dict[int, Access] = {}
+        self._by_kind: dict[str, int] = {}
+        self._by_bucket: dict[Memory, dict[int | None, int]] = {}
+        self._by_memory: dict[Memory, int] = {}
+        self._rivals: dict[int, int] = {}
+        is_each_apart = any(type(step) not in (Step, Access) for step in self.steps)
+        for access in self.accesses:
+            key = (access.kind, access.footprints, access.by_warp, access.node.loop)
+            bit = access.bit = bits.setdefault(access if is_each_apart else key, 1 << len(bits))
+            if self.by_bit.setdefault(bit, access) is not access:
+                continue
+            self._by_kind[access.kind] = self._by_kind.get(access.kind, 0) | bit
+            for footprint in access.footprints:
+                memory = footprint.memory
+                self._by_memory[memory] = self._by_memory.get(memory, 0) | bit
+                buckets = self._by_bucket.setdefault(memory, {})
+                for bucket in _buckets(footprint) or [None]:
+                    buckets[bucket] = buckets.get(bucket, 0) | bit
+
+    def rivals(self, access: Access) -> int:
+        """The bits of the accesses that may conflict with it."""
+        if access.bit not in self._rivals:
+            near = -1 if access.kind == ORDERED else self._by_kind.get(ORDERED, 0)
+            for footprint in access.footprints:
+                memory = footprint.memory
+                for other in self._by_memory if not memory.is_apart else self._overlapping:
+                    near |= self._by_memory[other] * (
+                        other is not memory and may_overlap(memory, other)
+                    )
+                buckets = self._by_bucket[memory]
+                if own := _buckets(footprint):
+                    for bucket in (*own, None):
+                        near |= buckets.get(bucket, 0)
+                else:
+                    near |= self._by_memory[memory]
+            kinds = (
+                bits for kind, bits in self._by_kind.items() if kinds_conflict(kind, access.kind)
+            )
+            self._rivals[access.bit] = near & sum(kinds)
+        return self._rivals[access.bit]
+
+    @cached_property
+    def _overlapping(self) -> list[Memory]:
+        return [memory for memory in self._by_memory if not memory.is_apart]
+
+    @cached_property
+    def has_own_ordering(self) -> bool:
+        """Whether a branch holds a barrier, or a loop that may wait for a flag."""
+        for step in self.steps:
+            if step.site and step.site.exists and step.site.most == IN_CTA:
+                if self.spread(step.node):
+                    return True
+            elif isinstance(step, Access) and step.node.loop:
+                is_strong = (
+                    step.instruction.is_call or step.instruction.flags or step.instruction.orderings
+                )
+                ends = self.values.turns(step.node.loop)
+                if is_strong and ends.spread and ends.alive.symbols & PRIVATE:
+                    return True
+        return False
+
+    @cached_property
+    def shared_bits(self) -> int:
+        """Of the accesses that barriers are placed for."""
+        return sum(bit for bit, access in self.by_bit.items() if _is_placed_for(access))
+
+
+def _is_placed_for(step: Step) -> bool:
+    return isinstance(step, Access) and any(f.memory.kind == "shared" for f in step.footprints)
+
+
+def _buckets(footprint: Footprint) -> range:
+    """Empty for one that is too wide to file."""
+    if not (offset := footprint.offset):
+        return range(0)
+    first, last = offset.lo >> _BUCKET_BITS, offset.hi + footprint.size - 1 >> _BUCKET_BITS
+    return range(first, last + 1) if last - first < _MOST_BUCKETS else range(0)
+
+
+def onwards(steps: Iterable[Step], goes_on: Callable[[Step], bool] = lambda _: True) -> set[Step]:
+    """Those that can follow, up to and with the first on each way that does not go on."""
+    first = [each for step in steps for each, _ in step.after]
+    return closure(first, lambda step: [each for each, _ in step.after] if goes_on(step) else ())
+
+
+def backwards(steps: Iterable[Step], goes_on: Callable[[Step], bool]) -> set[Step]:
+    first = [each for step in steps for each, _ in step.before]
+    return closure(first, lambda step: [each for each, _ in step.before] if goes_on(step) else ())
+
+
+def narrow(steps: Iterable[Step], reach: int = NOWHERE) -> None:
+    for site in filter(None, (step.site for step in steps)):
+        site.is_plain = False
+        if not site.exists:
+            site.most = site.reach = min(site.most, reach)
+
+
+def bits_of(mask: int) -> Iterator[int]:
+    """From the highest down, which is from the latest access."""
+    while mask:
+        yield (bit := 1 << mask.bit_length() - 1)
+        mask ^= bit

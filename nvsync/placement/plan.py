@@ -1,0 +1,134 @@
+"""Where a program needs barriers, and what stands in the way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nvsync.ir import Function, Instruction
+from nvsync.ir.cfg import closure
+from nvsync.passes.program import Program
+from nvsync.placement.conflicts import may_overlap
+from nvsync.placement.hazards import Hazard, Hazards
+from nvsync.placement.kernels import Kernel, narrow
+from nvsync.placement.memories import ANY_SHARED, Memory, Variables
+from nvsync.placement.steps import IN_CTA, Access, Site
+from nvsync.placement.thinning import Thinning
+from nvsync.placement.threads import Shape
+
+_BARRIER_IDS = range(16)
+
+
+class Addition(NamedTuple):
+    before: Instruction
+    is_wide: bool  # for the CTA, or else for each warp
+    hazard: Hazard
+
+
+class Obstacle(NamedTuple):
+    """A hazard that no barrier can mend."""
+
+    hazard: Hazard
+    between_branches: bool
+    threads: tuple[str, str] | None  # two that surely meet; None if it is not certain
+
+
+class Plan:
+    def __init__(self, program: Program, block: Shape | None = None, prunes: bool = False) -> None:
+        self.additions: list[Addition] = []
+        self.removals: list[Instruction] = []
+        self.obstacles: list[Obstacle] = []
+        self.left_alone: dict[tuple[Memory, str], Instruction] = {}  # with what guards it
+        self.barrier_id = 0
+        self._program = program
+        sites: dict[tuple[Instruction, bool], Site] = {}
+        variables = Variables(program)
+        self.kernels = [
+            Kernel(program, function, block, variables, sites, prunes)
+            for function in program.definitions
+            if function.is_kernel
+        ]
+        self._close_unseen_callees()
+        hazards = [Hazards(kernel) for kernel in self.kernels]
+        for each in hazards:
+            self.left_alone |= each.kernel.effects.left_alone
+            self._find_obstacles(each)
+        thinning = Thinning(hazards, sites.values())
+        thinning.run()
+        for each in hazards:
+            for (first, second), wait in each.guarded.items():
+                self._leave(memory_of(first, second), wait.what, wait.instruction)
+        self.additions = [
+            Addition(site.instruction, site.reach == IN_CTA, thinning.reasons[site])
+            for site in thinning.sites
+            if site.reach
+        ]
+        if prunes:
+            self._protect_from_pruning()
+            self.removals = [site.instruction for site in thinning.prune()]
+
+    def _leave(self, memory: Memory, what: str, instruction: Instruction) -> None:
+        self.left_alone.setdefault((memory, what), instruction)
+
+    def _callees(self, function: Function) -> Iterator[Function]:
+        return filter(None, map(self._program.callee, function.calls))
+
+    def _close_unseen_callees(self) -> None:
+        """Nothing says which threads make a call that was not expanded."""
+        program, roots = self._program, []
+        calls = [call for kernel in self.kernels for call in kernel.effects.unseen]
+        for call in calls:
+            if callee := program.callee(call):
+                roots.append(callee)
+            elif not call.callee:
+                roots += [each for each in program.definitions if not each.is_kernel]
+        if closed := closure(roots, self._callees):
+            for kernel in self.kernels:
+                narrow(step for step in kernel.steps if step.node.frame.function in closed)
+        taken = {number for kernel in self.kernels for number in kernel.effects.counted_ids}
+        if 0 in taken:  # A barrier cannot count all threads and some of them at once.
+            self.barrier_id = max((each for each in _BARRIER_IDS if each not in taken), default=0)
+
+    def _protect_from_pruning(self) -> None:
+        """A barrier in a branch may pair with any other, and an unknown caller may need any."""
+        seen = {frame.function for kernel in self.kernels for frame in kernel.graph.frames}
+        outside = closure((f for f in self._program.definitions if f not in seen), self._callees)
+        for kernel in self.kernels:
+            barriers = [
+                s for s in kernel.steps if s.site and s.site.exists and s.site.most == IN_CTA
+            ]
+            is_irregular = any(kernel.spread(step.node) for step in barriers)
+            for step in barriers:
+                if step.site and (is_irregular or step.node.frame.function in outside):
+                    step.site.is_plain = False
+
+    def _find_obstacles(self, hazards: Hazards) -> None:
+        kernel, handovers = hazards.kernel, hazards.handovers
+        found: dict[frozenset[Instruction], Obstacle] = {}
+        for between_branches, each in (
+            (False, hazards.unfixable),
+            (True, hazards.between_branches),
+        ):
+            for hazard in each():
+                first, second, way, reach = hazard
+                wait = handovers.possible_guard(first, second, way.loop is not None)
+                if between_branches:
+                    wait = wait or handovers.possible_guard(second, first, False)
+                key = frozenset((first.instruction, second.instruction))
+                if wait:
+                    self._leave(memory_of(first, second), wait.what, wait.instruction)
+                elif key not in found or not found[key].threads:
+                    overlap = None
+                    if kernel.spread(second.node) and not kernel.has_own_ordering:
+                        overlap = kernel.conflicts.certain(first, second, way, reach)
+                    a, b = map(kernel.threads.name, overlap.threads) if overlap else ("", "")
+                    obstacle = Obstacle(hazard, between_branches, (a, b) if overlap else None)
+                    found[key] = obstacle if overlap else found.get(key, obstacle)
+        self.obstacles += found.values()
+
+
+def memory_of(first: Access, second: Access) -> Memory:
+    """The one that a message names."""
+    pairs = ((a.memory, b.memory) for a in first.footprints for b in second.footprints)
+    met = (m for a, b in pairs if may_overlap(a, b) for m in (a, b) if m.kind == "shared")
+    return next((memory for memory in met if memory.is_apart), ANY_SHARED)

@@ -1,0 +1,206 @@
+"""The stack slots whose every access is known, as those of unoptimised IR are.
+
+A pointer to a slot is followed through calls, and through other slots that only ever hold it.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from operator import attrgetter
+from typing import NamedTuple
+
+from nvsync.ir import Constant, Instruction, Parameter, Type, Value
+from nvsync.placement.inlining import Frame, Graph, Node
+
+_IGNORED = ("llvm.lifetime.", "llvm.dbg.", "llvm.assume")
+_RANK = attrgetter("node.rank")
+_COPIES = ("llvm.memcpy.", "llvm.memmove.")
+
+
+class Write(NamedTuple):
+    node: Node
+    instruction: Instruction  # a store, a copy, a memset, or the call that passes a `byval`
+    offset: int
+    size: int
+    source: Value  # what is stored, or where it is copied from
+
+
+class Slot:
+    """An `alloca` or a `byval` parameter, in one frame. `writes` are in the order of the nodes."""
+
+    def __init__(self, origin: Value) -> None:
+        self.origin = origin
+        self.writes: list[Write] = []
+        self.is_lost = False  # whether it may be written in a way that is not among them
+        self.pointers: dict[int, Spot] = {}  # to other slots, by where they are stored
+        self.is_read_as_data = (
+            False  # whether it is copied, or its pointers are read in another way
+        )
+        self.loads: list[tuple[Frame, Instruction]] = []
+
+    def writes_in(self, first: int, end: int, start: int, stop: int) -> list[Write]:
+        """Those of the nodes from rank `first` up to `end` that touch the bytes up to `stop`."""
+        left, right = (bisect_left(self.writes, rank, key=_RANK) for rank in (first, end))
+        return [w for w in self.writes[left:right] if start - w.size < w.offset < stop]
+
+
+class Spot(NamedTuple):
+    slot: Slot
+    offset: int | None  # None if only the run tells
+
+
+class Stack:
+    def __init__(self, graph: Graph) -> None:
+        self.spots: dict[tuple[Frame, Value], Spot] = {}
+        self._slots: list[Slot] = []
+        self._other_loads: list[tuple[Slot, int, Instruction]] = []
+        self._passed_round: list[tuple[Frame, Instruction]] = []
+        texts = {frame.function: frame.function.text for frame in graph.frames}.values()
+        if not any(" = alloca " in text or "byval(" in text for text in texts):
+            return
+        kernel = graph.entry.frame
+        for parameter in graph.kernel.parameters:
+            if parameter.is_byval:
+                self._add(kernel, parameter)
+        for node in graph.nodes:
+            for instruction in node.instructions:
+                if instruction.opcode == "alloca":
+                    first = node.frame.function.blocks[0]
+                    self._add(node.frame, instruction).is_lost = node.block is not first
+                elif "ptr" in instruction.text:
+                    self._follow(node, instruction)
+        self._close()
+
+    def _add(self, frame: Frame, origin: Value) -> Slot:
+        self._slots.append(slot := Slot(origin))
+        self.spots[frame, origin] = Spot(slot, 0)
+        return slot
+
+    def _follow(self, node: Node, instruction: Instruction) -> None:
+        frame, opcode = node.frame, instruction.opcode
+        if opcode == "phi":
+            self._passed_round.append((frame, instruction))
+            return
+        spots = [self.spots.get((frame, operand)) for operand in instruction.operands]
+        if node.callee and instruction is node.instructions[-1]:
+            self._pass(node, node.callee, spots)
+        elif not any(spots) or opcode == "icmp":
+            return
+        elif opcode == "load" and spots[0]:
+            self._load(frame, instruction, spots[0])
+        elif opcode == "store":
+            self._store(node, instruction, *spots)
+        elif opcode in ("bitcast", "addrspacecast", "getelementptr") and spots[0]:
+            slot, offset = spots[0]
+            step = constant_offset(instruction) if opcode == "getelementptr" else 0
+            known = None if offset is None or step is None else offset + step
+            self.spots[frame, instruction] = Spot(slot, known)
+        elif opcode == "ret" and frame.caller and spots[0] and _has_one_return(frame):
+            self.spots[frame.caller.frame, frame.caller.instructions[-1]] = spots[0]
+        elif (instruction.callee or "").startswith((*_COPIES, "llvm.memset.")):
+            size = instruction.operands[2].integer
+            self._write(spots[0], node, instruction, size, instruction.operands[1])
+            if spots[1]:
+                spots[1].slot.is_read_as_data = True
+        elif not (instruction.callee or "").startswith(_IGNORED):
+            for spot in filter(None, spots):
+                spot.slot.is_lost = True
+
+    def _pass(self, node: Node, callee: Frame, spots: list[Spot | None]) -> None:
+        call = node.instructions[-1]
+        for parameter, argument, spot in zip(
+            callee.function.parameters, call.operands, spots, strict=True
+        ):
+            if parameter.is_byval:
+                copy = Spot(self._add(callee, parameter), 0)
+                self._write(copy, node, call, byval_type(parameter).size, argument)
+                if spot:
+                    spot.slot.is_read_as_data = True
+            elif spot:
+                self.spots[callee, parameter] = spot
+
+    def _load(self, frame: Frame, load: Instruction, spot: Spot) -> None:
+        spot.slot.loads.append((frame, load))
+        if spot.offset is None:
+            spot.slot.is_read_as_data = True
+        elif load.type.kind == "ptr" and (held := spot.slot.pointers.get(spot.offset)):
+            self.spots[frame, load] = held
+        else:
+            self._other_loads.append((spot.slot, spot.offset, load))
+
+    def _store(self, node: Node, store: Instruction, held: Spot | None, to: Spot | None) -> None:
+        self._write(to, node, store, store.operand_types[0].store_size, store.operands[0])
+        if held and not (to and to.offset is not None):
+            held.slot.is_lost = True
+        elif held and to and to.offset is not None:
+            if any(_overlap(w, to.offset) for w in to.slot.writes[:-1]):
+                held.slot.is_lost = to.slot.is_lost = True
+            to.slot.pointers.setdefault(to.offset, held)
+
+    def _write(
+        self, to: Spot | None, node: Node, instruction: Instruction, size: int | None, source: Value
+    ) -> None:
+        if not to:
+            return
+        if to.offset is None or size is None:
+            to.slot.is_lost = True
+        else:
+            to.slot.writes.append(write := Write(node, instruction, to.offset, size, source))
+            to.slot.is_lost |= any(_overlap(write, offset) for offset in to.slot.pointers)
+
+    def _close(self) -> None:
+        for frame, phi in self._passed_round:
+            for spot in filter(None, (self.spots.get((frame, each)) for each in phi.operands)):
+                spot.slot.is_lost = True
+        for slot, offset, load in self._other_loads:
+            for pointer in slot.pointers:
+                slot.is_read_as_data |= pointer - load.type.store_size < offset < pointer + 8
+        # A pointer that was reloaded from a lost slot need not be the one that was seen stored.
+        pending = [slot for slot in self._slots if slot.is_lost or slot.is_read_as_data]
+        while pending:
+            for held in pending.pop().pointers.values():
+                if not held.slot.is_lost:
+                    held.slot.is_lost = True
+                    pending.append(held.slot)
+
+    def known(self, frame: Frame, pointer: Value) -> Spot | None:
+        spot = self.spots.get((frame, pointer))
+        return spot if spot and not spot.slot.is_lost else None
+
+
+def _overlap(write: Write, pointer: int) -> bool:
+    """numba zeroes a variable before and after its life, which leaves its pointer the only one."""
+    is_blank = isinstance(write.source, Constant) and write.source.integer == 0
+    return not is_blank and write.offset < pointer + 8 and pointer < write.offset + write.size
+
+
+def _has_one_return(frame: Frame) -> bool:
+    return sum(block.terminator.opcode == "ret" for block in frame.function.blocks) == 1
+
+
+def byval_type(parameter: Parameter) -> Type:
+    text = next(each for each in parameter.attributes if each.startswith("byval("))
+    return parameter.function.module.phrases(text[len("byval(") : -1]).type()
+
+
+def steps(address: Instruction | Constant) -> tuple[int, list[tuple[Value, int]]]:
+    """What a `getelementptr` adds: a constant, and each other index with its size in bytes."""
+    kind, constant, scaled = address.element_type, 0, []
+    assert kind
+    for position, index in enumerate(address.operands[1:]):
+        if position and kind.kind == "struct":
+            field = index.integer or 0
+            constant += kind.offsets[field]
+            kind = kind.elements[field]
+            continue
+        kind = kind.elements[0] if position else kind
+        if index.integer is None or index.type.bits == 1:
+            scaled.append((index, kind.size))
+        else:
+            constant += index.integer * kind.size
+    return constant, scaled
+
+
+def constant_offset(address: Instruction) -> int | None:
+    constant, scaled = steps(address)
+    return None if scaled or address.type.kind != "ptr" else constant

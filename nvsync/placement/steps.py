@@ -1,0 +1,89 @@
+"""What a thread does, as far as barriers care: accesses, synchronization, and places between."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from nvsync.ir import Instruction
+from nvsync.placement.footprints import Footprint
+from nvsync.placement.inlining import Cycle, Node
+from nvsync.placement.terms import Term
+
+# How far apart two threads may be, or how far a barrier reaches.
+NOWHERE, IN_WARP, IN_CTA = 0, 1, 2
+
+# The kinds of access. Any other is an atomic operation that commutes with itself.
+READ, WRITE = "reads", "writes"
+UNREAD = "may touch"  # asm or a function that is not understood
+ORDERED = "is ordered with"  # a fence, a flag or a copy, whose meaning a barrier can change
+INITIALISES, USES_MBARRIER = "initialises an mbarrier in", "uses an mbarrier in"
+
+
+class Step:
+    """`before` and `after` give each neighbour with the loop whose back edge leads there."""
+
+    def __init__(self, node: Node, instruction: Instruction) -> None:
+        self.node = node
+        self.instruction = instruction
+        self.number = 0  # rises along the nodes
+        self.before: list[tuple[Step, Cycle | None]] = []
+        self.after: list[tuple[Step, Cycle | None]] = []
+        self.site: Site | None = None  # if a barrier is or could be here
+        self.bit = 0  # if it is an access: one bit for all that are alike
+
+
+class Access(Step):
+    def __init__(
+        self,
+        node: Node,
+        instruction: Instruction,
+        kind: str,
+        footprints: Sequence[Footprint],
+        by_warp: bool = False,
+    ) -> None:
+        super().__init__(node, instruction)
+        self.kind = kind
+        self.footprints = tuple(footprints)
+        self.by_warp = by_warp  # whether other lanes act on the address that a thread gives
+
+
+class Handover(Step):
+    """Synchronization among some threads: an mbarrier, a named barrier, half a cluster barrier."""
+
+    def __init__(
+        self,
+        node: Node,
+        instruction: Instruction,
+        what: str,
+        channel: Hashable,
+        guard: Term,
+        *,
+        signals: bool,
+        waits: bool,
+    ) -> None:
+        super().__init__(node, instruction)
+        self.what = what
+        self.channel = channel  # a barrier's name, None for any, or an mbarrier's footprints
+        self.guard = guard
+        self.signals, self.waits = signals, waits
+
+
+class Exit(Step):
+    def __init__(self, node: Node, instruction: Instruction, spread: int) -> None:
+        super().__init__(node, instruction)
+        self.spread = spread
+
+
+class Site:
+    """A place in a function, with a step for each call of it. It is before `instruction`.
+
+    An existing barrier is its own site.
+    """
+
+    def __init__(self, instruction: Instruction, reach: int, exists: bool = False) -> None:
+        self.instruction = instruction
+        self.exists = exists
+        self.most = reach  # the widest barrier that all of its threads would arrive at
+        self.reach = reach  # of the barrier that it has now
+        self.is_plain = False  # whether it is a barrier that does nothing else
+        self.steps: list[Step] = []

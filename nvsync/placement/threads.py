@@ -1,0 +1,51 @@
+"""The threads that a kernel's CTA may have."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from nvsync.target import MAX_THREADS
+
+Numbers: TypeAlias = npt.NDArray[np.int64]
+Shape: TypeAlias = tuple[int, int, int]
+
+WARP_SIZE = 32
+_LONGEST = (MAX_THREADS, MAX_THREADS, 64)
+
+
+class Threads:
+    """`ids` has each thread's x, y and z. With no `shape`, they are those of every legal block."""
+
+    def __init__(self, shape: Shape | None, ids: Numbers) -> None:
+        self.shape = shape
+        self.ids = ids
+        self.count: int = ids.shape[1]
+        self.numbers = np.arange(self.count)
+        self.axes = [axis for axis in range(3) if ids[axis].any()]
+        # In a block of unknown width, any two threads of different rows may be in two warps.
+        self.knows_warps = shape is not None or self.axes in ([], [0])
+        self.warps = self.numbers // WARP_SIZE if self.knows_warps else self.numbers
+        self.leaders = self.warps * WARP_SIZE if self.knows_warps else self.numbers
+
+    def name(self, number: int) -> str:
+        ids = [str(self.ids[axis, number]) for axis in range(max(self.axes, default=0) + 1)]
+        return ids[0] if len(ids) == 1 else f"({', '.join(ids)})"
+
+
+@lru_cache(maxsize=64)
+def of_block(shape: Shape) -> Threads:
+    return Threads(shape, np.indices(shape[::-1]).reshape(3, prod(shape))[::-1].copy())
+
+
+@lru_cache(maxsize=16)
+def of_any_block(axes: frozenset[int], most: int) -> Threads:
+    """Blocks of at most `most` threads, one thread wide along all but `axes`."""
+    x, y, z = (min(most, _LONGEST[axis]) if axis in axes else 1 for axis in range(3))
+    rows = [(j, k) for k in range(z) for j in range(min(y, most // (k + 1)))]
+    ids = [(i, j, k) for j, k in rows for i in range(min(x, most // ((j + 1) * (k + 1))))]
+    return Threads(None, np.array(ids).T.copy())
