@@ -212,12 +212,8 @@ def test_a_certain_conflict_that_no_barrier_can_mend_is_an_error(name, block):
             or "store" in lines[place.line - 1]
         )
         assert f"<text>:{place.line}" in caught.value.message
-    assert (
-        nvsync.check(
-            compiled(text), args=[np.ones(128, np.int32)] * 2 + [1, 1], block=BLOCK
-        ).verdict
-        == "failed"
-    )
+    binary, args = compiled(text, opt_level=0), [np.ones(BLOCK, np.int32)] * 2
+    assert nvsync.check(binary, args=[*args, 1, 1], block=BLOCK).verdict == "failed"
 
 
 @pytest.mark.parametrize("name", POSSIBLE)
