@@ -15,7 +15,7 @@ import click
 import nvsync
 
 # Each is the module that defines `command`. Only the one that runs is imported.
-_COMMANDS = ("check", "compile", "info", "ops", "place", "upgrade")
+_COMMANDS = ("check", "compile", "info", "ops", "place", "run", "upgrade")
 
 
 class _Commands(click.Group):
@@ -77,6 +77,6 @@ def _exit(code: int, message: str = "") -> NoReturn:
 def main() -> None:
     """Upgrade, compile and check the synchronization in NVIDIA GPU kernels.
 
-    Exit codes: 0 fine, 1 findings, 2 bad input or usage, 3 undecided (check only).
+    Exit codes: 0 fine, 1 findings, 2 bad input or usage, 3 undecided (check and run).
     """
     gc.freeze()  # the imports live until the exit: collecting them is a tenth of a short run

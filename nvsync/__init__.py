@@ -27,6 +27,7 @@ __all__ = [  # noqa: RUF022
     "Binary", "Cache", "Change", "Finding", "Info", "KernelInfo", "LoadedKernel", "Location",
     "Operation", "Report", "Source", "Target", "TensorMap", "Upgraded",
     "AddedBarrier", "LeftAlone", "Placed",
+    "DeviceArray", "Session", "SessionReport",
     # Errors
     "BuilderError", "CompileError", "InputError", "LaunchError", "NvsyncError", "NvsyncWarning",
     "PlacementError", "TargetError", "ToolchainError",
@@ -38,6 +39,7 @@ _HOMES = {
     "api.environment": "Info info",
     "api.operations": "Operation operations",
     "api.placing": "AddedBarrier LeftAlone Placed place_barriers",
+    "api.session": "DeviceArray Session SessionReport",
     "api.simulating": "simulate",
     "api.targeting": "targets",
     "api.upgrading": "Change Upgraded upgrade",
@@ -67,6 +69,7 @@ if TYPE_CHECKING:
     from nvsync.api.environment import Info, info
     from nvsync.api.operations import Operation, operations
     from nvsync.api.placing import AddedBarrier, LeftAlone, Placed, place_barriers
+    from nvsync.api.session import DeviceArray, Session, SessionReport
     from nvsync.api.simulating import simulate
     from nvsync.api.targeting import targets
     from nvsync.api.upgrading import Change, Upgraded, upgrade

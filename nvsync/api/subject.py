@@ -104,17 +104,7 @@ class Subject:
 def read_subject(
     source: Binary | SourceLike, arch: str | Target | None, kernel: str | None
 ) -> Subject:
-    """IR is compiled with its lines."""
-    arch = None if arch is None else Target.parse(arch)
-    binary, own = None, {}
-    if isinstance(source, Binary):
-        binary, texts = source, _texts(source, "<ptx")
-    elif is_ptx(read := read_source(source)):
-        texts = {read.name: text_of(read)}
-    else:
-        binary = _compile(read, arch)
-        texts = _texts(binary, f"<ptx of {read.name.strip('<>')}")
-        own = {} if read.is_bitcode else {read.name: read.text}
+    texts, own, binary = read_ptx(source, arch)
     is_module = not isinstance(source, Binary | Source | str | bytes | PathLike)
     modules = [read_module(text, name=name) for name, text in texts.items()]
     return Subject(
@@ -125,6 +115,20 @@ def read_subject(
         binary.warnings if binary else (),
         binary.ir if binary else "",
     )
+
+
+def read_ptx(
+    source: Binary | SourceLike, arch: str | Target | None
+) -> tuple[dict[str, str], dict[str, str], Binary | None]:
+    """The PTX and the text of any IR, by name, and the binary. IR is compiled with its lines."""
+    arch = None if arch is None else Target.parse(arch)
+    if isinstance(source, Binary):
+        return _texts(source, "<ptx"), {}, source
+    if is_ptx(read := read_source(source)):
+        return {read.name: text_of(read)}, {}, None
+    binary = _compile(read, arch)
+    own = {} if read.is_bitcode else {read.name: read.text}
+    return _texts(binary, f"<ptx of {read.name.strip('<>')}"), own, binary
 
 
 def deadline_of(timeout: float | None) -> float:

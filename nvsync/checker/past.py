@@ -65,3 +65,14 @@ class Past:
     def close(self, tasks: Sequence[Task], shadows: Mapping[Region, Shadow]) -> None:
         last = {task.stream: task.number for task in tasks}
         self.layers += (Layer(last, WeakKeyDictionary(shadows)),)
+
+    def drop(self, ended: Mapping[int, int]) -> None:
+        """Every later task comes after each stream's task of this number."""
+        self.layers = tuple(
+            layer
+            for layer in self.layers
+            if any(number > ended.get(stream, 0) for stream, number in layer.last.items())
+        )
+        for table in (self.starts, self.ends):
+            for name in [name for name in table if name[1] < ended.get(name[0], 0)]:
+                del table[name]

@@ -121,6 +121,7 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
     ),
     "step-limit": ("limit", "undecided", "The kernel runs for more than max_steps."),
     "time-limit": ("limit", "undecided", "The check runs for more than its timeout."),
+    "interrupted": ("limit", "undecided", "A program ends before all its launches are checked."),
     "ignored-stop": ("limit", "undecided", "Threads cannot go on past an error that is ignored."),
     "internal-error": ("limit", "undecided", "nvsync itself has failed."),
     "memory-limit": ("limit", "undecided", "A buffer or the stack grows past its limit."),

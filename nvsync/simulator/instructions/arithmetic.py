@@ -135,7 +135,7 @@ def isspacep(d: Decoder) -> Run:
         if space in _WINDOWS:
             found: Array = window == _WINDOWS[space] >> memory.WINDOW_SHIFT
             if space == "shared":
-                found &= ((address & RANK_FIELD) >> RANK_SHIFT == rank)
+                found &= (address & RANK_FIELD) >> RANK_SHIFT == rank
             return found
         constant = np.zeros(address.shape, bool)
         for buffer in everything.constants:

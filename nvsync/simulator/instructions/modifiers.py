@@ -11,7 +11,7 @@ global shared shared::cta shared::cluster local const param param::entry param::
 weak relaxed acquire release acq_rel sc volatile mmio cta cluster gpu gl sys
 ca cg cs lu cv wb wt nc unified noftz
 add and or xor min max inc dec exch cas popc abs NaN up down bfly all any ballot
-sync aligned arrive red wait warp
+sync aligned arrive red wait warp launch_dependents
 init inval arrive_drop expect_tx complete_tx test_wait try_wait pending_count parity noComplete
 sync_restrict::shared::cta sync_restrict::shared::cluster async::generic
 proxy async alias tensormap::generic mbarrier_init

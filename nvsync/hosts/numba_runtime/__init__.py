@@ -1,0 +1,1 @@
+"""Stands in for the CUDA driver beneath numba-cuda, whose own arrays and streams stay in use."""

@@ -1,0 +1,1 @@
+"""The folder that `nvsync run` puts first on PYTHONPATH."""

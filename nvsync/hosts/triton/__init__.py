@@ -1,0 +1,1 @@
+"""Checks the launches of Triton and Gluon kernels."""

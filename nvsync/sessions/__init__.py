@@ -1,0 +1,20 @@
+"""A program's work on simulated GPUs: memory, streams and launches, and one report on it all."""
+
+from nvsync.sessions.driver import MULTIPROCESSORS, Driver, Settings
+from nvsync.sessions.host_arrays import HostArrays
+from nvsync.sessions.library import Library
+from nvsync.sessions.order import Mark, Stream
+from nvsync.sessions.report import SessionReport
+from nvsync.sessions.run import Run
+
+__all__ = [
+    "MULTIPROCESSORS",
+    "Driver",
+    "HostArrays",
+    "Library",
+    "Mark",
+    "Run",
+    "SessionReport",
+    "Settings",
+    "Stream",
+]

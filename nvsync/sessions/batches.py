@@ -1,0 +1,41 @@
+"""Which of the queued tasks run now. A kernel may spin for one that is yet to be launched."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nvsync.sessions.order import Clock
+from nvsync.simulator.machine import Limits, Machine
+from nvsync.simulator.memory import Memory
+from nvsync.simulator.tasks import Task
+
+
+def is_plain(task: Task) -> bool:
+    """Whether it cannot signal another task, nor hear one."""
+    return not (task.traits.listens or task.traits.scopes)
+
+
+def can_end(queue: Sequence[Task], needed: Clock, memory: Memory, limits: Limits) -> list[Task]:
+    """The tasks up to `needed`, and all others that a trial run shows to end beside them."""
+    batch = [*queue]
+
+    def is_needed(task: Task) -> bool:
+        return task.number <= needed.get(task.stream, 0)
+
+    while any(task.traits.listens and not is_needed(task) for task in batch):
+        try:
+            problems = Machine(memory, batch, limits).run()
+        finally:
+            memory.rewind()
+        numbers = {p.launch for each in problems if each.code == "deadlock" for p in each.parties}
+        stuck = [task for task in batch if task.number in numbers]
+        if not stuck or any(map(is_needed, stuck)):
+            break
+        first = {task.stream: task.number for task in reversed(stuck)}
+        batch = [task for task in batch if not _is_held(task, first)]
+    return batch
+
+
+def _is_held(task: Task, first: Clock) -> bool:
+    places = (*task.after, (task.stream, task.number))
+    return any(stream in first and number >= first[stream] for stream, number in places)

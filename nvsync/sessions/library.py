@@ -1,0 +1,87 @@
+"""PTX modules that are linked together, and their copy on each device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from nvsync.errors import InputError
+from nvsync.ptx.model import Function, Module
+from nvsync.ptx.module import read_module
+from nvsync.simulator.memory import Buffer, Memory, round_up
+from nvsync.simulator.program import Image, Program, plain_name
+
+_MOST_PROGRAMS = 256
+
+
+class Library:
+    def __init__(self, texts: Mapping[str, str], memory: Memory) -> None:
+        self.texts, self._memory = texts, memory
+        self._images: dict[int, Image] = {}
+        self._programs: dict[tuple[str, int, int], Program] = {}
+
+    @cached_property
+    def modules(self) -> list[Module]:
+        return [read_module(text, name=name) for name, text in self.texts.items()]
+
+    @cached_property
+    def kernels(self) -> dict[str, Function]:
+        return {name: k for module in self.modules for name, k in module.kernels.items()}
+
+    @staticmethod
+    def layout(kernel: Function) -> tuple[list[int], int]:
+        """The offset of each parameter, and the bytes of all."""
+        offsets, end = [], 0
+        for parameter in kernel.parameters:
+            offsets.append(round_up(end, max(parameter.align, 1)))
+            end = offsets[-1] + parameter.size
+        return offsets, end
+
+    @classmethod
+    def packed(cls, kernel: Function, parameters: Iterable[bytes]) -> bytes:
+        data = bytearray()
+        for offset, own in zip(cls.layout(kernel)[0], parameters, strict=True):
+            data += bytes(offset - len(data)) + own
+        return bytes(data)
+
+    def program(self, kernel: Function, shared: int, device: int) -> Program:
+        key = kernel.name, shared, device
+        if key not in self._programs:
+            if len(self._programs) == _MOST_PROGRAMS:
+                del self._programs[next(iter(self._programs))]
+            self._programs[key] = Program(self._image(device), kernel, shared)
+        return self._programs[key]
+
+    def variable(self, name: str, device: int) -> Buffer:
+        """By its symbol, or else by its name in the source."""
+        found = [symbol for symbol in self._homes if name in (symbol, plain_name(symbol))]
+        if len(found) != 1 and name not in found:
+            known = ", ".join(found or self._homes)
+            raise InputError(
+                f"there {'are several variables' if found else 'is no variable'} {name!r}",
+                cure=f"name one of {known}" if known else "the compiler drops one that is unused",
+            )
+        symbol = name if name in found else found[0]
+        home = self._homes[symbol]
+        return self._image(device).variable(home.variables[symbol], home.name)
+
+    def unload(self) -> list[Buffer]:
+        """Its variables start anew at the next launch. Returns the old ones, to be freed."""
+        old = [self.variable(name, device) for device in self._images for name in self._homes]
+        if old:
+            self._images, self._programs = {}, {}
+        return old
+
+    @cached_property
+    def _homes(self) -> dict[str, Module]:
+        return {
+            name: module
+            for module in reversed(self.modules)
+            for name, variable in module.variables.items()
+            if variable.space in ("global", "const") and variable.linkage != "extern"
+        }
+
+    def _image(self, device: int) -> Image:
+        if device not in self._images:
+            self._images[device] = Image(self.modules, self._memory, device)
+        return self._images[device]

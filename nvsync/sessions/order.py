@@ -1,0 +1,114 @@
+"""What comes before what, by the rules of CUDA's streams and events."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, TypeAlias
+
+Clock: TypeAlias = dict[int, int]  # each stream's last task that is known to have ended
+
+# A host that gets this far ahead of a stream is made to wait, as a real queue is finite too.
+QUEUE_DEPTH = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """All that a stream had been given when an event was recorded on it."""
+
+    clock: Clock
+
+
+@dataclass(eq=False)
+class Stream:
+    number: int
+    device: int
+    is_blocking: bool
+    clock: Clock = field(default_factory=dict)
+    before_last: Clock = field(default_factory=dict)  # what a dependent launch still waits for
+    last_grid: int | None = None  # if its last task is one
+    backlog: deque[Clock] = field(default_factory=lambda: deque(maxlen=QUEUE_DEPTH))
+
+
+class Order:
+    def __init__(self, devices: int, is_queued: Callable[[Clock], bool]) -> None:
+        self._is_queued = is_queued
+        self._numbers = count()
+        self.legacy = [self.stream(device, is_blocking=False) for device in range(devices)]
+        self._blocking: list[Clock] = [{} for _ in range(devices)]
+        self._all: list[Clock] = [{} for _ in range(devices)]
+        self.seen: Clock = {}  # by the host
+        self._last_task = 0
+        self._settled = 0  # the host has waited for all tasks up to this one
+
+    def stream(self, device: int, *, is_blocking: bool) -> Stream:
+        return Stream(next(self._numbers), device, is_blocking)
+
+    def place(self, stream: Stream, *, is_grid: bool, dependent: bool = False) -> dict[str, Any]:
+        """Appends a task to the stream, and gives the keywords of `Task`."""
+        if len(stream.backlog) == QUEUE_DEPTH and not self._is_queued(stream.backlog[0]):
+            self.seen = self._joined(self.seen, stream.backlog[0])
+        own = stream.before_last if dependent and stream.last_grid else stream.clock
+        after = self._joined(own, self.seen, self._implied(stream))
+        primary = stream.last_grid if dependent else None
+        if primary and primary <= max(after.get(stream.number, 0), self._settled):
+            primary = None
+        self._last_task += 1
+        stream.clock = self._joined(stream.clock, after, {stream.number: self._last_task})
+        stream.before_last, stream.last_grid = after, self._last_task if is_grid else None
+        stream.backlog.append(stream.clock)
+        self._publish(stream)
+        return {
+            "number": self._last_task,
+            "stream": stream.number,
+            "device": stream.device,
+            "after": tuple(after.items()),
+            "primary": primary,
+        }
+
+    def record(self, stream: Stream) -> Mark:
+        self.wait(stream, Mark(self._implied(stream)))
+        return Mark(stream.clock)
+
+    def wait(self, stream: Stream, mark: Mark) -> None:
+        stream.clock = self._joined(stream.clock, mark.clock)
+        stream.before_last = self._joined(stream.before_last, mark.clock)
+        self._publish(stream)
+
+    def end_of(self, what: Stream | Mark | None, device: int | None = None) -> Clock:
+        """What the host waits for. None stands for all streams, or for those of `device`."""
+        if isinstance(what, Stream):
+            is_legacy = what is self.legacy[what.device]
+            return self._joined(what.clock, self._implied(what) if is_legacy else {})
+        if what:
+            return self._joined(what.clock)
+        return self._joined(*(self._all if device is None else [self._all[device]]))
+
+    def host_has_seen(self, clock: Clock) -> bool:
+        """Orders all later tasks after these. Tells whether that leaves none unordered."""
+        self.seen = self._joined(self.seen, clock)
+        if self.seen != self.end_of(None):
+            return False
+        self._settled, self.seen = self._last_task, {}
+        return True
+
+    def _implied(self, stream: Stream) -> Clock:
+        """The legacy stream and the blocking streams of a device wait for each other."""
+        legacy = self.legacy[stream.device]
+        if stream is legacy:
+            return self._blocking[stream.device]
+        return legacy.clock if stream.is_blocking else {}
+
+    def _publish(self, stream: Stream) -> None:
+        for clocks in (self._all, self._blocking)[: 1 + stream.is_blocking]:
+            clocks[stream.device] = self._joined(clocks[stream.device], stream.clock)
+
+    def _joined(self, *clocks: Clock) -> Clock:
+        joined: Clock = {}
+        for clock in clocks:
+            for stream, task in clock.items():
+                if task > joined.get(stream, self._settled):
+                    joined[stream] = task
+        return joined
