@@ -10,6 +10,7 @@ from nvsync.api.files import replace_file
 from nvsync.api.session import settings_of
 from nvsync.hosts.programs import run_program
 from nvsync.sessions.baseline import Baseline
+
 from .reporting import Reporting, report_options
 
 
