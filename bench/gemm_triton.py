@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
+from triton.backends.compiler import GPUTarget
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 ROWS, COLUMNS, DEPTH, BAND = map(tl.constexpr, (128, 256, 64, 8))
@@ -21,7 +22,6 @@ SETTINGS = [
     Settings(4, halves=True),
     Settings(3, persistent=False),
     Settings(4, persistent=False),
-    Settings(3, specialized=True),
 ]
 
 
@@ -69,10 +69,25 @@ def boxes(settings):
     return [rows, depth], [columns, depth], [rows, columns // (1 + settings.halves)]
 
 
+def options_of(settings):
+    return {"num_stages": settings.stages, "num_warps": 4 if settings.specialized else 8}
+
+
+def compiled(settings):
+    """For an H100, with no GPU at hand."""
+    maps = [f"tensordesc<fp16[{rows},{columns}]>" for rows, columns in boxes(settings)]
+    constants = {"ctas": 132, "halves": settings.halves, "roles": settings.specialized}
+    kernel, constants = (persistent, constants) if settings.persistent else (one_tile, {})
+    types = [*maps, *["i32"] * 3, *["constexpr"] * len(constants)]
+    signature = dict(zip(kernel.arg_names, types, strict=True))
+    source = triton.compiler.ASTSource(kernel, signature, constants)
+    return triton.compile(source, GPUTarget("cuda", 90, 32), options_of(settings))
+
+
 def launcher(settings, a, b, c, sms):
     maps = list(map(TensorDescriptor.from_tensor, (a, b, c), boxes(settings)))
     (m, k), n = a.shape, len(b)
-    options = {"num_stages": settings.stages, "num_warps": 4 if settings.specialized else 8}
+    options = options_of(settings)
     if not settings.persistent:
         count = triton.cdiv(m, ROWS.value) * triton.cdiv(n, COLUMNS.value)
         return lambda: one_tile[count,](*maps, m, n, k, **options)

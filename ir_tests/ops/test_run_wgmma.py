@@ -158,7 +158,7 @@ def test_a_product_is_subtracted_from_assigned_values(run, sums):
 @pytest.mark.parametrize("adds", [False, True])
 def test_accumulate_may_be_chosen_at_run_time(run, adds):
     def flag(b):
-        return b.icmp_unsigned("==", sreg.nctaid(b), I32(adds))
+        return b.icmp_unsigned("==", sreg.nctaid(b), I32(int(adds)))
 
     result, product = multiply(run, n=16, addends=100, accumulate=flag)
     np.testing.assert_array_equal(result, product + 100 * adds)

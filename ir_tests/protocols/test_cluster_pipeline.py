@@ -5,6 +5,7 @@ import pytest
 from llvmlite import ir
 
 import nvsync
+from ir_tests.assembler import machine_code
 from ir_tests.kernels import finish
 from ir_tests.ops.sync_kernels import INTS, at, equals, start
 from nvsync import cluster, copy, pipeline, shared, sreg, tiles
@@ -49,6 +50,12 @@ def test_local_and_multicast_bytes_are_counted(run, route):
     assert_verified(binary, args=[*maps, result], strict=True)
     run(binary, *maps, result, grid=2)
     np.testing.assert_array_equal(result, own * np.tile(common, (2, 1)))
+
+
+@pytest.mark.filterwarnings("ignore:.*Advisory.*multicast")
+def test_only_the_set_up_has_a_device_wide_fence():
+    (code,) = machine_code(own_times_common("by name").cubin).values()
+    assert "MEMBAR.ALL.GPU" not in code[code.index("UCGABAR_WAIT") :]
 
 
 @pytest.mark.parametrize("place", ["own", "peer", "global"])

@@ -11,7 +11,7 @@ import re
 from llvmlite import ir
 
 from nvsync.llvmlite_internals import is_at_end
-from nvsync.ops import fence
+from nvsync.ops.inline_asm import asm
 from nvsync.ops.operands import origin_space
 from nvsync.ops.settings import settings_of
 
@@ -21,12 +21,12 @@ _Lengths = dict[ir.Block, int]
 
 def release_own_shared(b: ir.IRBuilder) -> None:
     """Releases the thread's accesses to its own CTA's shared memory, before a relaxed arrival."""
-    fence.thread(b, sem="release", scope="cluster")
+    asm(b, "fence.release.sync_restrict::shared::cta.cluster;")
 
 
 def acquire_shared_for_copies(b: ir.IRBuilder) -> None:
     """After a wait: orders what it acquired of the cluster's shared memory before bulk copies."""
-    fence.proxy_async(b, space="shared::cluster")
+    asm(b, "fence.proxy.async::generic.acquire.sync_restrict::shared::cluster.cluster;")
 
 
 def watch_stores(b: ir.IRBuilder, key: ir.Value) -> None:
