@@ -23,7 +23,7 @@ def corpus_trial(path, knows_block=True, **check_options):
     assert bare != original
     placed = nvsync.place_barriers(bare, block=BLOCKS[kernel] if knows_block else None)
     assert not placed.warnings
-    binary, counts = compiled(placed.text, lines=True), []
+    binary, counts = compiled(placed.text, lines=True, assemble=True), []
 
     def run(data, out, *rest, **shape):
         report = nvsync.check(binary, args=[data, out, *rest], **shape, **check_options)

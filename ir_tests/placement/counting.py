@@ -18,7 +18,7 @@ def stripped(text):
 
 def compiled(source, **options):
     with warnings.catch_warnings(action="ignore", category=nvsync.NvsyncWarning):
-        return nvsync.compile(source, "sm_90", **options)
+        return nvsync.compile(source, "sm_90", **{"assemble": False, **options})
 
 
 def counting(source):
@@ -26,7 +26,7 @@ def counting(source):
 
     The element COUNTER gets them all, and the next those of the whole CTA.
     """
-    text = compiled(source, opt_level=0, assemble=False).ir
+    text = compiled(source, opt_level=0).ir
 
     def add(index):
         return f"\n  %n{next(names)} = atomicrmw add ptr @executed{index}, i32 1 monotonic"

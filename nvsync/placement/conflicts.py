@@ -11,7 +11,7 @@ from nvsync.placement.algebra import conjuncts
 from nvsync.placement.conditions import Conditions
 from nvsync.placement.enumeration import Enumerator, Overlap, Question
 from nvsync.placement.footprints import Footprint
-from nvsync.placement.inequalities import widest_conflict
+from nvsync.placement.inequalities import is_paired_off, widest_conflict
 from nvsync.placement.inlining import Cycle
 from nvsync.placement.memories import Memory
 from nvsync.placement.steps import (
@@ -25,9 +25,18 @@ from nvsync.placement.steps import (
     WRITE,
     Access,
 )
-from nvsync.placement.terms import FIRST_FREE_BIT, TID, Term, compute, is_computable
+from nvsync.placement.terms import (
+    FIRST_FREE_BIT,
+    LARGEST,
+    PRIVATE,
+    TID,
+    Term,
+    compute,
+    is_computable,
+)
 
 MANY = 2  # turns
+_EMPTY = LARGEST, -LARGEST
 
 
 class Way(NamedTuple):
@@ -72,16 +81,19 @@ class Conflicts:
         self._by_way: dict[tuple[int, int, Way], int] = {}
         self._later: dict[Term, Term] = {}
         self._gaps: dict[tuple[object, ...], int] = {}
+        self._extents: dict[tuple[Term, Term], tuple[int, int]] = {}
         self.found_in_warp = False
 
     def reach(self, a: Access, b: Access, way: Way) -> int:
         """How far apart two threads may be, of which one must make `a` before the other `b`."""
         if (key := (a.bit, b.bit, way)) not in self._by_way:
             found = IN_CTA if ORDERED in (a.kind, b.kind) else NOWHERE
-            for pair in self._pairs(a, b, way) if not found else ():
-                if pair not in self._answers:
-                    self._answers[pair] = self._reach(*pair)
-                found = max(found, self._answers[pair], IN_WARP * (a.by_warp or b.by_warp))
+            for x, y in self._pairs(a, b, way) if not found else ():
+                pair = self._without_data(x), self._without_data(y)
+                answer = self._answers.get(pair, self._answers.get((pair[1], pair[0])))
+                if answer is None:
+                    answer = self._answers[pair] = self._reach(*pair)
+                found = max(found, answer, IN_WARP * (a.by_warp or b.by_warp))
                 if found == IN_CTA:
                     break
             self.found_in_warp |= found == IN_WARP
@@ -97,7 +109,7 @@ class Conflicts:
 
     def _pairs(self, a: Access, b: Access, way: Way) -> Iterator[tuple[Footprint, Footprint]]:
         """Their footprints, restated in the turns that the way allows."""
-        pairs = [(x, y) for x in a.footprints for y in b.footprints if _may_meet(x, y)]
+        pairs = [(x, y) for x in a.footprints for y in b.footprints if self._may_meet(x, y)]
         if not pairs or not (a.node.loop or b.node.loop):
             yield from pairs
             return
@@ -106,7 +118,7 @@ class Conflicts:
             x, y = self._restated(x, earlier), self._restated(y, later)
             if fact is not self._algebra.one:
                 y = y._replace(guard=self._algebra.connect("all", (y.guard, fact)))
-            if _may_meet(x, y):
+            if self._may_meet(x, y):
                 yield x, y
 
     def _turns(
@@ -152,17 +164,55 @@ class Conflicts:
                 offset = self._algebra.replace(offset, turn, by)
         return Footprint(memory, offset, size, guard)
 
+    def _without_data(self, footprint: Footprint) -> Footprint:
+        """A guard on a thread's own data says nothing of an address that does not use them."""
+        memory, offset, size, guard = footprint
+        if not guard.symbols & PRIVATE or (offset and offset.symbols & PRIVATE):
+            return footprint
+        kept = [each for each in conjuncts(guard) if not each.symbols & PRIVATE]
+        return Footprint(memory, offset, size, self._algebra.connect("all", kept))
+
+    def _may_meet(self, a: Footprint, b: Footprint) -> bool:
+        if not (may_overlap(a.memory, b.memory) and a.guard.hi and b.guard.hi):
+            return False
+        if a.memory is not b.memory or not (a.offset and b.offset):
+            return True
+        (a_lo, a_hi), (b_lo, b_hi) = (
+            self._extent(a.offset, a.guard),
+            self._extent(b.offset, b.guard),
+        )
+        return a_lo < b_hi + b.size and b_lo < a_hi + a.size
+
+    def _extent(self, offset: Term, guard: Term) -> tuple[int, int]:
+        """Its least and largest value, among the threads that pass the guard."""
+        if not guard.symbols & TID or not _is_by_thread_alone(offset):
+            return offset.lo, offset.hi
+        if (key := (offset, guard)) not in self._extents:
+            offsets, runs = compute(offset, {}), np.ones(self._algebra.threads.count, np.int64)
+            for each in filter(_is_by_thread_alone, conjuncts(guard)):
+                runs &= compute(each, {})
+            offsets = offsets[runs.nonzero()[0]]
+            self._extents[key] = (
+                (int(offsets.min()), int(offsets.max())) if len(offsets) else _EMPTY
+            )
+        return self._extents[key]
+
     def _reach(self, a: Footprint, b: Footprint) -> int:
         if a.memory is not b.memory or not (a.offset and b.offset):
             a, b = a._replace(offset=None), b._replace(offset=None)
         elif self._are_own(a.offset, b.offset, a.size, b.size):
             return NOWHERE
         question = Question(self._enumerator, a, b)
+        if question.is_large and (
+            is_paired_off(self._algebra, a, b) or is_paired_off(self._algebra, b, a)
+        ):
+            return NOWHERE
         reach = question.overlap().reach
         first, second = (side.dropped for side in question.sides)
         if not reach or any(not g.spread and self._algebra.negate(g) in second for g in first):
             return NOWHERE
-        if _may_be_refuted(question):
+        widths = set(map(self._algebra.ntid, self._algebra.threads.axes))
+        if _may_be_refuted(question, widths):
             return min(reach, widest_conflict(self._algebra, a, b, reach))
         return reach
 
@@ -174,40 +224,46 @@ class Conflicts:
         if parts not in self._gaps:
             own = self._algebra.sum({atom: factor for atom, factor in parts if atom.spread})
             self._gaps[parts] = 0
-            if own.symbols and not own.symbols & ~TID and is_computable(own):
+            if _is_by_thread_alone(own):
                 offsets = np.sort(compute(own, {}))
                 self._gaps[parts] = int((offsets[1:] - offsets[:-1]).min())
         extent = max(a.constant + a_size, b.constant + b_size) - min(a.constant, b.constant)
         return extent <= self._gaps[parts]
 
 
-def _may_meet(a: Footprint, b: Footprint) -> bool:
-    if not (may_overlap(a.memory, b.memory) and a.guard.hi and b.guard.hi):
-        return False
-    if a.memory is not b.memory or not (a.offset and b.offset):
+def _is_by_thread_alone(term: Term) -> bool:
+    return bool(term.symbols) and not term.symbols & ~TID and is_computable(term)
+
+
+def _may_be_refuted(question: Question, widths: set[Term]) -> bool:
+    """Whether inequalities could use something that was left out, such as `tid < ntid`."""
+    if any(atom.op not in ("unknown", "turn") or atom in widths for atom, _ in question.slack):
         return True
-    return a.offset.lo < b.offset.hi + b.size and b.offset.lo < a.offset.hi + a.size
-
-
-def _may_be_refuted(question: Question) -> bool:
-    """Whether inequalities could use something that was left out."""
-    if any(atom.op not in ("unknown", "turn") for atom, _ in question.slack):
+    if any(not widths.isdisjoint(side.unknowns) for side in question.sides):
         return True
-    first, second = ({x for g in side.dropped for x in _atoms(g)} for side in question.sides)
-    if any(atom in first or atom in second for atom, _ in question.slack):
-        return True
-    differing = set(question.sides[0].dropped) ^ set(question.sides[1].dropped)
-    has_threads = any(guard.symbols & TID for side in question.sides for guard in side.dropped)
-    shared = {x for x in first & second if not x.spread}
-    return bool(shared) and (
-        has_threads or any(not shared.isdisjoint(_atoms(g)) for g in differing)
-    )
+    guards = [dict(_bounds(guard)) for side in question.sides for guard in side.dropped]
+    slack = {atom for atom, _ in question.slack}
+    # A guard holds if an unknown that nothing else bounds, such as a size, is large enough.
+    while True:
+        signs: dict[Term, set[int]] = {}
+        for atom, sign in (each for guard in guards for each in guard.items()):
+            signs.setdefault(atom, set()).add(sign)
+        free = {x for x, s in signs.items() if x.op == "unknown" and s in ({1}, {-1})} - slack
+        bound = [guard for guard in guards if guard and free.isdisjoint(guard)]
+        if len(bound) == len(guards):
+            return any(
+                x in slack or (not x.spread and len(s) > 1) or 0 in s for x, s in signs.items()
+            )
+        guards = bound
 
 
-def _atoms(guard: Term) -> Iterator[Term]:
-    """Those that a linear guard says something of."""
-    pending = [each.args[0] for each in conjuncts(guard) if each.op in ("ge", "eq")]
+def _bounds(guard: Term) -> Iterator[tuple[Term, int]]:
+    """The atoms of a linear guard, each with the direction that helps it hold; 0 for neither."""
+    pending = [(guard.args[0], int(guard.op == "ge"))] if guard.op in ("ge", "eq") else []
     while pending:
-        for atom, _ in pending.pop().parts:
-            yield atom
-            pending += atom.args if atom.op in ("mod", "div") else ()
+        term, direction = pending.pop()
+        for atom, factor in term.parts:
+            sign = direction if factor > 0 else -direction
+            if atom.op in ("mod", "div"):
+                pending.append((atom.args[0], sign))
+            yield atom, sign

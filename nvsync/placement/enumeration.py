@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import gcd, prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,9 +17,13 @@ from nvsync.placement.threads import Numbers
 _MOST_VALUES = 1024  # of one unknown
 _FEW_CASES = 64
 _MOST_ELEMENTS = 1 << 18  # cases times threads
+_FEW_ELEMENTS = 2048
 _FAR = 1 << 40  # no offset that is tried is further from 0
 _CASE = 1 << 43  # what sets the offsets of one case apart from those of the next
 _NONE: frozenset[Term] = frozenset()
+
+
+Picker: TypeAlias = Callable[[Term], Sequence[int]]  # the values to try, of an unknown
 
 
 class Overlap(NamedTuple):
@@ -75,9 +79,10 @@ class Question:
         guards = [conjuncts(a.guard), conjuncts(b.guard)]
         for side, own, others in zip(self.sides, guards, guards[::-1], strict=True):
             self._add_guards(side, own, others)
-        for side, others in zip(self.sides, guards[::-1], strict=True):  # Some matter only now.
-            dropped, side.dropped = side.dropped, []
-            self._add_guards(side, dropped, others)
+        if self.sides[0].unknowns or self.sides[1].unknowns:  # Some guards matter only now.
+            for side, others in zip(self.sides, guards[::-1], strict=True):
+                dropped, side.dropped = side.dropped, []
+                self._add_guards(side, dropped, others)
 
     def _split(self, a: Term, b: Term) -> None:
         enumerator = self._enumerator
@@ -126,13 +131,18 @@ class Question:
             )
             (side.guards if matters and self._admit(side, unknowns) else side.dropped).append(guard)
 
+    @property
+    def is_large(self) -> bool:
+        elements = max(_cases(side.unknowns) for side in self.sides) * self._threads.count
+        return bool(self.slack) or elements > _FEW_ELEMENTS
+
     def overlap(self) -> Overlap:
         """A sample shows most conflicts that exist. Only a proof needs every case."""
-        if any(_cases(side.unknowns) > 4 for side in self.sides):
-            sample = self._overlap(2)
+        if self.is_large and any(_cases(side.unknowns) > 4 for side in self.sides):
+            sample = self._overlap(_ends)
             if sample.reach == IN_CTA:
                 return sample
-        return self._overlap(_MOST_VALUES)
+        return self._overlap(_all)
 
     def certain(self) -> Overlap:
         """A conflict that happens in the first turns whenever the code runs, on any input."""
@@ -146,12 +156,12 @@ class Question:
             and not any(g.spread or g.symbols & turns for g in (*first.dropped, *second.dropped))
             and (dropped[0] <= dropped[1] or dropped[0] >= dropped[1])
         )
-        return self._overlap(2) if is_exact else Overlap(NOWHERE)
+        return self._overlap(_first_two) if is_exact else Overlap(NOWHERE)
 
-    def _overlap(self, most: int) -> Overlap:
+    def _overlap(self, tried: Picker) -> Overlap:
         first, second = self.sides
         common = [each for each in first.unknowns & second.unknowns if not each.spread]
-        left, right = (self._elements(side, common, most) for side in self.sides)
+        left, right = (self._elements(side, common, tried) for side in self.sides)
         found = Overlap(IN_CTA + 1)
         if not (len(left[0]) and len(right[0])):
             return Overlap(NOWHERE)
@@ -177,16 +187,16 @@ class Question:
                     return
                 yield period if period < _FAR else 1, lo, hi
 
-    def _elements(self, side: _Side, common: Sequence[Term], most: int) -> tuple[Any, Any, Any]:
+    def _elements(self, side: _Side, common: Sequence[Term], tried: Picker) -> tuple[Any, Any, Any]:
         """Each access of the side: its offset, its thread, and its case of the common unknowns."""
         given: dict[Term, Any] = {}
-        shape, case = [self._threads.count], 0
+        shape = [self._threads.count]
+        case: Any = 0
         for unknown in (*common, *side.unknowns.difference(common)):
-            count = min(unknown.hi - unknown.lo + 1, most)
-            numbers = np.arange(count).reshape(count, *[1] * len(shape))
-            given[unknown] = numbers + unknown.lo
+            count = len(values := tried(unknown))
+            given[unknown] = np.array(values).reshape(count, *[1] * len(shape))
             if unknown in common:
-                case = case * count + numbers  # type: ignore[assignment]
+                case = case * count + np.arange(count).reshape(given[unknown].shape)
             shape.insert(0, count)
         offsets = np.zeros(shape, np.int64)
         for atom, factor in side.parts.items():
@@ -197,8 +207,9 @@ class Question:
         for guard in side.guards:
             runs &= compute(guard, given)
         where = runs.ravel().nonzero()[0]
-        cases = (np.zeros(shape, np.int64) + case).ravel()[where] * _CASE if common else 0
-        return offsets.ravel()[where], where % self._threads.count, cases
+        rows, threads = np.divmod(where, self._threads.count)
+        cases = (np.zeros((*shape[:-1], 1), np.int64) + case * _CASE).ravel()[rows] if common else 0
+        return offsets.ravel()[where], threads, cases
 
     def _search(
         self,
@@ -217,7 +228,7 @@ class Question:
         else:
             keys = keys + cases
         starts = starts + right[2]
-        order = keys.argsort()
+        order = keys.argsort(kind="stable")  # which is quick on runs that are in order
         keys, owners = keys[order], owners[order]
         first, end = keys.searchsorted(starts), keys.searchsorted(starts + width, "right")
         hits = (first < end).nonzero()[0]
@@ -234,6 +245,19 @@ class Question:
                 place = first[hit] + (held[first[hit] : last[hit] + 1] != own[hit]).argmax()
                 return Overlap(reach, (int(owners[place]), int(asking[hit])))
         return Overlap(NOWHERE)
+
+
+def _all(unknown: Term) -> Sequence[int]:
+    return range(unknown.lo, unknown.hi + 1)
+
+
+def _first_two(unknown: Term) -> Sequence[int]:
+    return _all(unknown)[:2]
+
+
+def _ends(unknown: Term) -> Sequence[int]:
+    """The very last turn of a loop often only tests whether to leave."""
+    return sorted({*_first_two(unknown), unknown.hi - 1})
 
 
 def _cases(unknowns: Iterable[Term]) -> int:

@@ -72,8 +72,6 @@ class _System:
 
 def widest_conflict(algebra: Algebra, a: Footprint, b: Footprint, most: int) -> int:
     """How far apart two threads may be that touch one byte, if that is less than `most`."""
-    if _is_ruled_out_by_pairing(algebra, a, b) or _is_ruled_out_by_pairing(algebra, b, a):
-        return NOWHERE
     system, cases = _System(), [list[Row]()]
     system.assume(a.guard, 0)
     system.assume(b.guard, 1)
@@ -134,7 +132,7 @@ def _product_cases(system: _System, a: Term, b: Term) -> list[list[Row]]:
     return [*apart, _between(count, 0, 0) + _between(product, 0, 0), is_negative]
 
 
-def _is_ruled_out_by_pairing(algebra: Algebra, a: Footprint, b: Footprint) -> bool:
+def is_paired_off(algebra: Algebra, a: Footprint, b: Footprint) -> bool:
     """With `tid ^ distance`, the one thread that can meet another is known, as in a sort."""
     if not (a.offset and b.offset) or algebra.threads.axes != [0]:
         return False
