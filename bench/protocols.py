@@ -1,10 +1,11 @@
-"""The protocols against CUDA C++ on the GPU: python -m bench.protocols [--plot FILE] [--variants]
+"""The protocols against CUDA C++ on the GPU: python -m bench.protocols [--variants]
 
 It needs sm_90 or later, nvcc, ptxas and CuPy, which launches both sides. Contenders take turns,
-each turn on fresh buffers, and the median counts. The floor is our loop with no ordering.
+each turn on a state buffer at another address. The floor is our loop with no ordering.
 """
 
 import argparse
+import random
 import re
 import subprocess
 import sys
@@ -22,26 +23,24 @@ from bench.protocols_grid_variants import VARIANTS
 from examples import bulk_pipeline, jacobi
 
 TURNS = 15
-BARRIER_ROUNDS, MBARRIER_ROUNDS, JACOBI_STEPS = 2000, 20_000, 1000
+BARRIER_ROUNDS, MBARRIER_ROUNDS, JACOBI_STEPS = 1000, 20_000, 1000
 STREAM_BYTES = 1 << 31
 
 
 @dataclass(frozen=True)
 class Row:
     case: str
-    goal: float | None  # the peer's time over ours
     unit: str
-    peer: float
-    ours: float  # assembled as a whole program, as nvcc does
-    linked: float  # assembled by nvJitLink
-    floor: float
+    peer: list[float]  # a time for each turn
+    ours: list[float]  # assembled as a whole program, as nvcc does
+    linked: list[float]  # assembled by nvJitLink
+    floor: list[float]
 
     def __str__(self):
-        ratio = self.peer / self.ours
-        verdict = f"{self.goal}: {'met' if ratio >= self.goal else 'missed'}" if self.goal else ""
-        times = (f"{time:.1f} {self.unit}" for time in (self.peer, self.ours, self.floor))
-        cells = (self.case, *times, f"{ratio:.2f}", verdict, f"{self.peer / self.linked:.2f}")
-        return f"| {' | '.join(cells)} |"
+        peer, ours, linked, floor = map(median, (self.peer, self.ours, self.linked, self.floor))
+        times = (f"{time:.0f} {self.unit}" for time in (peer, ours, floor))
+        ratios = (f"{peer / time:.3f}" for time in (ours, max(self.ours), linked))
+        return f"| {' | '.join((self.case, *times, *ratios))} |"
 
 
 class Bench:
@@ -50,7 +49,7 @@ class Bench:
 
         self.cupy, self.arch = cupy, str(nvsync.local_target())
         self.sms = cupy.cuda.Device().attributes["MultiProcessorCount"]
-        self._buffers = []  # kept, so that each turn's state lies at a new address
+        self._buffers, self._random = [], random.Random(0)
         with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
             source = Path(__file__).with_name("protocols_peers.cu")
             options = ["-O3", "-std=c++17", "-cubin", f"-arch={self.arch}"]
@@ -72,8 +71,10 @@ class Bench:
         return self.ours(module), self.ours(module, whole_program=False), self.ours(unordered)
 
     def zeros(self, words):
-        self._buffers.append(self.cupy.zeros(words, np.uint32))
-        return self._buffers[-1]
+        """At a new address, and at any multiple of 256 bytes within a page."""
+        start = 64 * self._random.randrange(16)
+        self._buffers.append(self.cupy.zeros(start + words, np.uint32))
+        return self._buffers[-1][start:]
 
     def nanoseconds(self, launch):
         """The second of two launches is timed, so that the GPU is never idle in between."""
@@ -103,16 +104,16 @@ class Bench:
 
 def race(*contenders, turns=TURNS):
     times = [[measure() for measure in contenders] for _ in range(turns)]
-    return map(median, zip(*times, strict=True))
+    return [*zip(*times, strict=True)]
 
 
 def grid_rows(bench):
     *modules, floor = bench.peers, *bench.three_ways(kernels.grid_barriers(bench.arch))
-    for name, case, goal in (("grid_empty", "", 1.3), ("grid_exchange", " with data", 1)):
+    for name, case in (("grid_empty", ""), ("grid_exchange", " with data")):
         for shape in bench.grid_shapes():
             time = partial(bench.grid_time, name=name, ctas=shape[0], threads=shape[1])
             times = race(*(partial(time, m) for m in modules), partial(time, floor, ordered=False))
-            yield Row(f"grid barrier{case}, {shape[0]} x {shape[1]}", goal, "ns", *times)
+            yield Row(f"grid barrier{case}, {shape[0]} x {shape[1]}", "ns", *times)
 
 
 def mbarrier_rows(bench):
@@ -128,7 +129,7 @@ def mbarrier_rows(bench):
         ("mbarrier_all", "of 256 threads", 256),
     ):
         times = race(*(partial(time, module, name, threads) for module in modules))
-        yield Row(f"mbarrier round trip {case}", 1, "ns", *times)
+        yield Row(f"mbarrier round trip {case}", "ns", *times)
 
 
 def pipeline_rows(bench):
@@ -152,8 +153,8 @@ def pipeline_rows(bench):
     plain = partial(bench.peers.get_function("stream"), (len(x) // 1024,), (256,), (x, y))
     ours, watched = ([stream(whole, watchdog) for whole in (True, False)] for watchdog in (None, 2))
     peer, *times, floor = race(partial(time, copy, x), *ours, *watched, partial(time, plain))
-    yield Row(f"pipeline, {STREAM_BYTES >> 30} GiB", 0.95, "us", peer, *times[:2], floor)
-    yield Row("pipeline, watchdog on against off", 0.952, "us", times[0], *times[2:], floor)
+    yield Row(f"pipeline, {STREAM_BYTES >> 30} GiB", "us", peer, *times[:2], floor)
+    yield Row("pipeline, watchdog on against off", "us", times[0], *times[2:], floor)
 
 
 def jacobi_rows(bench):
@@ -172,7 +173,7 @@ def jacobi_rows(bench):
             case = (
                 f"Jacobi {n} x {n}, a grid barrier every {f'{halo} steps' if halo > 1 else 'step'}"
             )
-            yield Row(case, 1.5, "ns", min(peers), whole, linked, floor)
+            yield Row(case, "ns", min(peers, key=median), whole, linked, floor)
 
 
 def _jacobi_time(bench, u, prepare, expected):
@@ -212,48 +213,24 @@ def print_variants(bench):
         # The GPU holds fewer CTAs in clusters.
         fitting = shapes[:4] if getattr(name, "cluster", 1) > 1 else shapes
         timers = [partial(bench.grid_time, module, "grid_empty", *shape, 500) for shape in fitting]
-        print(f"| {name} |", " | ".join(f"{time:.0f}" for time in race(*timers, turns=7)), "|")
-
-
-def plot(rows, path):
-    import matplotlib.pyplot as plt
-
-    plt.rcParams["svg.fonttype"] = "none"
-    figure, axes = plt.subplots(figsize=(8, 0.4 * len(rows) + 1), layout="constrained")
-    places = np.arange(len(rows))
-    for shift, name, color in ((-0.2, "ours", "#7fb0f5"), (0.2, "floor", "#d5d9e0")):
-        shares = [getattr(row, name) / row.peer for row in rows]
-        bars = axes.barh(places + shift, shares, 0.4, color=color, label=name)
-        axes.bar_label(bars, fmt="%.2f", label_type="center", fontsize=7)
-    goals = [1 / (row.goal or np.nan) for row in rows]
-    axes.scatter(goals, places - 0.2, s=90, color="#dc2626", marker="|", label="goal")
-    axes.axvline(1, color="black", linewidth=0.8, label="peer")
-    axes.set_yticks(places, [row.case for row in rows], fontsize=8)
-    axes.set(xlabel="time as a share of the peer's (less is better)", ylim=(len(rows) - 0.4, -0.6))
-    axes.margins(x=0.08)
-    figure.legend(loc="outside upper right", ncols=4, frameon=False)
-    figure.savefig(path)
+        print(f"| {name} |", " | ".join(f"{median(t):.0f}" for t in race(*timers, turns=7)), "|")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--plot", metavar="FILE", help="also draw the table, as .svg or .png")
     parser.add_argument("--variants", action="store_true", help="time the other grid barriers")
     options = parser.parse_args()
     if not nvsync.gpu_available():
         sys.exit("this needs a GPU")
-    bench, rows = Bench(), []
+    bench = Bench()
     if options.variants:
         print_variants(bench)
         return
-    print("| Case | Peer | Ours | Floor | Speed-up | Goal | Speed-up by nvJitLink |")
+    print("| Case | Peer | Ours | Floor | Speed-up | In the worst turn | By nvJitLink |")
     print("|---" * 7 + "|")
     for measure in (grid_rows, mbarrier_rows, pipeline_rows, jacobi_rows):
         for row in measure(bench):
             print(row, flush=True)
-            rows.append(row)
-    if options.plot:
-        plot(rows, options.plot)
 
 
 if __name__ == "__main__":

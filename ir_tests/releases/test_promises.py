@@ -19,7 +19,9 @@ def broken(released, current):
                 yield f"{name} has lost {fact}"
 
 
-@pytest.mark.parametrize("release", Path(__file__).parent.glob("*.txt"), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "release", sorted(Path(__file__).parent.glob("*.txt")), ids=lambda p: p.stem
+)
 def test_all_that_a_release_offered_is_still_there(release):
     pytest.importorskip("numba.cuda")
     assert [*broken(release.read_text("utf-8"), surface())] == []
