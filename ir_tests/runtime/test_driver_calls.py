@@ -86,6 +86,18 @@ def test_arguments_and_options_reach_the_driver(gpu):
         kernel.launch(256, None, 1.5)
 
 
+def test_each_launch_has_its_own_grid(gpu):
+    kernel = nvsync.load(compiled())
+    for grid in ((4, 3, 2), 5, (6, 7), np.int64(8), [9, 2], None):
+        kernel.launch(grid=grid)
+        config, _ = gpu.launches[-1]
+        sizes = config.gridDimX, config.gridDimY, config.gridDimZ
+        assert sizes == (*np.ravel(grid or 1), 1, 1)[:3]
+    for grid in (2.0, (1, 1, 1, 1), (), -1, (2, 1.5)):
+        with pytest.raises(nvsync.InputError, match="the grid"):
+            kernel.launch(grid=grid)
+
+
 def test_where_blocks_are_clusters_the_driver_is_given_clusters(gpu):
     nvsync.launch(compiled("", ".reqnctapercluster 2 .blocksareclusters"), grid=6)
     assert gpu.launches[0][0].gridDimX == 3

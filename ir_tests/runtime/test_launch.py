@@ -211,6 +211,14 @@ class TestOnTheGpu:
         kernel.wait()
         assert data.tolist() == [0] * 8 + ([7] * 4 + [0] * 4) * 2 + [0] * 8
 
+    @pytest.mark.parametrize("grid", [0, 3, (2, 65536), 2**31])
+    def test_a_wrong_grid_is_named_after_a_right_one(self, add, grid):
+        data, kernel = pytest.importorskip("cupy").zeros(64, "int32"), nvsync.load(add)
+        kernel.launch(data, data, 1, grid=2, block=32, cluster=2)
+        with pytest.raises(nvsync.InputError, match="the grid"):
+            kernel.launch(data, data, 1, grid=grid, block=32, cluster=2)
+        assert data.tolist() == [1] * 64
+
     def test_a_thread_with_no_context_launches(self, add):
         cupy = pytest.importorskip("cupy")
         kernel, data, on_host = nvsync.load(add), cupy.zeros(64, "int32"), np.zeros(64, np.int32)

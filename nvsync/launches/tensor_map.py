@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, get_args
@@ -16,6 +17,7 @@ Fill = Literal["zero", "nan"]
 
 TENSOR_MAP_BYTES = 128
 _MOST_ELEMENTS, _STRIDE_LIMIT = 1 << 32, 1 << 40
+_MOST_REMEMBERED = 1024
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -56,6 +58,16 @@ class TensorMap:
     fill: Fill = "zero"
 
     def __post_init__(self) -> None:
+        try:  # a program may describe its arrays anew for each launch
+            object.__setattr__(self, "box", _valid_boxes[geometry(self)])
+        except (AttributeError, KeyError, TypeError):
+            self._check()
+            if len(_valid_boxes) >= _MOST_REMEMBERED:
+                _valid_boxes.clear()
+            with suppress(AttributeError, TypeError):
+                _valid_boxes[geometry(self)] = self.box
+
+    def _check(self) -> None:
         for option, choices in (("swizzle", Swizzle), ("l2_promotion", Promotion), ("fill", Fill)):
             if getattr(self, option) not in get_args(choices):
                 raise InputError(
@@ -74,6 +86,24 @@ class TensorMap:
         object.__setattr__(self, "box", tuple(map(int, sizes)))
         if layout := array_layout(self.array):
             check_layout(self, layout)
+
+
+_valid_boxes: dict[tuple[Any, ...], tuple[int, ...]] = {}
+
+
+def geometry(tiles: TensorMap) -> tuple[Any, ...]:
+    """All that a map encodes but the address, as a key. Not every kind of array has one."""
+    array = tiles.array
+    strides = array.stride() if hasattr(array, "stride") else array.strides
+    return (
+        array.shape,
+        strides,
+        array.dtype,
+        tiles.box,
+        tiles.swizzle,
+        tiles.l2_promotion,
+        tiles.fill,
+    )
 
 
 def check_layout(description: TensorMap, layout: ArrayLayout) -> None:

@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
+from operator import index
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 _PORTABLE_CLUSTER_CTAS = 8
 _MOST_CONFIGS = 1024
+_ONES = {1: (1, 1), 2: (1,), 3: ()}
 
 
 class _Library:
@@ -54,8 +56,8 @@ class _Library:
 _libraries: WeakValueDictionary[tuple[bytes, int], _Library] = WeakValueDictionary()
 
 
-class _Parameters:
-    """Memory for one launch's arguments, and the table of pointers that the driver reads."""
+class _Slot:
+    """What the driver reads during one launch: a configuration, arguments and their addresses."""
 
     def __init__(self, kernel: Function) -> None:
         *starts, size = accumulate((parameter.size for parameter in kernel.parameters), initial=0)
@@ -63,6 +65,7 @@ class _Parameters:
         base = ctypes.addressof(self.data)
         self._pointers = (ctypes.c_void_p * len(starts))(*(base + start for start in starts))
         self.table = ctypes.addressof(self._pointers) if starts else 0
+        self.configs: dict[tuple[Any, ...], Any] = {}
 
 
 class GpuKernel:
@@ -87,18 +90,16 @@ class GpuKernel:
         self._function = driver.CUfunction(int(self._kernel.handle))
         self._launch = driver.cuLaunchKernelEx
         self._shortcuts = [*map(Shortcuts, signature.parameters)]
-        self._configs: dict[tuple[Any, ...], Any] = {}
-        self._spare: list[_Parameters] = []  # threads that launch at once need one each
+        self._spare: list[_Slot] = []  # threads that launch at once need one each
         self._shared_allowed = 0
 
     def queue(self, launch: Launch, stream: Any) -> None:
         handle, shape = stream_handle(stream), launch.shape
-        options = (shape.grid, shape.block, shape.cluster, launch.shared)
+        options = (shape.block, shape.cluster, launch.shared, launch.cooperative, launch.dependent)
         with cuda_errors(f"launch {self._name}"):
             ensure_context(self._device)
-            config = self._config((*options, launch.cooperative, launch.dependent), handle)
             arguments = DeviceArguments(launch.arguments, self._device, handle)
-            status = self._send(config, arguments.values)
+            status = self._send((shape.grid, *options), handle, arguments.values)
         if status:
             self._raise_if_expired()  # an earlier launch may have spoilt the context
             raise LaunchError(f"cannot launch {self._name}: the driver gave {status.name}")
@@ -113,21 +114,22 @@ class GpuKernel:
                 shortcuts[type(value)](value, handle)
                 for shortcuts, value in zip(self._shortcuts, args, strict=True)
             ]
-            config = self._config(options, handle)
+            return not self._send(options, handle, values)
         except Exception:  # the long way takes it, or says what is wrong
             return False
-        return not self._send(config, values)
 
-    def _send(self, config: Any, values: Sequence[bytes]) -> Any:
+    def _send(self, options: tuple[Any, ...], stream: int, values: Sequence[bytes]) -> Any:
         """Returns the driver's status."""
         try:
-            parameters = self._spare.pop()
+            slot = self._spare.pop()
         except IndexError:
-            parameters = _Parameters(self._signature)
-        parameters.data.raw = b"".join(values)
-        (status,) = self._launch(config, self._function, parameters.table, 0)
-        self._spare.append(parameters)
-        return status
+            slot = _Slot(self._signature)
+        try:
+            slot.data.raw = b"".join(values)
+            config = self._config(slot.configs, options, stream)
+            return self._launch(config, self._function, slot.table, 0)[0]
+        finally:
+            self._spare.append(slot)
 
     def wait(self, stream: Any, arguments: DeviceArguments | None = None) -> None:
         from cuda.bindings import driver
@@ -169,12 +171,22 @@ class GpuKernel:
             per_sm = occupancy.max_active_blocks_per_multiprocessor(prod(shape.block), shared)
             return int(per_sm * self._device.properties.multiprocessor_count)
 
-    def _config(self, options: tuple[Any, ...], stream: int) -> Any:
-        config = self._configs.get((options, stream))
+    def _config(self, known: dict[Any, Any], options: tuple[Any, ...], stream: int) -> Any:
+        """Most serve any grid, since the driver itself refuses a wrong one."""
+        grid, cooperative = options[0], options[4]
+        any_grid = not (grid is None or cooperative or self._signature.blocksareclusters)
+        key = options[1:] if any_grid else options, stream
+        config = known.get(key)
         if config is None:
-            if len(self._configs) >= _MOST_CONFIGS:
-                self._configs.clear()
-            config = self._configs[options, stream] = self._new_config(options, stream)
+            if len(known) >= _MOST_CONFIGS:
+                known.clear()
+            config = known[key] = self._new_config(options, stream)
+        elif any_grid:
+            config.gridDimX, config.gridDimY, config.gridDimZ = (
+                (*map(index, grid), *_ONES[len(grid)])
+                if type(grid) is tuple
+                else (index(grid), 1, 1)
+            )
         return config
 
     def _new_config(self, options: tuple[Any, ...], stream: int) -> Any:

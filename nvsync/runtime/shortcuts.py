@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from nvsync.launches.arguments import parameter_kind, takes_address
-from nvsync.launches.tensor_map import TensorMap, array_layout
+from nvsync.launches.tensor_map import TensorMap, array_layout, geometry
 from nvsync.ptx.model import Variable
 from nvsync.runtime.device import LEGACY_STREAM
 from nvsync.runtime.tensor_maps import PlacedMap
@@ -120,9 +120,7 @@ def _tensor_map(tiles: TensorMap, stream: int) -> bytes:
     """Keyed by all that it encodes, since an array may be reshaped or moved in place."""
     array = tiles.array
     address = _arrays[type(array)](array, stream)
-    strides = array.stride() if hasattr(array, "stride") else array.strides
-    options = tiles.box, tiles.swizzle, tiles.l2_promotion, tiles.fill
-    key = address, array.shape, strides, array.dtype, options
+    key = address, geometry(tiles)
     encoded = _maps.get(key)
     if encoded is None:
         layout = array_layout(array) or _refuse(array, stream)
