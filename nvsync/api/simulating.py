@@ -69,7 +69,7 @@ def simulate(
     if problems := machine.run(stop_at_fault=True):
         blame_bad_ptx(subject, problems)
         raise problems[0].as_error()
-    print(end="".join(machine.world.output))
+    print(end=b"".join(text for text, _ in machine.world.output).decode(errors="replace"))
     for buffer in given.given:
         if buffer.unknown is not None and buffer.unknown.any():
             offset = int(np.flatnonzero(buffer.unknown)[0])

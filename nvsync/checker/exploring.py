@@ -41,7 +41,7 @@ class Exploration:
     is_exhaustive: bool = False
     untried: list[Pair] = field(default_factory=list)
     faults: list[Problem] = field(default_factory=list)  # that stopped threads in the plain run
-    output: list[str] = field(default_factory=list)  # of the plain run
+    output: list[tuple[bytes, bool]] = field(default_factory=list)  # of the plain run
     timeline: tuple[Event, ...] = ()
 
     @property

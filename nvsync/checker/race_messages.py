@@ -7,6 +7,7 @@ from nvsync.ptx.effects import BULK
 from nvsync.simulator.lanes import WARP
 from nvsync.simulator.memory import Region
 from nvsync.simulator.problems import Party, Problem
+from nvsync.simulator.tasks import HOST_CODE, Transfer
 
 _RELEASE_AND_ACQUIRE = (
     "release on one side and acquire on the other, or fence, at a scope that spans both"
@@ -154,6 +155,8 @@ def _noun(record: Record) -> str:
 
 def _role(record: Record) -> str:
     role = "writing" if record.mode.writes else "reading"
+    if isinstance(record.task, Transfer):
+        return f"{role}, in {record.task.op.instruction.opcode}"
     return f"{role} asynchronously" if record.is_async else role
 
 
@@ -184,6 +187,8 @@ def _barrier_for(region: Region, earlier: Record, later: Record, found: Overlap)
     first, second = earlier.task, later.task
     if first is not second and (first.stream, first.number) == (second.stream, second.primary):
         return "put griddepcontrol.wait before it, since the launch is a dependent one"
+    if any(each.actor.op.instruction.opcode == HOST_CODE for each in (earlier, later)):
+        return "let the host wait first, as with cudaStreamSynchronize"
     if first is not second:
         return "put both in one stream, or make one wait for an event after the other"
     if earlier.actor.rank != later.actor.rank or not _in_one_cluster(earlier, later, found):

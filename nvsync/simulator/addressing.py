@@ -190,15 +190,16 @@ def _outside(buffer: Buffer, offset: int, size: int, limit: int) -> Fault:
 
 
 def dynamic_shared_cure(size: int) -> str:
-    return f"give the size of dynamic shared memory with shared= (--shared {size})"
+    return (
+        f"give the size of dynamic shared memory at the launch, or with shared= (--shared {size})"
+    )
 
 
 def _nowhere(cta: Cta, address: int) -> Fault:
     if DYNAMIC_SHARED_START <= address < len(cta.cohort.ctas) << RANK_SHIFT:
         message = f"the generic or global address {address:#x} looks like a .shared address"
         return Fault("wrong-space", message, _CONVERT)
-    return Fault(
-        "out-of-bounds",
-        f"the address {address:#x} is in no buffer",
-        "if it was loaded from an argument that is not given, it is null: give that argument",
-    )
+    cure = "check that it has not been freed, and that it is not pageable memory of the host"
+    if address <= _LOW_WORD:
+        cure = "if it was loaded from an argument that is not given, it is null: give that argument"
+    return Fault("out-of-bounds", f"the address {address:#x} is in no buffer", cure)

@@ -63,6 +63,10 @@ class Image:
             self.functions.append((thing, file))
         return self._addresses[id(thing)]
 
+    def bind(self, variable: Variable, buffer: Buffer) -> None:
+        """For a managed variable, which is one for all devices."""
+        self._variables[id(variable)] = buffer
+
     def variable(self, variable: Variable, file: str) -> Buffer:
         if id(variable) in self._variables:
             return self._variables[id(variable)]

@@ -37,6 +37,10 @@ def _clusters(cta: Cta, sizes: Sequence[Array | int]) -> list[Array | int]:
     return [a // b for a, b in zip(sizes, cta.cohort.grid.cluster, strict=True)]
 
 
+def _workspace(cta: Cta) -> int:
+    return cta.program.workspace if cta.cohort.grid.is_cooperative else 0
+
+
 _VECTORS: dict[str, Callable[[Cta], Sequence[Array | int]]] = {
     "%tid": _thread,
     "%ntid": lambda cta: cta.cohort.grid.shape.block,
@@ -66,8 +70,8 @@ _SCALARS: dict[str, Callable[[Cta], int | Array]] = {
     "%reserved_smem_offset_1": lambda cta: (
         cta.program.shared_address(memory.RESERVED) | cta.rank << memory.RANK_SHIFT
     ),
-    "%envreg1": lambda cta: cta.program.workspace >> 32,
-    "%envreg2": lambda cta: cta.program.workspace % (1 << 32),
+    "%envreg1": lambda cta: _workspace(cta) >> 32,
+    "%envreg2": lambda cta: _workspace(cta) % (1 << 32),
 }
 
 

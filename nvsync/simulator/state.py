@@ -55,7 +55,7 @@ class World:
         self.listens = False  # whether any thread can learn from another through memory
         self.runnable: deque[Cta] = deque()
         self.problems: list[Problem] = []  # those that stopped threads
-        self.output: list[str] = []  # of printf
+        self.output: list[tuple[bytes, bool]] = []  # printed, and whether to stderr
         self.changes = 0  # to memory or to an mbarrier; a spin can end only after one
         self.time, self.time_was_read = 1 << 20, False
         # Those who have stepped aside, in the order of their claim to run again.

@@ -18,6 +18,8 @@ from nvsync.simulator.memory import round_up
 from nvsync.simulator.problems import Party
 from nvsync.simulator.program import Program
 
+HOST_CODE = "the host's own code"  # the name of a transfer that stands for a load or a store
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -66,6 +68,7 @@ class Grid(Task):
     parameters: Array  # their bytes
     unknown: Array | None = None  # and the reasons of those that are not given
     resident: int | None = None
+    is_cooperative: bool = True  # or else `this_grid().sync()` traps, as on a GPU
 
     @cached_property
     def traits(self) -> Traits:

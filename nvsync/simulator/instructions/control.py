@@ -7,7 +7,7 @@ import numpy as np
 from nvsync.ptx import model
 from nvsync.ptx.flow import STOP, Op, Routine, flatten
 from nvsync.ptx.model import Function, Operand, Variable
-from nvsync.simulator import events, memory
+from nvsync.simulator import events, memory, printing
 from nvsync.simulator.addressing import MAX_LOCAL_BYTES, interleave
 from nvsync.simulator.instructions.arithmetic import unknown_results
 from nvsync.simulator.lanes import Array, whole
@@ -20,6 +20,7 @@ from nvsync.simulator.state import Frame, Strand, unset_registers
 from nvsync.simulator.unknowns import LOCAL_NEVER_WRITTEN
 
 MAX_CALL_DEPTH = 256
+_PRINTERS = {"vprintf": 2, "__assertfail": 5}  # with the number of their parameters
 
 
 def _forget_earlier_laps(strand: Strand) -> None:
@@ -80,7 +81,13 @@ def latch(d: Decoder) -> Run:
 
 
 def trap(d: Decoder) -> Run:
-    raise Fault("trap", "the kernel traps", "if it checks its inputs there, give ones that pass")
+    def run(strand: Strand) -> None:
+        cure = "if it checks its inputs there, give ones that pass"
+        if "%envreg2" in strand.cta.specials and not strand.cta.cohort.grid.is_cooperative:
+            cure = "this_grid().sync() needs a cooperative launch: use cudaLaunchCooperativeKernel"
+        raise Fault("trap", "the kernel traps", cure)
+
+    return run
 
 
 def leave(d: Decoder) -> Run:
@@ -123,10 +130,8 @@ def call(d: Decoder) -> Run:
 
 
 def _call(d: Decoder, function: Function, file: str) -> Run:
-    if function.name == "__assertfail":
-        raise Fault("trap", "an assertion fails", "if it checks the inputs, give ones that pass")
-    if function.name == "vprintf":
-        return unknown_results(d)
+    if function.name in _PRINTERS and not function.is_defined:
+        return _print(d, function)
     if not function.is_defined or function.is_kernel:
         raise unmodelled(f"the external function {function.name}")
     callee, arguments = d.program.routine(function, file), flatten(d.operands[2:])
@@ -164,6 +169,25 @@ def _call(d: Decoder, function: Function, file: str) -> Run:
     return run
 
 
+def _print(d: Decoder, function: Function) -> Run:
+    given, finish = flatten(d.operands[2:]), unknown_results(d)
+    is_whole = len(given) == len(function.parameters) == _PRINTERS[function.name]
+
+    def run(strand: Strand) -> Op | None:
+        if is_whole:
+            pairs = zip(given, function.parameters, strict=True)
+            data = [(_argument(strand, each, declared)[0], declared) for each, declared in pairs]
+            words = [np.ascontiguousarray(x).view(f"u{each.size}")[..., 0] for x, each in data]
+            if function.name == "__assertfail":
+                raise printing.failed_assertion(strand, words)
+            printing.print_formatted(strand, words)
+        elif function.name == "__assertfail":
+            raise Fault("trap", "an assertion fails")
+        return finish(strand)
+
+    return run
+
+
 def _return(strand: Strand) -> Op:
     callee = strand.copy()
     frame, strand.frames = strand.frames[-1], strand.frames[:-1]
@@ -184,6 +208,18 @@ def _pass(
 ) -> None:
     """Copies an argument or a result. Either side may be a register or a `.param` variable."""
     program, lanes, local = source.cta.program, source.lanes, source.cta.local
+    data, reasons = _argument(source, given, declared)
+    if isinstance(taken, model.Symbol):
+        local.write(_bytes_of(target, target.op.routine, taken.name, declared.size), data, reasons)
+    else:
+        why = None if isinstance(reasons, int) else lanes.spread(reasons.max(-1))
+        values = lanes.spread(np.ascontiguousarray(data).view(storage(declared.type))[..., 0])
+        Decoder(program, target.op).result(taken)(target, values, why)
+
+
+def _argument(source: Strand, given: Operand, declared: Variable) -> tuple[Array, Array | int]:
+    """Each thread's bytes, and their reasons."""
+    program, lanes, local = source.cta.program, source.lanes, source.cta.local
     if isinstance(given, model.Symbol) and given.name in program.frame(source.op.routine)[0]:
         data, reasons = local.read(_bytes_of(source, source.op.routine, given.name, declared.size))
     else:
@@ -191,12 +227,7 @@ def _pass(
         values, why = d.source(given, storage(declared.type))(source), d.reasons(given)(source)
         data = np.ascontiguousarray(lanes.each(values))[..., None].view(np.uint8)
         reasons = 0 if why is None else lanes.each(why)[..., None]
-    if isinstance(taken, model.Symbol):
-        local.write(_bytes_of(target, target.op.routine, taken.name, declared.size), data, reasons)
-    else:
-        why = None if isinstance(reasons, int) else lanes.spread(reasons.max(-1))
-        values = lanes.spread(np.ascontiguousarray(data).view(storage(declared.type))[..., 0])
-        Decoder(program, target.op).result(taken)(target, values, why)
+    return data, reasons
 
 
 def _bytes_of(strand: Strand, routine: Routine, name: str, size: int) -> Array:
