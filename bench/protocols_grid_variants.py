@@ -148,5 +148,6 @@ VARIANTS = [
     Variant(nap=64),
     Variant(delay=200),
     Variant(delay=800),
+    Variant(copies=16, delay=400),
     Variant(spread=4, copies=4, delay=400),
 ]

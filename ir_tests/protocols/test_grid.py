@@ -1,6 +1,8 @@
 """The grid barrier's state over launches of any shape, and the refusal of too large a grid."""
 
+import re
 from functools import cache
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -44,8 +46,45 @@ def test_one_state_serves_launches_of_any_shape(run, rounds_before):
     assert state[0] == (rounds_before + 4 * 2 * ROUNDS) % 4096 << 20
 
 
-def test_copies_of_the_counter_are_verified():
-    assert_verified(rotation(None), grid=41, block=2, schedules=2, strict=True)
+def assert_rotates(run, binary, shapes):
+    state = np.full(grid.STATE_BYTES // 4, 4094 << 20, np.uint32)
+    for ctas, block in shapes:
+        words = np.arange(ctas * block, dtype=np.int32)
+        run(binary, state, words, grid=ctas, block=block)
+        np.testing.assert_array_equal(words, np.roll(np.arange(ctas * block), -ROUNDS * block))
+    assert not (state % 2**20).any()
+
+
+@pytest.mark.gpu
+def test_large_grids_share_a_state_with_small_ones():
+    sizes = [fewest + more for fewest, *_ in grid._COUNTERS for more in (1, 3)] * 2
+    assert_rotates(nvsync.launch, rotation(), product(sizes, (1, 8, 33)))
+
+
+@pytest.fixture
+def small_thresholds(monkeypatch):
+    monkeypatch.setattr(grid, "_COUNTERS", ((0, 1, 1), (3, 2, 2), (5, 4, 8), (8, 8, 4)))
+
+
+def test_grids_with_other_counters_share_a_state(run, small_thresholds):
+    shapes = [(3, 8), (2, 8), (5, 9), (5, 1), (9, 8), (4, 8), (6, 8)]
+    assert_rotates(run, rotation.__wrapped__(), shapes)
+
+
+@pytest.mark.parametrize("ctas", [3, 5])
+def test_shares_and_copies_of_the_counter_are_verified(small_thresholds, ctas):
+    binary, launch = rotation.__wrapped__(None), {"grid": ctas, "block": 8, "schedules": 2}
+    assert_verified(binary, strict=True, **launch)
+    weakened = re.sub(r"ld\.acquire[^;]*;", "", binary.ptx)
+    assert nvsync.check(weakened, **launch).verdict == "failed"
+
+
+def test_it_comes_before_a_loop_that_cancels_ctas():
+    b, state, counter = start_kernel(INTS, INTS, arch="sm_100", block=32)
+    with tiles.persistent(b, 4, counter):
+        pass
+    with pytest.raises(nvsync.BuilderError, match="never reach a grid barrier"):
+        grid.create(b, state)
 
 
 def test_a_grid_that_is_not_resident_is_a_deadlock():
