@@ -21,8 +21,6 @@ from ir_tests.ops.threads import from_bf16, to_bf16
 from nvsync import copy, mma, shared, sreg, warp
 from nvsync.ops.operands import F32, I16, I32
 
-pytestmark = pytest.mark.gpu  # the simulator does not compute matrix products
-
 
 def product(run, left, right, addends, types, **options):
     """`right` has K along its rows."""

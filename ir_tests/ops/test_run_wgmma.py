@@ -24,8 +24,6 @@ from ir_tests.ops.sync_kernels import DIALECTS, INTS, at, build, counting, start
 from nvsync import barrier, copy, fence, mma, shared, sreg, wgmma
 from nvsync.ops.operands import F32, I32, I64
 
-pytestmark = pytest.mark.gpu  # the simulator does not compute matrix products
-
 MULTIPLY = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {$0,$1,$2,$3}, $4, $5, 1, 1, 1, 0, 0;"
 A_WORDS, B_WORDS = 64 * 16 // 2, 8 * 16 // 2
 

@@ -138,6 +138,8 @@ class Routine:
         writes = [*register_names(results)]
         if instruction.opcode in ("addc", "subc", "madc"):
             reads.append(CARRY)
+        elif instruction.opcode == "wgmma":
+            reads += writes
         elif instruction.opcode in LEAVING:
             reads += (each.name for each in self.function.results if each.space == "reg")
         if "cc" in instruction.qualifiers:
@@ -260,6 +262,9 @@ def split_operands(instruction: Instruction) -> tuple[Sequence[Operand], Sequenc
     """The results and the sources."""
     operands = instruction.operands
     has_result = instruction.opcode not in _WITHOUT_RESULT or "red" in instruction.qualifiers
+    if instruction.opcode == "tcgen05":
+        results = ("ld" in instruction.qualifiers) + ("red" in instruction.qualifiers)
+        return operands[:results], operands[results:]
     kinds = (model.Register, model.Vector, model.Pair, model.Sink)
     results = 1 if has_result and operands and isinstance(operands[0], kinds) else 0
     return operands[:results], operands[results:]

@@ -46,6 +46,11 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "error",
         "An mbarrier can be invalidated or initialised again while in use.",
     ),
+    "pending-register": (
+        "race",
+        "error",
+        "An accumulator or a fragment of A is touched before the wait for its wgmma.",
+    ),
     "divergent": ("misuse", "error", "Only part of a warp reaches an aligned instruction."),
     "wrong-mask": (
         "misuse",
@@ -101,6 +106,12 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "warning",
         "A kernel writes what it has read through the read-only cache.",
     ),
+    "missing-wgmma-fence": (
+        "race",
+        "warning",
+        "No wgmma.fence orders a product after the last use of its registers.",
+    ),
+    "sparse-metadata": ("misuse", "warning", "A sparse product's metadata is invalid."),
     "repeated-init": ("misuse", "warning", "An mbarrier is initialised more than once, alike."),
     "missing-inval": ("misuse", "warning", "A valid mbarrier is initialised anew."),
     "uninitialized": (

@@ -21,9 +21,13 @@ from nvsync.simulator.instructions import (
     grids,
     matrix,
     mbarriers,
+    mma,
     modifiers,
+    pending,
+    register_pool,
     tensor_maps,
     warp,
+    wgmma,
 )
 from nvsync.simulator.operands import BOOL, Decoder, Run, require_known
 from nvsync.simulator.problems import Fault, Problem
@@ -55,13 +59,13 @@ _PREPARE: dict[str, Callable[[Decoder], Run]] = {
     "match": warp.match,
     "mbarrier": mbarriers.mbarrier,
     "membar": fences.fence,
-    "mma": matrix.in_registers,
+    "mma": mma.mma,
     "mov": arithmetic.mov,
-    "movmatrix": matrix.in_registers,
+    "movmatrix": matrix.movmatrix,
     "red": lambda d: bulk.remote_store(d) if d.has("async") else atomics.atomic(d),
     "redux": warp.redux,
     "ret": control.leave,
-    "setmaxnreg": matrix.setmaxnreg,
+    "setmaxnreg": register_pool.setmaxnreg,
     "shfl": warp.shuffle,
     "st": lambda d: bulk.remote_store(d) if d.has("async") else access.store(d),
     "stmatrix": matrix.move_rows,
@@ -69,8 +73,8 @@ _PREPARE: dict[str, Callable[[Decoder], Run]] = {
     "tensormap": tensor_maps.tensor_map,
     "trap": control.trap,
     "vote": warp.vote,
-    "wgmma": matrix.wgmma,
-    "wmma": matrix.wmma,
+    "wgmma": wgmma.wgmma,
+    "wmma": mma.wmma,
     LATCH: control.latch,
 }
 _HINTS = frozenset(("applypriority", "nanosleep", "pmevent", "prefetch", "prefetchu"))
@@ -88,6 +92,7 @@ def decode(strand: Strand) -> Op | None:
         run = _nothing(d) if d.opcode in _HINTS else _PREPARE.get(d.opcode, arithmetic.compute)(d)
     except Fault as fault:
         run = _failing(fault.problem)  # only for the threads that a guard lets through
+    run = pending.watched(d, run)
     if is_contested(op.instruction, d.program.image.sm):
         run = _scheduled(op, run)
     if op.instruction.guard and d.opcode != "bra":
