@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def stacked(matrices: Sequence[Matrix]) -> Matrix:
     return Matrix(values, np.stack([known if x is None else x for _, x in matrices], -3))
 
 
-def numbers(data: Array, kind: str) -> Array:
+def numbers(data: Array, kind: str) -> Any:
     """The elements that are packed along the last axis, which must be contiguous."""
     if kind == "tf32":
         return (data.view("u4") & _TF32_BITS).view("f4")

@@ -171,7 +171,7 @@ def _require_alike(d: Decoder, fragment: Operand, kind: str, layout: str = "") -
             for slot in op.writes:
                 writers.setdefault(slot, []).append(op.instruction)
         routine.facts["wmma"] = writers
-    slot = routine.slots[first.name] if isinstance(first, model.Register) else None
+    slot = routine.slots[first.name] if isinstance(first, model.Register) else -1
     wanted = {"m{}n{}k{}".format(*shape_of(d)), kind, layout} - {""}
     makers = routine.facts["wmma"].get(slot, [])
     if makers and all(x.opcode == "wmma" and not wanted <= {*x.qualifiers} for x in makers):

@@ -24,15 +24,10 @@ _WARPS, _WARP_ROWS = WARPGROUP // WARP, 16
 
 
 def wgmma(d: Decoder) -> Run:
-    follow = pending.follower(d)
     if d.has("mma_async"):
         product = _Product(d)
-        return collective(
-            lambda strand: (follow(strand), product.run(strand)),
-            *product.deciding,
-            span=WARPGROUP,
-            joins_warps=True,
-        )
+        return collective(product.run, *product.deciding, span=WARPGROUP, joins_warps=True)
+    follow = pending.follower(d)
     control = (lambda strand: None) if d.has("fence") else group_control(d, WGMMA)
     return collective(lambda strand: (follow(strand), control(strand)), span=WARPGROUP)
 
@@ -48,6 +43,7 @@ class _Product:
         turns_left, turns_right = [0, 0, *flags[2:]][-2:]
         self._sums = Fragment(d, sums, kind, (_WARP_ROWS, n), is_sums=True, is_result=True)
         self._adds = d.known(adds, BOOL, "whether a product accumulates")
+        self._follow = pending.follower(d)
         self._xor, self._saturates = d.has("xor"), d.has("satfinite")
         depth = STEP * (2 if self._sparse else 1)
         self._right = d.known(right, U64, "a matrix descriptor"), Extent(n, depth, 2 * turns_right)
@@ -60,6 +56,7 @@ class _Product:
             self.deciding.append(self._left[0])
 
     def run(self, strand: Strand) -> None:
+        self._follow(strand)
         if isinstance(self._left, Fragment):
             left = self._left.matrix(strand).map(
                 lambda x: x.reshape(*x.shape[:-3], -1, _WARPS * _WARP_ROWS, x.shape[-1])
