@@ -142,10 +142,7 @@ FILL = "mov.u32 slot, dynamic; mad.lo.u32 slot, t, 16, slot; st.shared.v4.u32 [s
         (FILL + SYNC + MMA + MMA_DONE, {"missing-proxy-fence"}),
         (FILL + PROXY + MMA + MMA_DONE, {"data-race"}),
         (FILL + PROXY + SYNC + MMA + SYNC + FILL + MMA_DONE, {"missing-wait"}),
-        (
-            FILL + PROXY + SYNC + MMA + MMA_DONE + "setp.eq.u32 p, v, 0; @p bra END; " + SYNC,
-            {"unknown-value"},
-        ),
+        (MMA + MMA_DONE + "setp.eq.u32 p, v, 0; @p bra END; " + SYNC, {"unknown-value"}),
     ],
 )
 def test_wgmma_reads_shared_memory_until_its_wait(body, expected):

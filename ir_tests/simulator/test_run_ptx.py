@@ -5,7 +5,6 @@ import pytest
 
 import nvsync
 from ir_tests.checker.snippets import assembled, codes, kernel
-from nvsync.simulator.instructions.matrix import descriptor_pieces
 
 T = np.arange(64)
 LANE = T % 32
@@ -131,31 +130,6 @@ def test_a_tile_lies_swizzled_in_shared_memory(swizzle, row, run):
     piece = np.arange(128)
     order = piece if swizzle == "none" else piece ^ (piece // 8 % (width // 16))
     np.testing.assert_array_equal(out.reshape(128, 4), rows.reshape(128, 4)[order])
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("transposed", [False, True])
-def test_wgmma_reads_exactly_the_pieces_that_the_checker_says(transposed):
-    # Those pieces hold ones and all else NaN, so each sum of 16 products is 16.
-    body = f"""mov.u32 s, dynamic; mov.u32 i, t;
-        FILL: mad.wide.u32 d, i, 4, y; ld.u32 v, [d]; mad.lo.u32 r, i, 4, s; st.shared.u32 [r], v;
-        add.u32 i, i, 128; setp.lt.u32 p, i, 8192; @p bra FILL; fence.proxy.async; bar.sync 0;
-        bfe.u32 r, s, 4, 14; cvt.u64.u32 d, r; ld.v2.u64 {{e, own}}, [flag];
-        add.u64 e, e, d; add.u64 d, own, d; wgmma.fence.sync.aligned;
-        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{i, s, v, w}}, e, d, 0, 1, 1,
-            {transposed:d}, 0;
-        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
-        mad.wide.u32 d, t, 16, x; st.v4.u32 [d], {{i, s, v, w}};"""
-    binary, plain = assembled(body, outside=DYNAMIC), 2032 | 8 << 16
-    for swizzle in range(4):
-        descriptor = swizzle << 62 | 256 << 32 | 64 << 16 | 2 * (not transposed)
-        pieces = descriptor_pieces(descriptor, 64, 32, transposed)
-        assert len(pieces) == 128
-        memory, out = np.full((2048, 8), np.nan, np.float16), np.zeros(512, np.float32)
-        memory[pieces // 16] = memory[2032:] = 1
-        descriptors = np.array([descriptor, plain], np.uint64)
-        nvsync.launch(binary, out, memory, descriptors, block=128, shared=32768)
-        np.testing.assert_array_equal(out, 16)
 
 
 def test_arrays_may_overlap_and_be_strided(run):

@@ -27,6 +27,7 @@ from nvsync.checker.past import Layer, Past
 from nvsync.checker.phases import MBarrierPhases, NamedPhases
 from nvsync.checker.races import RaceCheck
 from nvsync.checker.records import Record
+from nvsync.checker.register_changes import RegisterChanges
 from nvsync.checker.shadow import History, Shadow
 from nvsync.checker.versions import Locations
 from nvsync.ptx.effects import Engine, Mode, Scope
@@ -52,6 +53,7 @@ class Running(Forked):
         self.groups: dict[tuple[int, Engine], Groups] = {}
         self.barriers: dict[tuple[int, int], NamedPhases] = {}
         self.mbarriers: dict[Region, dict[int, MBarrierPhases]] = {}
+        self.register_changes: dict[int, RegisterChanges] = {}
         self.cluster_releases: Releases = {}
         self.cluster_ended: Releases = {}
         self.shadows: dict[Region, Shadow] = {}  # these two of its shared memory
@@ -121,6 +123,7 @@ class Monitor:
             events.MBarrierTrack: self._track,
             events.MBarrierEnd: lambda e: self.phases(e.roster, e.slot).complete(),
             events.MBarrierPass: self._mbarrier_pass,
+            events.RegisterChange: self._change_registers,
             events.Trigger: self._trigger,
             events.PrimaryEnded: self._primary_ended,
         }
@@ -198,8 +201,8 @@ class Monitor:
 
     def _end(self, event: events.End) -> None:
         running = self._running.pop(event.roster)
-        for lifetime in running.lifetimes:
-            for problem in lifetime.problems():
+        for account in (*running.lifetimes, *running.register_changes.values()):
+            for problem in account.problems():
                 self.outcome.report(problem)
         if running.order.signals and len(self._signals) < _MOST_SIGNALLERS:
             self._signals[running.order.key] = running.order.signals
@@ -407,6 +410,12 @@ class Monitor:
         step = self.step(event.actor)
         self.phases(event.actor.roster, event.slot).passes(step, event.mode, event.waited)
         self._signal(step, event.mode)
+
+    def _change_registers(self, event: events.RegisterChange) -> None:
+        running, rank = self._running[event.actor.roster], event.actor.rank
+        if rank not in running.register_changes:
+            running.register_changes[rank] = RegisterChanges(running.order, self.outcome)
+        running.register_changes[rank].change(self.step(event.actor), event)
 
     def _trigger(self, event: events.Trigger) -> None:
         """Only the CTA's first counts, so only what all these threads have fenced is released."""

@@ -122,7 +122,9 @@ def is_contested(instruction: Instruction, sm: int) -> bool:
     if opcode in ("ld", "st", "atom", "red"):
         is_typed = not TYPE_BYTES.keys().isdisjoint(words)
         return is_typed and "async" not in words and bool(mode_of(instruction, sm).scope)
-    return opcode in ("mbarrier", "clusterlaunchcontrol") or is_sequential(instruction)
+    return opcode in ("mbarrier", "clusterlaunchcontrol", "setmaxnreg") or is_sequential(
+        instruction
+    )
 
 
 def _uses_an_atom(function: Function) -> bool:

@@ -111,6 +111,11 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "warning",
         "No wgmma.fence orders a product after the last use of its registers.",
     ),
+    "setmaxnreg-overlap": (
+        "misuse",
+        "error",
+        "A warpgroup does not synchronize between two setmaxnreg.",
+    ),
     "sparse-metadata": ("misuse", "warning", "A sparse product's metadata is invalid."),
     "repeated-init": ("misuse", "warning", "An mbarrier is initialised more than once, alike."),
     "missing-inval": ("misuse", "warning", "A valid mbarrier is initialised anew."),

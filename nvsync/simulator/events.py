@@ -247,6 +247,15 @@ class MBarrierPass(NamedTuple):
     waited: bool
 
 
+class RegisterChange(NamedTuple):
+    """A `setmaxnreg` has been served. `spare` is what the pool then has, in registers of a warp."""
+
+    actor: Actor
+    count: int
+    grows: bool
+    spare: int
+
+
 class Trigger(NamedTuple):
     """A CTA's first `griddepcontrol.launch_dependents`."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from nvsync.ptx.flow import STOP, Op
+from nvsync.simulator.events import RegisterChange
 from nvsync.simulator.instructions.collective import collective
 from nvsync.simulator.lanes import WARP, WARPGROUP, units
 from nvsync.simulator.operands import Decoder, Run
@@ -37,6 +38,8 @@ class _Pool(Obstacle):
                 self.requests.append((strand, count))
             if served:
                 part = strand.split(served)
+                grows = "inc" in part.op.instruction.qualifiers
+                part.cta.world.emit(RegisterChange(part.actor(), count, grows, free))
                 part.cta.note_change()
                 part.resume()
 
