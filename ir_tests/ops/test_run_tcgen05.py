@@ -21,8 +21,6 @@ from nvsync import copy, mbarrier, sreg, tcgen05
 from nvsync.ops.operands import I32
 from nvsync.testing import assert_verified
 
-pytestmark = pytest.mark.skip("the simulator has no tensor memory")
-
 SHAPES = ["32x32b", "16x64b", "16x128b", "16x256b"]
 
 

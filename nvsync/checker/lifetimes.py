@@ -33,7 +33,9 @@ class Lifetime(Forked):
             record
         )
 
-    def visit(self, step: Step, is_over: bool = True) -> Problem | None:
+    def visit(
+        self, step: Step, is_over: bool = True, doing: str = "its shared memory is used"
+    ) -> Problem | None:
         """Threads of another CTA use it."""
         order = self._order
         if is_over:
@@ -49,7 +51,7 @@ class Lifetime(Forked):
         )
         if not early:
             return None
-        message = f"{self._name} may not have started when its shared memory is used"
+        message = f"{self._name} may not have started when {doing}"
         parties = [order.party(step, "using it", early)]
         return Problem("peer-not-started", message, "begin with a cluster barrier", parties)
 
@@ -64,11 +66,11 @@ class Lifetime(Forked):
         for record in self._copies.values():
             if late := record.unknown(clocks.near(self._known)):
                 is_remote = order.ranks > 1 and record.phases and not record.mode.writes
-                cure = "wait for the copy before the exit" + ", then for the cluster" * bool(
-                    is_remote
-                )
+                noun = record.engine.noun if record.engine else "copy"
+                cure = f"wait for the {noun} before the exit"
+                cure += ", then for the cluster" * bool(is_remote)
                 yield self._too_soon(
-                    order.party(record.step, "starting a copy that uses it", late), cure
+                    order.party(record.step, f"starting a {noun} that uses it", late), cure
                 )
 
     @property

@@ -29,8 +29,9 @@ from nvsync.checker.races import RaceCheck
 from nvsync.checker.records import Record
 from nvsync.checker.register_changes import RegisterChanges
 from nvsync.checker.shadow import History, Shadow
+from nvsync.checker.tensor_history import TensorHistory, passed_by_commit
 from nvsync.checker.versions import Locations
-from nvsync.ptx.effects import Engine, Mode, Scope
+from nvsync.ptx.effects import TCGEN05, Engine, Mode, Scope
 from nvsync.simulator import events
 from nvsync.simulator.events import Access, Actor, Roster, Slot
 from nvsync.simulator.forking import Forked, fork
@@ -54,6 +55,7 @@ class Running(Forked):
         self.barriers: dict[tuple[int, int], NamedPhases] = {}
         self.mbarriers: dict[Region, dict[int, MBarrierPhases]] = {}
         self.register_changes: dict[int, RegisterChanges] = {}
+        self.tensor_history: list[TensorHistory] = []  # once it is used
         self.cluster_releases: Releases = {}
         self.cluster_ended: Releases = {}
         self.shadows: dict[Region, Shadow] = {}  # these two of its shared memory
@@ -124,6 +126,8 @@ class Monitor:
             events.MBarrierEnd: lambda e: self.phases(e.roster, e.slot).complete(),
             events.MBarrierPass: self._mbarrier_pass,
             events.RegisterChange: self._change_registers,
+            events.TensorAccess: self._tensor_access,
+            events.TensorOrder: lambda e: self._tensors(e.actor).order(self.step(e.actor), e),
             events.Trigger: self._trigger,
             events.PrimaryEnded: self._primary_ended,
         }
@@ -201,9 +205,9 @@ class Monitor:
 
     def _end(self, event: events.End) -> None:
         running = self._running.pop(event.roster)
-        for account in (*running.lifetimes, *running.register_changes.values()):
-            for problem in account.problems():
-                self.outcome.report(problem)
+        accounts = running.lifetimes, running.register_changes.values(), running.tensor_history
+        for problem in (x for kind in accounts for account in kind for x in account.problems()):
+            self.outcome.report(problem)
         if running.order.signals and len(self._signals) < _MOST_SIGNALLERS:
             self._signals[running.order.key] = running.order.signals
 
@@ -404,6 +408,8 @@ class Monitor:
     def _track(self, event: events.MBarrierTrack) -> None:
         step = self._visit(event.actor, event.slot.region)
         completion = self.order(event.actor).completion(step, event.engine.writes)
+        if event.engine is TCGEN05:
+            completion = clocks.join(completion, passed_by_commit(self.order(event.actor), step))
         self.phases(event.actor.roster, event.slot).track(step, completion, event.counted)
 
     def _mbarrier_pass(self, event: events.MBarrierPass) -> None:
@@ -416,6 +422,20 @@ class Monitor:
         if rank not in running.register_changes:
             running.register_changes[rank] = RegisterChanges(running.order, self.outcome)
         running.register_changes[rank].change(self.step(event.actor), event)
+
+    def _tensors(self, actor: Actor) -> TensorHistory:
+        running = self._running[actor.roster]
+        if not running.tensor_history:
+            running.tensor_history.append(TensorHistory(running.order, self.outcome))
+        return running.tensor_history[0]
+
+    def _tensor_access(self, event: events.TensorAccess) -> None:
+        actor, step = event.actor, self.step(event.actor)
+        if event.kind == "alloc" and "cta_group::2" in actor.op.instruction.qualifiers:
+            peer = self._running[actor.roster].lifetimes[actor.rank ^ 1]
+            if problem := peer.visit(step, is_over=False, doing="its pair allocates"):
+                self.outcome.report(problem)
+        self._tensors(actor).access(step, event)
 
     def _trigger(self, event: events.Trigger) -> None:
         """Only the CTA's first counts, so only what all these threads have fenced is released."""

@@ -32,6 +32,10 @@ class Timeline:
                 ends and mode.writes and not event.row
             ):
                 self._record(actor, "copy", ends.name if isinstance(ends, Engine) else ends[0])
+            case events.TensorAccess(actor, kind) if kind not in ("mma", "relinquish"):
+                self._record(actor, "sync" if "alloc" in kind else "copy", f"tcgen05.{kind}")
+            case events.TensorOrder(actor, kind):
+                self._record(actor, "wait" if "wait" in kind else "fence", f"tcgen05.{kind}")
             case events.Drain(actor, engine):
                 self._record(actor, "wait", engine.name)
             case events.Convergence(actor, _, "barrier"):

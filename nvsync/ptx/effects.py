@@ -54,7 +54,10 @@ COPY = Engine("cp.async", ("cp.async.c", "cp.async.m", "cp.async.w"), "copy", "c
 BULK = Engine("cp.async.bulk", ("cp.async.bulk", "cp.reduce"), "copy", "bulk read", "bulk write",
               "commit it and use cp.async.bulk.wait_group", outlives=True)  # fmt: skip
 WGMMA = Engine("wgmma", ("wgmma",), "wgmma", "wgmma", "wgmma", "commit it and use wgmma.wait_group")
-ENGINES = (COPY, BULK, WGMMA)
+TCGEN05 = Engine("tcgen05.mma", ("tcgen05",), "product", "tcgen05", "tcgen05",
+                 "follow it with tcgen05.commit, and wait on that mbarrier", True)  # fmt: skip
+TCGEN05_COPY = TCGEN05._replace(name="tcgen05.cp", noun="copy")
+ENGINES = (COPY, BULK, WGMMA, TCGEN05)
 OWN_TRACK = "thread"
 
 SPACES = {
@@ -78,6 +81,7 @@ class Traits:
     is_synchronous: bool = True
     cancels: bool = False  # clusters that have not started
     uses_warpgroups: bool = False
+    cta_groups: frozenset[str] = frozenset()  # of its tcgen05 instructions
 
 
 def scope_of(instruction: Instruction, default: Scope) -> Scope:
@@ -154,4 +158,7 @@ def traits_of(functions: Iterable[Function]) -> Traits:
         is_synchronous=opcodes.isdisjoint(_ASYNCHRONOUS) and not any("async" in n for n in names),
         cancels="clusterlaunchcontrol" in opcodes,
         uses_warpgroups=not opcodes.isdisjoint(("wgmma", "setmaxnreg", "tcgen05")),
+        cta_groups=frozenset(
+            w for i in spellings if i.opcode == "tcgen05" for w in i.qualifiers if "cta_group" in w
+        ),
     )

@@ -23,7 +23,7 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
     "missing-wait": (
         "race",
         "error",
-        "Memory is used before the copy or wgmma that touches it has ended.",
+        "Memory is used before the copy or product that touches it has ended.",
     ),
     "missing-proxy-fence": (
         "race",
@@ -51,6 +51,15 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "error",
         "An accumulator or a fragment of A is touched before the wait for its wgmma.",
     ),
+    "freed-in-use": ("race", "error", "Tensor memory can be freed while a product uses it."),
+    "unallocated": ("misuse", "error", "Tensor memory is used outside its allocation."),
+    "never-freed": ("misuse", "error", "A CTA exits with tensor memory allocated."),
+    "bad-allocation": (
+        "misuse",
+        "error",
+        "Tensor memory is allocated out of turn, or what is freed is no allocation.",
+    ),
+    "cta-pair": ("misuse", "error", "The CTAs or instructions of a pair do not match."),
     "divergent": ("misuse", "error", "Only part of a warp reaches an aligned instruction."),
     "wrong-mask": (
         "misuse",
@@ -116,13 +125,28 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "error",
         "A warpgroup does not synchronize between two setmaxnreg.",
     ),
+    "missing-tensor-fence": (
+        "race",
+        "warning",
+        "A relaxed signal hands tensor memory over with no tcgen05 fence.",
+    ),
+    "pipelined-across-warps": (
+        "race",
+        "warning",
+        "Only the pipeline orders the tcgen05 operations of two warps.",
+    ),
+    "unordered-dealloc": (
+        "race",
+        "warning",
+        "Tensor memory can be freed before a load or store has ended.",
+    ),
     "sparse-metadata": ("misuse", "warning", "A sparse product's metadata is invalid."),
     "repeated-init": ("misuse", "warning", "An mbarrier is initialised more than once, alike."),
     "missing-inval": ("misuse", "warning", "A valid mbarrier is initialised anew."),
     "uninitialized": (
         "misuse",
         "warning",
-        "Shared or local memory that nothing wrote reaches global memory.",
+        "Shared, local or tensor memory that nothing wrote reaches global memory.",
     ),
     "compile-warning": ("repair", "warning", "The compile repaired the IR, or warned of it."),
     "unknown-value": (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -245,6 +245,32 @@ class MBarrierPass(NamedTuple):
     slot: Slot
     mode: Mode
     waited: bool
+
+
+class Footprint(NamedTuple):
+    """Cells of the tensor memory of one CTA, as sets of lanes and of columns."""
+
+    rank: int
+    lanes: int
+    columns: int
+    writes: bool
+    operand: str = ""  # of a product
+
+
+class TensorAccess(NamedTuple):
+    """One tcgen05 operation, by a warp or a thread. Products of one `chain` stay in order."""
+
+    actor: Actor
+    kind: str
+    footprints: Sequence[Footprint]
+    chain: Hashable = None
+
+
+class TensorOrder(NamedTuple):
+    """A wait or a fence of tcgen05, by its name."""
+
+    actor: Actor
+    kind: str
 
 
 class RegisterChange(NamedTuple):

@@ -9,7 +9,8 @@ import numpy as np
 from nvsync.ptx.flow import Op
 
 # Of two reasons the larger number goes on, so no other can hide memory that nothing wrote.
-MBARRIER_STATE, NEVER_SET, _CROWDED, LOCAL_NEVER_WRITTEN, SHARED_NEVER_WRITTEN = 1, 2, 253, 254, 255
+MBARRIER_STATE, NEVER_SET, _CROWDED = 1, 2, 252
+LOCAL_NEVER_WRITTEN, TENSOR_NEVER_WRITTEN, SHARED_NEVER_WRITTEN = 253, 254, 255
 KNOWN = np.zeros(1, np.uint8)
 
 
@@ -28,6 +29,7 @@ class Reasons:
             NEVER_SET: Reason("a register that nothing has written", "initialise it"),
             _CROWDED: Reason("an instruction that is not modelled"),
             LOCAL_NEVER_WRITTEN: Reason("local memory that nothing has written", "initialise it"),
+            TENSOR_NEVER_WRITTEN: Reason("tensor memory that nothing has written", "initialise it"),
             SHARED_NEVER_WRITTEN: Reason("shared memory that nothing has written", "initialise it"),
         }
 

@@ -16,8 +16,9 @@ from nvsync.simulator.instructions import access, mbarriers
 from nvsync.simulator.instructions.arithmetic import joined
 from nvsync.simulator.instructions.atomics import Update
 from nvsync.simulator.instructions.mbarriers import MBarrier
+from nvsync.simulator.instructions.pairs import ctas_of
 from nvsync.simulator.lanes import Array, Lanes
-from nvsync.simulator.memory import STORAGE, Buffer
+from nvsync.simulator.memory import RANK_SHIFT, STORAGE, Buffer
 from nvsync.simulator.operands import S32, Decoder, Reader, Run, unknown_fault
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.state import Strand
@@ -55,6 +56,7 @@ class OneByOne:
         self, d: Decoder, barrier: Operand | None, multicast: Operand | None = None
     ) -> None:
         self.d, self.space = d, "shared::cluster" if d.space == "global" else d.space
+        self._is_paired = d.opcode == "cp" and d.has("cta_group::2")
         self._barrier = barrier and d.address(barrier, self.space)
         self._multicast = multicast and d.known(multicast, STORAGE[2], "a multicast mask")
 
@@ -102,7 +104,7 @@ class OneByOne:
             locate_one(strand.cta, self.space, each, size, align, thread.bits) for each in addresses
         ]
         for (buffer, offset), barrier in zip(found, barriers, strict=True):
-            if buffer.region.rank != barrier.cta.rank:
+            if buffer.region.rank not in (barrier.cta.rank, barrier.cta.rank ^ self._is_paired):
                 place = strand.cta.cohort.roster.place(buffer.region, offset)
                 message = f"the data goes to {place}, but signals {barrier.name}"
                 cure = "map both addresses to the same CTA"
@@ -113,8 +115,12 @@ class OneByOne:
         if not self._barrier:
             return []
         address = value_of(self._barrier, strand, thread)
-        addresses = [in_rank(address, rank) for rank in self.ranks(strand, thread)] or [address]
-        return [mbarriers.find(strand, thread, self.space, each) for each in addresses]
+        ranks, space = self.ranks(strand, thread), self.space
+        if self._is_paired:  # each signals that CTA of its pair which has the barrier's parity
+            ctas_of(self.d, strand)
+            ranks, space = [x & ~1 | address >> RANK_SHIFT & 1 for x in ranks], "shared::cluster"
+        addresses = [in_rank(address, rank) for rank in ranks] or [address]
+        return [mbarriers.find(strand, thread, space, each) for each in addresses]
 
 
 class _Bulk(OneByOne):

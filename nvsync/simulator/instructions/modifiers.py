@@ -17,13 +17,13 @@ sync_restrict::shared::cta sync_restrict::shared::cluster async::generic
 proxy async alias tensormap::generic mbarrier_init
 bulk tensor tile reduce prefetch commit_group wait_group wait_all read bulk_group mbarrier noinc
 mbarrier::complete_tx::bytes multicast::cluster multicast::cluster::all cta_group::1
-try_cancel query_cancel is_canceled get_first_ctaid
+cta_group::2 try_cancel query_cancel is_canceled get_first_ctaid
 get_first_ctaid::x get_first_ctaid::y get_first_ctaid::z
 m8n8 trans L2
 """
 _KNOWN = frozenset((*_WORDS.split(), *TYPE_BYTES))
 _PATTERN = re.compile(r"L[12]::\w+|[vx][1248]|[1-5]d")
-# Their modifiers say how to compute a result that is unknown anyway, or are checked one by one.
+# Their modifiers are checked one by one.
 _EXEMPT = ("mma", "movmatrix", "tcgen05", "tensormap", "wgmma", "wmma")
 
 

@@ -25,6 +25,7 @@ from nvsync.simulator.instructions import (
     modifiers,
     pending,
     register_pool,
+    tcgen05,
     tensor_maps,
     warp,
     wgmma,
@@ -69,7 +70,7 @@ _PREPARE: dict[str, Callable[[Decoder], Run]] = {
     "shfl": warp.shuffle,
     "st": lambda d: bulk.remote_store(d) if d.has("async") else access.store(d),
     "stmatrix": matrix.move_rows,
-    "tcgen05": lambda d: _nothing(d) if d.words[0].startswith(("wait", "fence")) else _refuse(d),
+    "tcgen05": tcgen05.tcgen05,
     "tensormap": tensor_maps.tensor_map,
     "trap": control.trap,
     "vote": warp.vote,
@@ -112,10 +113,6 @@ def _failing(problem: Problem) -> Run:
         raise Fault(problem.code, problem.message, problem.cure)
 
     return run
-
-
-def _refuse(d: Decoder) -> Run:
-    raise d.unmodelled()
 
 
 def _scheduled(op: Op, run: Run) -> Run:

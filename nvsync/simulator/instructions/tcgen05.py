@@ -1,0 +1,83 @@
+"""Blackwell's instructions: which is which, and those that only order the others."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from nvsync.ptx.effects import TCGEN05, Mode, Scope
+from nvsync.ptx.flow import STOP, Op
+from nvsync.simulator import events
+from nvsync.simulator.instructions import (
+    mbarriers,
+    tcgen05_allocation,
+    tcgen05_moves,
+    tcgen05_products,
+)
+from nvsync.simulator.instructions.bulk import OneByOne
+from nvsync.simulator.instructions.collective import collective
+from nvsync.simulator.instructions.pairs import ctas_of
+from nvsync.simulator.operands import Decoder, Run
+from nvsync.simulator.problems import Fault
+from nvsync.simulator.state import Strand
+
+_MODELLED = re.compile(
+    r"sync|aligned|b32|b64|cta_group::[12]|shared(::cta|::cluster)?|down"
+    r"|mbarrier::arrive::one|multicast::cluster"
+    r"|(16x(64|128|256)|32x32)b|16x32bx2|x\d+|(un)?pack::16b|red|min|max|abs|NaN|[fus]32"
+    r"|(128x(128|256)|4x256|(32|64)x128)b|warpx(2::02_13|2::01_23|4)|b8x16|b6x16_p32|b4x16_p64"
+    r"|sp|ws|kind::(f16|tf32|f8f6f4|i8|mxf8f6f4|mxf4|mxf4nvf4)|block_scale|scale_vec::[124]X"
+    r"|block(16|32)|collector::(a|b[0-3])::(fill|use|lastuse|discard)"
+)
+_ARRIVAL = Mode(scope=Scope.CLUSTER)
+
+
+def tcgen05(d: Decoder) -> Run:
+    prepare = _PREPARE.get(d.words[0])
+    if prepare is None or not all(map(_MODELLED.fullmatch, d.words[1:])):
+        raise d.unmodelled()
+    if d.has("cta_group::1", "cta_group::2") and len(d.program.traits.cta_groups) > 1:
+        message = "the kernel's tcgen05 instructions have both cta_group::1 and cta_group::2"
+        raise Fault("cta-pair", message, "give all of them the same")
+    return prepare(d)
+
+
+class _Commit(OneByOne):
+    """Products end at once here, so the arrival comes at once too."""
+
+    def __init__(self, d: Decoder) -> None:
+        super().__init__(d, d.operands[0], d.operands[1] if d.has("multicast::cluster") else None)
+
+    def run(self, strand: Strand) -> Op | None:
+        ctas_of(self.d, strand)
+        threads = [strand.lanes.only(1 << lane) for lane in strand.lanes.index.tolist()]
+        signalled = [(x, barrier) for x in threads for barrier in self._barriers(strand, x)]
+        if not mbarriers.usable(strand, [barrier for _, barrier in signalled]):
+            return STOP
+        for thread, barrier in signalled:
+            track = events.MBarrierTrack(strand.actor(thread), barrier.slot, TCGEN05, counted=True)
+            strand.cta.world.emit(track)
+            barrier.arrive(strand, thread, 1, 0, _ARRIVAL)
+        return None
+
+
+def _ordering(d: Decoder) -> Run:
+    def run(strand: Strand) -> None:
+        strand.cta.world.emit(events.TensorOrder(strand.actor(), d.words[0]))
+
+    return collective(run) if d.words[0].startswith("wait") else run
+
+
+_PREPARE: dict[str, Callable[[Decoder], Run]] = {
+    "alloc": tcgen05_allocation.alloc,
+    "dealloc": tcgen05_allocation.dealloc,
+    "relinquish_alloc_permit": tcgen05_allocation.relinquish,
+    "ld": tcgen05_moves.load,
+    "st": tcgen05_moves.store,
+    "cp": tcgen05_moves.copy,
+    "shift": tcgen05_moves.shift,
+    "mma": tcgen05_products.mma,
+    "commit": lambda d: _Commit(d).run,
+    **dict.fromkeys(("wait::ld", "wait::st"), _ordering),
+    **dict.fromkeys(("fence::before_thread_sync", "fence::after_thread_sync"), _ordering),
+}
