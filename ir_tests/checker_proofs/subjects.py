@@ -30,7 +30,7 @@ class Subject:
     scalars: tuple = ()
     cooperative: bool = False
     spins: bool = False  # on a flag in memory, so that no proof covers every schedule
-    multiplies_matrices: bool = False  # whose products only a GPU computes
+    multiplies_matrices: bool = False  # whose products the reference does not compute
 
     @cached_property
     def program(self):

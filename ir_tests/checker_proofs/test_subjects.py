@@ -25,10 +25,6 @@ def test_verified(subject):
 def test_result(subject, run):
     program = subject.program
     arguments, shape = subject.arguments(program), subject.shape(program)
-    if run is nvsync.simulate and subject.multiplies_matrices:
-        with pytest.raises(nvsync.LaunchError, match=r"mma.* is not modelled"):
-            run(program.ptx, *arguments, **shape)
-        return
     binary = nvsync.compile(program.portable_ptx, "sm_90a")
     run(binary, *arguments, cooperative=subject.cooperative, **shape)
     assert subject.is_right(arguments)

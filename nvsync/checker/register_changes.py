@@ -24,9 +24,9 @@ class RegisterChanges(Forked):
         for warp in units(step.bits):
             own = step._replace(actor=step.actor._replace(lanes=step.actor.lanes.only(warp)))
             made = self._made.setdefault(warp, [])
-            if made and made[-1][1] != event.count:
+            if made and made[-1][1] != event.registers:
                 self._check_turn(own, len(made) - 1)
-            made.append((own, event.count))
+            made.append((own, event.registers))
         if event.grows:
             self._check_rivals(step, event.spare)
             self._peaks |= {x: self._made[x][-1] for x in units(step.bits)}

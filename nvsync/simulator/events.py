@@ -277,7 +277,7 @@ class RegisterChange(NamedTuple):
     """A `setmaxnreg` has been served. `spare` is what the pool then has, in registers of a warp."""
 
     actor: Actor
-    count: int
+    registers: int
     grows: bool
     spare: int
 

@@ -71,7 +71,8 @@ class _Cells:
             footprint = Footprint(strand.cta.rank, held, columns, self._kind == "st")
             strand.cta.world.emit(TensorAccess(strand.actor(lanes), self._kind, [footprint]))
             starts.append(lane_of(address) * COLUMNS + block.first)
-        return np.add.outer(starts, self._index)
+        index: Array = np.add.outer(starts, self._index)
+        return index
 
 
 def address_of(d: Decoder, operand: model.Operand) -> Reader:
