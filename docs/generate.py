@@ -85,6 +85,8 @@ def availability(operation):
         proof = "Run."
     elif str(H100) in operation.targets:
         proof = "The equivalent is run; the instruction is **assembled, not run**."
+    elif operation.name.startswith("tcgen05."):
+        proof = "**Assembled and simulated only.**"
     else:
         proof = "**Assembled, not run.**"
     emulated = operation.targets != operation.native_targets

@@ -49,12 +49,12 @@ def build():
     a_ring, b_ring, c_ring = map(boxes, range(3))
     ranks = dict.fromkeys(("producer_ranks", "consumer_ranks"), range(CLUSTER))
     pipe = pipeline.create(b, STAGES, producers=1, consumers=32 * WARPS, feed="bulk", **ranks)
+    # The shuffle shows the assembler that all lanes agree, so that it uses uniform registers.
     rank, own_warp = sreg.cluster_ctarank(b), warp.shfl(b, "idx", sreg.warp_index(b), 0)
     down, across = count(m, ROWS * CLUSTER), count(n, COLUMNS)
     steps = count(k, DEPTH)
-    steps = b.select(
-        b.icmp_unsigned("<", steps, I32(PARTS)), I32(PARTS), steps
-    )  # one for each store
+    # Each part of C is stored in a step of its own. Steps past the end of K load zeros.
+    steps = b.select(b.icmp_unsigned("<", steps, I32(PARTS)), I32(PARTS), steps)
     mine = {"stop": b.mul(down, across), "start": sreg.clusterid(b), "step": sreg.nclusterid(b)}
 
     def to_and_fro(position, size, turn):
@@ -114,13 +114,11 @@ def build():
         fence.proxy_async(b, space="shared::cta")
         warp.sync(b)
         coords = [index(part, 64, column), index(own_warp, 16, row)]
-        leads, once = (
-            b.icmp_unsigned("==", sreg.laneid(b), I32(0)),
-            memory.createpolicy(b, "evict_first"),
-        )
+        leads = b.icmp_unsigned("==", sreg.laneid(b), I32(0))
+        once = memory.createpolicy(b, "evict_first")
         copy.tensor_store(b, c_map, coords, box, cache_hint=once, pred=leads)
         copy.bulk_commit_group(b)
-        for slot, word in zip(held[2:], words[16:], strict=False):
+        for slot, word in zip(held[2:], words[16:], strict=False):  # the rest moves up
             b.store(word, slot)
 
     # The last tile's corner and packed results. At first it lies outside C, so nothing is stored.
@@ -169,12 +167,10 @@ def main():
     a, b = (np.random.default_rng(rows).integers(-3, 4, (rows, k)).astype("f2") for rows in (m, n))
     c, launch = np.zeros((m, n), "f2"), {"grid": 2 * CLUSTER, "shared": sum(SIZES)}
     print(report := nvsync.check(binary, args=arguments(a, b, c), **launch))
-    assert report.verdict == "verified"
-    if not gpu:
-        return print("no GPU for it")
-    nvsync.launch(binary, *arguments(a, b, c), **launch)
+    assert report.verdict == "verified" and not report.findings
+    (nvsync.launch if gpu else nvsync.simulate)(binary, *arguments(a, b, c), **launch)
     np.testing.assert_array_equal(c, a.astype("f4") @ b.T.astype("f4"))
-    return print(f"gemm equals NumPy {'on the GPU' if gpu else 'in the simulator (no GPU for it)'}")
+    print(f"gemm equals NumPy {'on the GPU' if gpu else 'in the simulator (no GPU for it)'}")
 
 
 if __name__ == "__main__":
