@@ -158,3 +158,13 @@ def test_every_golden_file_is_read_to_its_last_instruction():
         opcodes = [i.opcode for f in module.functions.values() for i in f.instructions]
         assert opcodes.count("ret") == text.split().count("ret;"), path
         assert module.kernels.keys() == read_signatures(text).kernels.keys()
+
+
+def test_every_line_of_inline_asm_has_the_line_of_its_statement():
+    module = read_module(
+        ".version 8.0\n.target sm_80\n.entry k() {\n\t.loc\t1 14 3 // k.py:14:3\n"
+        "\t// begin inline asm\n\t.loc\t1 15 3 // k.py:15:3\n\tmembar.gl;\n\t// end inline asm\n"
+        '\t.loc\t1 16 1 // k.py:16:1\n\tret;\n}\n.file 1 "k.py"'
+    )
+    lines = [(each.line, each.source.line) for each in module.kernels["k"].instructions]
+    assert lines == [(7, 14), (10, 16)]

@@ -144,7 +144,7 @@ def test_arrays_may_overlap_and_be_strided(run):
     [
         ("st.u32 [own], t; @leader bar.sync 1, 64;", "barrier 1 waits for 64 threads"),
         ("st.u32 [own], t; @first trap;", "traps"),
-        ("st.u32 [own+4], t;", "outside argument 0, which has 256 bytes"),
+        ("st.u32 [own+4], t;", "outside px, which has 256 bytes"),
         ("ld.u32 v, [y];", "the address 0x0 is in no buffer"),
         ("ld.shared.u32 v, [slot];" + STORE, "shared memory that nothing has written"),
         ("mov.u32 v, %pm0;" + STORE, "depends on %pm0"),

@@ -56,7 +56,7 @@ def check(
     """Runs one launch on the CPU and checks it against the PTX memory model.
 
     Args:
-        source: A `Binary`, an `ir.Module`, IR or PTX text, bitcode or a path.
+        source: A `Binary`, an `ir.Module`, IR, PTX, bitcode, a path or a compiled Triton kernel.
         arguments: Another way to give `args`, as `launch` and `simulate` take them.
         arch: What IR is compiled for. The default is the module's own target, or else sm_90a.
         kernel: Its name in the PTX or in its source, if there are several.

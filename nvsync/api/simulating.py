@@ -85,9 +85,10 @@ def prepare(
     """One launch, in a memory of its own."""
     modules = subject.modules
     require_integer("shared", shared, 0, MAX_SHARED_BYTES)
+    shared = shared or subject.shared
     checked_shared(subject.kernel, shared, target=modules[0].target, modules=modules)
     program = Program(Image(modules, Memory()), subject.kernel, int(shared))
-    given = Arguments(program, values)
+    given = Arguments(program, values, subject.names)
     unknown = given.unknown if given.unknown.any() else None
     return Grid(program, shape, given.data, unknown, resident), given
 

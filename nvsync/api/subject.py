@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, prod
 from numbers import Integral, Real
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from nvsync.errors import InputError, NvsyncWarning
 from nvsync.launches import LaunchShape, Sizes, launch_shape
+from nvsync.launches.triton import TritonKernel, is_triton_kernel
 from nvsync.ptx.model import Function, Module
 from nvsync.ptx.module import read_module
 from nvsync.reports import Sources, find_kernel, parameter_index, parameter_names, source_name
@@ -37,6 +38,7 @@ class Subject:
     file: str
     repairs: Sequence[NvsyncWarning]
     ir: str
+    shared: int = 0  # the dynamic shared memory that its compiler asks for
 
     @cached_property
     def names(self) -> list[str | None]:
@@ -101,9 +103,45 @@ class Subject:
         return f"parameter {index} of {source_name(self.kernel.name)}"
 
 
+class _TritonSubject(Subject):
+    """Its arguments are those of the Python function, and its grid counts programs."""
+
+    def __init__(self, triton: TritonKernel) -> None:
+        plain = read_subject(Source(f"<ptx of {triton.name}>", triton.ptx.encode()), None, None)
+        super().__init__(**vars(replace(plain, shared=triton.shared)))
+        self._triton, self._names = triton, list[str | None]()
+
+    @property
+    def names(self) -> list[str | None]:
+        """Known once the arguments are, since a descriptor's rank says how many it becomes."""
+        return self._names
+
+    def in_order(self, arguments: Sequence[Any], args: object) -> list[Any]:
+        given = self._triton.given(arguments, args)
+        self._names[:] = (name for name, _ in given)
+        return [value for _, value in given]
+
+    all_given = in_order
+
+    def shape(
+        self,
+        grid: Sizes | None,
+        block: Sizes | None,
+        cluster: Sizes | None,
+        *rest: Any,
+        **named: Any,
+    ) -> LaunchShape:
+        ctas = None if grid is None else self._triton.grid(grid)
+        return super().shape(
+            ctas, block or self._triton.block, cluster or self._triton.cluster, *rest, **named
+        )
+
+
 def read_subject(
     source: Binary | SourceLike, arch: str | Target | None, kernel: str | None
 ) -> Subject:
+    if is_triton_kernel(source):
+        return _TritonSubject(TritonKernel(source))
     texts, own, binary = read_ptx(source, arch)
     is_module = not isinstance(source, Binary | Source | str | bytes | PathLike)
     modules = [read_module(text, name=name) for name, text in texts.items()]

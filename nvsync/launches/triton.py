@@ -22,6 +22,7 @@ View: TypeAlias = Callable[[Any], HostArray]
 # By the numbers that `tensormap.replace` gives them. NumPy has no bfloat16, nor tfloat32.
 _ELEMENT_TYPES = ("u1", "u2", "u4", "i4", "u8", "i8", "f2", "f4", "f4", "f8", "V2", "f4", "f4")
 _SWIZZLES: tuple[Any, ...] = ("none", "32B", "64B", "128B")
+_SCRATCH = ("global_scratch", "profile_scratch")
 _ROUNDS = "round_f32_to_tf32"
 _NOT_GIVEN = object()
 _INTEGER_BYTES = {"1": 1, "8": 1, "16": 2, "32": 4, "64": 8}
@@ -53,40 +54,38 @@ class TritonKernel:
         x, y, z = dim3("grid", programs)
         return x * (self.cluster or 1), y, z
 
-    def arguments(self, values: Sequence[Any], view: View, ctas: Dim3) -> list[tuple[str, Any]]:
-        """For each parameter of the PTX, a name and its number, array or tensor map.
+    def arguments(self, values: Sequence[Any], view: View) -> list[tuple[str, Any]]:
+        """For each parameter of the PTX before the scratch: a name, and its number, array or map.
 
         `values` has one for each name in `signature`. `view` gives a tensor's memory as bytes,
         from its first element to the end of its allocation.
         """
         layouts = iter(getattr(self._metadata, "tensordesc_meta", None) or ())
-        flat = [
+        return [
             pair
             for (name, kind), value in zip(self.signature.items(), values, strict=True)
             for pair in self._flat(name, kind, value, view, layouts)
         ]
-        for name in ("global_scratch", "profile_scratch"):
-            size = getattr(self._metadata, f"{name}_size") * prod(ctas)
-            flat.append((name, np.zeros(size, np.uint8)))
-        return flat
 
-    def given(self, positional: Sequence[Any], args: object, ctas: Dim3) -> list[tuple[str, Any]]:
-        """`arguments` from some values, in order or by name. None stands for one not given."""
+    def scratch(self, ctas: Dim3) -> list[tuple[str, HostArray]]:
+        """The last parameters."""
+        sizes = {name: getattr(self._metadata, f"{name}_size") for name in _SCRATCH}
+        return [(name, np.zeros(size * prod(ctas), np.uint8)) for name, size in sizes.items()]
+
+    def given(self, positional: Sequence[Any], args: object) -> list[tuple[str, Any]]:
+        """All parameters, from some values in order or by name. None is one that is not given."""
         if not isinstance(args, Mapping | list | tuple):
             raise InputError(f"args must be a list or a dict, not {type(args).__name__}")
-        keyed = [
-            *enumerate(positional),
-            *(args.items() if isinstance(args, Mapping) else enumerate(args)),
-        ]
-        names = [*self.signature]
-        values = dict.fromkeys(names, _NOT_GIVEN)
-        for key, value in keyed:
+        keyed = args.items() if isinstance(args, Mapping) else enumerate(args)
+        names, values = [*self.signature], dict.fromkeys(self.signature, _NOT_GIVEN)
+        for key, value in [*enumerate(positional), *keyed]:
             name = names[key] if isinstance(key, int) and 0 <= key < len(names) else key
             if name not in values:
                 cure = f"name one of {', '.join(names)}"
                 raise InputError(f"{self.name} has no argument {key!r}", cure=cure)
             values[name] = _NOT_GIVEN if value is None else value
-        return self.arguments([*values.values()], Allocations({}, is_trial=False).view, ctas)
+        flat = self.arguments([*values.values()], Allocations({}, is_trial=False).view)
+        return [*flat, *dict.fromkeys(_SCRATCH).items()]
 
     def _flat(
         self,
@@ -107,6 +106,8 @@ class TritonKernel:
 
 
 def _plain(name: str, kind: str, value: Any, view: View) -> Any:
+    if isinstance(value, str | range):  # it describes inputs to `check`
+        return value
     if kind.startswith("*"):
         is_address = value is None or isinstance(value, int)
         return np.uint64(value or 0) if is_address else view(value)

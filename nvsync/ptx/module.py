@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from nvsync.errors import InputError, Location
 from nvsync.ptx.body import Body, read_file_directive
 from nvsync.ptx.cursor import Cursor
@@ -18,10 +20,13 @@ from nvsync.ptx.model import Module
 
 __all__ = ["read_module"]
 
+_ASM_BEGINS, _ASM_ENDS = "// begin inline asm", "// end inline asm"
+_GENERATED_LOC = re.compile(r"^\t\.loc\t[^/\n]*+//[^\n]*+", re.MULTILINE)
+
 
 def read_module(text: str, name: str = "<ptx>") -> Module:
     """Checks syntax and names, but not opcodes, types or operand counts."""
-    module, cursor = open_module(text, name)
+    module, cursor = open_module(_without_locs_in_asm(text), name)
     bodies: list[Body] = []
     while cursor.token:
         linkage = cursor.take()[1:] if cursor.token in LINKAGES else ""
@@ -41,6 +46,16 @@ def read_module(text: str, name: str = "<ptx>") -> Module:
     for body in bodies:
         body.resolve()
     return module
+
+
+def _without_locs_in_asm(text: str) -> str:
+    """Newer LLVMs count an asm string's lines on from its statement's, into other statements."""
+    first, *rest = text.split(_ASM_BEGINS)
+    blocks = (each.partition(_ASM_ENDS) for each in rest)
+    cleaned = (
+        _GENERATED_LOC.sub("", asm) + end + after if end else asm for asm, end, after in blocks
+    )
+    return _ASM_BEGINS.join([first, *cleaned])
 
 
 def _read_function(cursor: Cursor, module: Module, linkage: str) -> list[Body]:

@@ -178,7 +178,8 @@ class Driver:
                 reason = self.memory.reasons[number]
                 if reason.op:  # else it is memory that nothing wrote, which holds junk on a GPU too
                     message = f"the program gets a value that depends on {reason.text}"
-                    self.note("unknown-value", message, reason.cure, reason.op.location)
+                    parties = [Party(reason.op, "computed here", {}, 0), _host_party("", location)]
+                    self._enter(Problem("unknown-value", message, reason.cure, parties))
 
     def record(self, stream: Stream) -> Mark:
         with self.lock:
@@ -217,11 +218,13 @@ class Driver:
         call: str = "",
     ) -> None:
         """A finding at a call of the host."""
+        self._enter(Problem(code, message, cure, [_host_party(call, location)]))
+
+    def _enter(self, problem: Problem) -> None:
         with self.lock:
             self._leave_parent()
-            party = Party(host_call(call, location or _HOST), "called here", {}, 0)
             collector = Collector(self.settings.ignore)
-            collector.add(Problem(code, message, cure, [party]))
+            collector.add(problem)
             self._ledger.enter_findings(collector)
             self._publish()
 
@@ -348,3 +351,7 @@ class Driver:
             self._journal(
                 ledger.tally, ledger.outcome(with_gaps=False) if ledger.has_news else None
             )
+
+
+def _host_party(call: str, location: Location | None) -> Party:
+    return Party(host_call(call, location or _HOST), "called here", {}, 0)

@@ -12,6 +12,7 @@ from nvsync.errors import InputError
 from nvsync.launches import TensorMap, host_spans, scalar_bytes, write_back
 from nvsync.ptx.model import Variable
 from nvsync.simulator import tensors
+from nvsync.simulator.aggregates import Packer, arrays_in, is_aggregate
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.memory import Buffer, Results
 from nvsync.simulator.program import Program
@@ -27,13 +28,19 @@ def holds_address(parameter: Variable) -> bool:
 class Arguments:
     """Adds a buffer for each array. Arrays that overlap share one, as on the GPU."""
 
-    def __init__(self, program: Program, values: Sequence[Any]) -> None:
+    def __init__(
+        self, program: Program, values: Sequence[Any], names: Sequence[str | None] = ()
+    ) -> None:
         self._memory = program.image.memory
-        self._arrays: list[tuple[int, Array]] = []
-        for index, value in enumerate(values):
-            array = value.array if isinstance(value, TensorMap) else value
-            if isinstance(array, np.ndarray) and array.size and not array.dtype.hasobject:
-                self._arrays.append((index, array))
+        self._names = [
+            name or f"argument {at}" for at, name in enumerate(names or [None] * len(values))
+        ]
+        self._arrays: list[tuple[str, Array]] = [
+            (name, array)
+            for value, own in zip(values, self._names, strict=True)
+            for name, array in arrays_in(value, own)
+            if isinstance(array, np.ndarray) and array.size and not array.dtype.hasobject
+        ]
         self._spans = [*map(self._add_span, host_spans(array for _, array in self._arrays))]
         self.data = np.zeros(program.parameter_bytes, np.uint8)
         self.unknown = np.zeros_like(self.data)
@@ -66,9 +73,9 @@ class Arguments:
 
     def _add_span(self, span: tuple[int, int]) -> tuple[range, Buffer]:
         addresses = range(*span)
-        index = min(index for index, array in self._arrays if array.ctypes.data in addresses)
+        name = next(name for name, array in self._arrays if array.ctypes.data in addresses)
         data = np.ctypeslib.as_array((ctypes.c_uint8 * len(addresses)).from_address(span[0]))
-        return addresses, self._memory.add(f"argument {index}", data)
+        return addresses, self._memory.add(name, data)
 
     def _place(self, array: Array) -> tuple[Buffer, int]:
         address = array.ctypes.data
@@ -85,6 +92,11 @@ class Arguments:
         return buffer.base + offset
 
     def _encode(self, index: int, parameter: Variable, value: Any) -> bytes | None:
+        def store(table: bytes) -> int:
+            return self._memory.add(self._names[index], np.frombuffer(table, np.uint8).copy()).base
+
+        if is_aggregate(value):
+            return Packer(self._address, store).parameter(parameter, value)
         is_pointer = holds_address(parameter)
         if isinstance(value, TensorMap):
             value = tensors.encode(value, value.array, self._address(value.array))
@@ -92,7 +104,7 @@ class Arguments:
                 raise InputError(f"has {parameter.size} bytes, so it is no tensor map")
         if is_pointer and (value is MISSING or isinstance(value, bytes)):
             content = np.frombuffer(value, np.uint8).copy() if isinstance(value, bytes) else None
-            buffer = self._memory.add(f"argument {index}", content)
+            buffer = self._memory.add(self._names[index], content)
             value = buffer.base + buffer.region.origin
         elif is_pointer and (value is None or isinstance(value, ctypes.c_void_p)):
             value = getattr(value, "value", None) or 0

@@ -37,7 +37,10 @@ def patch_numba(cuda: Any) -> None:
         driver.driver: {"is_initialized": True, "initialization_error": None},
         driver.Driver: {"_cuda_python_wrap_fn": lambda _, name: _driver_call(name)},
         driver.Stream: {"add_callback": _add_callback},
-        arrays: {"_to_strided_memory_view": _on_device(arrays)},
+        arrays: {
+            "_to_strided_memory_view": _on_device(arrays),
+            "_assign_kernel": _assigning(arrays._assign_kernel),
+        },
         dispatcher: {
             "LaunchConfig": SimpleNamespace,
             "launch": lambda stream, config, kernel, *args: kernel.launch(stream, config, *args),
@@ -118,6 +121,15 @@ def _on_device(arrays: Any) -> Callable[..., tuple[Any, bool]]:
         return SimpleNamespace(ptr=pointer, _layout=layout, owner=array, **traits), is_copy
 
     return view
+
+
+def _assigning(kernel_for: Callable[[int], Any]) -> Callable[[int], Any]:
+    """Numba sets one element with a whole CTA, which would earn the user a warning."""
+
+    def one_thread(count: int, stream: Any) -> Any:
+        return kernel_for(0)[1, 1, stream]
+
+    return lambda rank: kernel_for(rank) if rank else SimpleNamespace(forall=one_thread)
 
 
 def _with_lines(initialize: Callable[..., None]) -> Callable[..., None]:

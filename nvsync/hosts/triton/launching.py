@@ -37,7 +37,7 @@ def check_launch(compiled: Any, programs: Dim3, handle: int, values: Sequence[An
     allocations = Allocations(_copies, is_trial=in_trial.get())
     values = [*map(as_tensor, values)]
     try:
-        arguments = kernel.arguments(values, allocations.view, grid)
+        arguments = kernel.arguments(values, allocations.view) + kernel.scratch(grid)
     except (ForeignTensorError, UnmodelledDescriptorError) as error:
         own.driver.note("unmodelled", error.message, None, caller())
         return allocations.is_on_gpu or isinstance(error, ForeignTensorError)

@@ -38,6 +38,8 @@ def patch_triton(triton: Any) -> None:
     tuner.do_bench = property(lambda _: _try_once)
     tuner.check_disk_cache = lambda _, key, configs, try_all: try_all()
     compiled.run = _checked(compiled.run.fget)
+    callable_ = triton.runtime.jit.JITCallable
+    callable_.cache_key = _with_file(callable_.cache_key.fget)
     triton.testing.do_bench = triton.testing.do_bench_cudagraph = _run_once
 
 
@@ -67,6 +69,11 @@ def _checked(launcher_of: Callable[[Any], Any]) -> property:
         return run
 
     return property(get)
+
+
+def _with_file(key_of: Callable[[Any], str]) -> property:
+    """Triton's cache would give a kernel the line table of its twin in another file."""
+    return property(lambda jitted: key_of(jitted) + jitted.fn.__code__.co_filename)
 
 
 def _try_once(call: Callable[[], None], quantiles: Any = None) -> Any:
