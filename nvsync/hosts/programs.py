@@ -55,7 +55,9 @@ def run_program(
 
 
 def _standing_in(program: Path, run: Run) -> AbstractContextManager[Any]:
-    return nullcontext({})
+    from nvsync.hosts.cuda import standing_in  # which takes a while to load
+
+    return standing_in(program, run)
 
 
 def _start_of(name: str) -> list[str]:

@@ -32,13 +32,13 @@ def checked_shared(
     if not is_count(shared) or shared < 0:
         raise InputError(f"shared must be a number of bytes, not {shared!r}")
     if shared and (known := TARGETS.get(str(target))):
-        most = max(known.shared_bytes - _static_bytes(kernel, modules), 0)
+        most = max(known.shared_bytes - static_bytes(kernel, modules), 0)
         if shared > most:
             raise SharedMemoryError.of(kernel.name, shared, most, known)
     return int(shared)
 
 
-def _static_bytes(kernel: Function, modules: Sequence[Module]) -> int:
+def static_bytes(kernel: Function, modules: Sequence[Module]) -> int:
     """Of the variables that the kernel and its callees name. Padding would only add to it."""
     seen: dict[int, Function | Variable] = {id(kernel): kernel}
     pending = [kernel]

@@ -23,17 +23,29 @@ def can_end(queue: Sequence[Task], needed: Clock, memory: Memory, limits: Limits
         return task.number <= needed.get(task.stream, 0)
 
     while any(task.traits.listens and not is_needed(task) for task in batch):
-        try:
-            problems = Machine(memory, batch, limits).run()
-        finally:
-            memory.rewind()
-        numbers = {p.launch for each in problems if each.code == "deadlock" for p in each.parties}
-        stuck = [task for task in batch if task.number in numbers]
+        stuck = _stuck(batch, memory, limits)
         if not stuck or any(map(is_needed, stuck)):
             break
         first = {task.stream: task.number for task in reversed(stuck)}
         batch = [task for task in batch if not _is_held(task, first)]
     return batch
+
+
+def is_stuck(queue: Sequence[Task], needed: Clock, memory: Memory, limits: Limits) -> bool:
+    """Whether a wait for `needed` would never end, unless more is launched."""
+    if not any(task.traits.listens for task in queue):
+        return False
+    stuck = _stuck(queue, memory, limits)
+    return any(task.number <= needed.get(task.stream, 0) for task in stuck)
+
+
+def _stuck(batch: Sequence[Task], memory: Memory, limits: Limits) -> list[Task]:
+    try:
+        problems = Machine(memory, batch, limits).run()
+    finally:
+        memory.rewind()
+    numbers = {p.launch for each in problems if each.code == "deadlock" for p in each.parties}
+    return [task for task in batch if task.number in numbers]
 
 
 def _is_held(task: Task, first: Clock) -> bool:

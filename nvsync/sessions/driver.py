@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from nvsync.launches import LaunchShape
 from nvsync.launches.shape import is_count
 from nvsync.ptx.model import Function
 from nvsync.reports import Collector
-from nvsync.sessions.batches import can_end, is_plain
+from nvsync.sessions.batches import can_end, is_plain, is_stuck
 from nvsync.sessions.ledger import Ledger
 from nvsync.sessions.library import Library
 from nvsync.sessions.order import Clock, Mark, Order, Stream
@@ -35,6 +36,7 @@ MULTIPROCESSORS = 8
 MAX_GPUS = 64
 _LONGEST_QUEUE = 256
 _EAGER_BATCHES = 8  # each is remembered until the host waits for it
+Output = list[tuple[bytes, bool]]  # each text, and whether it is for stderr
 _HOST = Location("<host>")
 
 
@@ -63,6 +65,7 @@ class Driver:
     ) -> None:
         self.settings, self.arch, self.gpus = settings, settings.arch, settings.gpus
         self.memory, self.lock = Memory(self.gpus), threading.RLock()
+        self.show: Callable[[Output], None] = _print  # is given what kernels print
         self._journal, self._progress = journal, progress
         self._order, self._ledger = Order(self.gpus, self._is_queued), Ledger(settings.ignore)
         self._explorer = Explorer(self.memory, self._limits(1), Collector(), settings.schedules)
@@ -113,6 +116,7 @@ class Driver:
         stream: Stream,
         dependent: bool = False,
         resident: int | None = None,
+        cooperative: bool = True,
         location: Location | None = None,
     ) -> None:
         with self.lock:
@@ -121,7 +125,9 @@ class Driver:
             place = self._order.place(stream, is_grid=True, dependent=dependent)
             self._leave_parent()
             self._ledger.enter_launch(library, kernel, location)
-            self._append(Grid(program, shape, data, resident=resident, **place))
+            self._append(
+                Grid(program, shape, data, resident=resident, is_cooperative=cooperative, **place)
+            )
             self._publish()
 
     def copy(
@@ -197,6 +203,16 @@ class Driver:
             self._wait_for(self._order.end_of(what, device))
             unseen, self._unseen = self._unseen, {}
             return [*unseen.values()]
+
+    def has_waited_for(self, what: Stream | Mark | None) -> bool:
+        with self.lock:
+            return self._order.is_seen(self._order.end_of(what))
+
+    def is_stuck(self, what: Stream | Mark | None, *, device: int | None = None) -> bool:
+        """Whether `synchronize` would find a deadlock, which a later launch might yet resolve."""
+        with self.lock:
+            needed = self._order.end_of(what, device)
+            return is_stuck(self._queue, needed, self.memory, self._limits(len(self._queue)))
 
     def flush(self, stream: Stream) -> None:
         """Runs the stream's tasks. The host has not waited, so later ones may still race them."""
@@ -316,7 +332,7 @@ class Driver:
         self._unseen.update((fault.code, fault) for fault in found.faults)
         self._publish()
         if found.output:
-            print(*found.output, sep="", end="", flush=True)
+            self.show(found.output)
         return [task for task in batch if task not in done]
 
     def _is_queued(self, clock: Clock) -> bool:
@@ -355,3 +371,8 @@ class Driver:
 
 def _host_party(call: str, location: Location | None) -> Party:
     return Party(host_call(call, location or _HOST), "called here", {}, 0)
+
+
+def _print(output: Output) -> None:
+    for text, is_error in output:
+        print(end=text.decode(errors="replace"), file=sys.stderr if is_error else None, flush=True)

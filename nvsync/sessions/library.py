@@ -18,6 +18,7 @@ class Library:
     def __init__(self, texts: Mapping[str, str], memory: Memory) -> None:
         self.texts, self._memory = texts, memory
         self._images: dict[int, Image] = {}
+        self._managed: dict[str, Buffer] = {}
         self._programs: dict[tuple[str, int, int], Program] = {}
 
     @cached_property
@@ -65,6 +66,17 @@ class Library:
         home = self._homes[symbol]
         return self._image(device).variable(home.variables[symbol], home.name)
 
+    def share(self, symbol: str, buffer: Buffer) -> None:
+        """Makes a variable one for all devices, before any kernel has run."""
+        self._managed[symbol] = buffer
+        for image in self._images.values():
+            image.bind(self._homes[symbol].variables[symbol], buffer)
+
+    def reset(self, device: int) -> None:
+        """The device's own variables start anew."""
+        self._images.pop(device, None)
+        self._programs = {key: each for key, each in self._programs.items() if key[2] != device}
+
     def unload(self) -> list[Buffer]:
         """Its variables start anew at the next launch. Returns the old ones, to be freed."""
         old = [self.variable(name, device) for device in self._images for name in self._homes]
@@ -84,4 +96,6 @@ class Library:
     def _image(self, device: int) -> Image:
         if device not in self._images:
             self._images[device] = Image(self.modules, self._memory, device)
+            for symbol, buffer in self._managed.items():
+                self.share(symbol, buffer)
         return self._images[device]

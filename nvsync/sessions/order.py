@@ -94,6 +94,9 @@ class Order:
         self._settled, self.seen = self._last_task, {}
         return True
 
+    def is_seen(self, clock: Clock) -> bool:
+        return self._joined(self.seen, clock) == self.seen
+
     def _implied(self, stream: Stream) -> Clock:
         """The legacy stream and the blocking streams of a device wait for each other."""
         legacy = self.legacy[stream.device]

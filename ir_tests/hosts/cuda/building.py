@@ -21,6 +21,12 @@ def nvcc(output, *arguments):
     return output
 
 
+def toolkit_libraries():
+    command = ["nvcc", "--dryrun", "a.o"]
+    plan = subprocess.run(command, capture_output=True, text=True).stderr
+    return [path for path in re.findall(r'-L([^"\s]+)', plan) if "stubs" not in path]
+
+
 def printed(program):
     """The output of each scene that states it."""
     _, *parts = re.split(r"(?m)^SCENE\((\w+)\)", (PROGRAMS / f"{program}.cu").read_text())

@@ -1,13 +1,12 @@
 """The real runtime is held to the output that the stand-in is held to."""
 
 import os
-import re
 import subprocess
 
 import pytest
 
 import nvsync
-from ir_tests.hosts.cuda.building import printed
+from ir_tests.hosts.cuda.building import printed, toolkit_libraries
 
 SCENES = [
     (program, scene)
@@ -15,12 +14,6 @@ SCENES = [
     for scene in printed(program)
     if scene != "two_gpus"  # its waits have no bound
 ]
-
-
-def toolkit_libraries():
-    command = ["nvcc", "--dryrun", "a.o"]
-    plan = subprocess.run(command, capture_output=True, text=True).stderr
-    return [path for path in re.findall(r'-L([^"\s]+)', plan) if "stubs" not in path]
 
 
 @pytest.mark.gpu

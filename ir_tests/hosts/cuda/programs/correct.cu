@@ -14,6 +14,17 @@ namespace cg = cooperative_groups;
 __global__ void count_up(int *data) { data[rank()] = rank(); }
 __global__ void add(int *data, int amount) { data[rank()] += amount; }
 
+SCENE(forked) {  // before any other, since a GPU cannot be used on both sides of a fork
+    if (fork() == 0) {
+        int *data = zeros(32);
+        count_up<<<1, 32>>>(data);
+        exit(sum(data, 32) - 490);
+    }
+    int status;
+    wait(&status);
+    printf("%d\n", WEXITSTATUS(status));  // prints 6
+}
+
 SCENE(memory) {
     int *a = zeros(64), *b = zeros(64), host[64];
     for (int i = 0; i < 64; i++) host[i] = i;
@@ -66,6 +77,21 @@ SCENE(host_memory) {
     printf("%d\n", managed[5]);  // prints 100
     OK(cudaFreeHost(pinned));
     OK(cudaFree(managed));
+}
+
+SCENE(host_beside_device) {
+    int *pinned, *managed, *data = zeros(1024), ends[2];
+    cudaStream_t stream = new_stream();
+    OK(cudaMallocHost(&pinned, 8192));
+    OK(cudaMallocManaged(&managed, 256));
+    pinned[0] = 5;
+    OK(cudaMemcpyAsync(data, pinned, 4096, cudaMemcpyHostToDevice, stream));
+    count_up<<<1, 32, 0, stream>>>(managed);
+    managed[40] = pinned[0];  // neither is what the device writes
+    OK(pipe(ends) || write(ends[1], pinned, 4) != 4 || read(ends[0], pinned + 1024, 4) != 4);
+    OK(cudaStreamSynchronize(stream));
+    OK(write(ends[1], managed + 31, 4) != 4 || read(ends[0], pinned, 4) != 4);
+    printf("%d %d %d\n", managed[40], pinned[1024], pinned[0]);  // prints 5 5 31
 }
 
 __constant__ int factor;
@@ -316,17 +342,6 @@ SCENE(threads) {
         });
     for (auto &worker : workers) worker.join();
     printf("%ld %ld %ld\n", totals[0], totals[1], totals[2]);  // prints 0 32 64
-}
-
-SCENE(forked) {  // before any other, since a GPU cannot be used on both sides of a fork
-    if (fork() == 0) {
-        int *data = zeros(32);
-        count_up<<<1, 32>>>(data);
-        exit(sum(data, 32) - 490);
-    }
-    int status;
-    wait(&status);
-    printf("%d\n", WEXITSTATUS(status));  // prints 6
 }
 
 __global__ void tell_host(int *data) {

@@ -181,3 +181,24 @@ SCENE(own_status) {
     store<<<1, 32>>>(zeros(32));
     exit(42);
 }
+
+SCENE(host_reads_early) {
+    int *data;
+    cudaMallocManaged(&data, 128);
+    store<<<1, 32>>>(data);
+    printf("%d\n", data[9]);  // early load
+}
+
+SCENE(host_refills_early) {
+    int *data = zeros(32), *pinned;
+    cudaMallocHost(&pinned, 128);
+    cudaMemcpyAsync(data, pinned, 128, cudaMemcpyHostToDevice, new_stream());  // late copy
+    pinned[3] = 1;                                                             // early store
+}
+
+SCENE(crash_beside_a_guard) {
+    int *data;
+    cudaMallocManaged(&data, 128);
+    store<<<1, 32>>>(data);
+    *(volatile char *)"constant" = 0;
+}

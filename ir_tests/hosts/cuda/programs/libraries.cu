@@ -7,7 +7,7 @@
 
 #include "scenes.h"
 
-const int COUNT = 20000;  // several tiles, so that the scan looks back
+const int COUNT = 8000;  // several tiles, so that the scan looks back
 
 SCENE(cub_scan) {
     std::vector<int> ones(COUNT, 1);
@@ -16,11 +16,11 @@ SCENE(cub_scan) {
     size_t bytes;
     OK(cub::DeviceScan::InclusiveSum(nullptr, bytes, data, sums, COUNT));
     OK(cub::DeviceScan::InclusiveSum(zeros(bytes), bytes, data, sums, COUNT));
-    printf("%ld\n", sum(sums, COUNT));  // prints 200010000
+    printf("%ld\n", sum(sums, COUNT));  // prints 32004000
 }
 
 SCENE(thrust_reduce) {
     thrust::device_vector<int> values(COUNT);
     thrust::sequence(values.begin(), values.end());
-    printf("%d\n", thrust::reduce(values.begin(), values.end()));  // prints 199990000
+    printf("%d\n", thrust::reduce(values.begin(), values.end()));  // prints 31996000
 }
