@@ -82,12 +82,8 @@ def peers(a, b, c):
     sms = torch.cuda.get_device_properties(0).multi_processor_count
     for settings in gemm_triton.SETTINGS:
         run = gemm_triton.launcher(settings, a, b, c, sms)
-        try:
-            verify(run, a, b, c)
-        except Exception as error:  # a release of Triton may lack a setting, or miscompile it
-            print(f"Triton fails with {settings}: {str(error)[:80]}", file=sys.stderr)
-        else:
-            runs[f"Triton {settings}"] = run
+        verify(run, a, b, c)
+        runs[f"Triton {settings}"] = run
     return runs
 
 
@@ -135,9 +131,13 @@ def race(runs, size, rounds=ROUNDS):
         time.sleep(REST_SECONDS)
         return milliseconds(name, 1)
 
+    def with_l2_flushed(name):
+        time.sleep(4 * REST_SECONDS)
+        return do_bench(once[name], return_mode="median")
+
     ways = (
         after_a_rest,
-        lambda name: do_bench(once[name], return_mode="median"),
+        with_l2_flushed,
         lambda name: milliseconds(name, round(SUSTAINED_SECONDS / BURST_SECONDS)),
     )
     found, order = {name: [[] for _ in ways] for name in runs}, random.Random(0)
@@ -153,8 +153,9 @@ def compile_times(rounds=5):
     from bench import gemm_triton
 
     roads = {"nvsync": lambda: nvsync.compile(gemm.build(), cache=False)}
+    roads["nvsync, with source lines"] = lambda: nvsync.compile(gemm.build(True), cache=False)
     roads |= {
-        f"Triton {each}": partial(gemm_triton.compiled, each) for each in gemm_triton.SETTINGS[:3]
+        f"Triton {each}": partial(gemm_triton.compiled, each) for each in gemm_triton.SETTINGS
     }
     times = {name: [] for name in roads}
     for _ in range(rounds):

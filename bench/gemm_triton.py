@@ -14,13 +14,11 @@ class Settings(NamedTuple):
     stages: int
     persistent: bool = True
     halves: bool = False  # stores a tile in two parts, which leaves room for a fourth stage
-    specialized: bool = False
 
 
 SETTINGS = [
     Settings(3),
     Settings(4, halves=True),
-    Settings(3, persistent=False),
     Settings(4, persistent=False),
 ]
 
@@ -48,10 +46,10 @@ def one_tile(a, b, c, m, n, k):
 
 
 @triton.jit
-def persistent(a, b, c, m, n, k, ctas: tl.constexpr, halves: tl.constexpr, roles: tl.constexpr):
+def persistent(a, b, c, m, n, k, ctas: tl.constexpr, halves: tl.constexpr):
     count = tl.cdiv(m, ROWS) * tl.cdiv(n, COLUMNS)
     stored = tl.program_id(0) - ctas  # a count of its own, or the two loops are not overlapped
-    for tile in tl.range(tl.program_id(0), count, ctas, flatten=not roles, warp_specialize=roles):
+    for tile in tl.range(tl.program_id(0), count, ctas, flatten=True):
         row, column = corner(tile, m, n)
         sums = product(a, b, row, column, k)
         stored += ctas
@@ -70,13 +68,13 @@ def boxes(settings):
 
 
 def options_of(settings):
-    return {"num_stages": settings.stages, "num_warps": 4 if settings.specialized else 8}
+    return {"num_stages": settings.stages, "num_warps": 8}
 
 
 def compiled(settings):
     """For an H100, with no GPU at hand."""
     maps = [f"tensordesc<fp16[{rows},{columns}]>" for rows, columns in boxes(settings)]
-    constants = {"ctas": 132, "halves": settings.halves, "roles": settings.specialized}
+    constants = {"ctas": 132, "halves": settings.halves}
     kernel, constants = (persistent, constants) if settings.persistent else (one_tile, {})
     types = [*maps, *["i32"] * 3, *["constexpr"] * len(constants)]
     signature = dict(zip(kernel.arg_names, types, strict=True))
@@ -91,5 +89,4 @@ def launcher(settings, a, b, c, sms):
     if not settings.persistent:
         count = triton.cdiv(m, ROWS.value) * triton.cdiv(n, COLUMNS.value)
         return lambda: one_tile[count,](*maps, m, n, k, **options)
-    constants = (sms, settings.halves, settings.specialized)
-    return lambda: persistent[sms,](*maps, m, n, k, *constants, **options)
+    return lambda: persistent[sms,](*maps, m, n, k, sms, settings.halves, **options)

@@ -25,7 +25,7 @@ COUNTS = STAGES, STAGES * CLUSTER, 2 * WARPS  # of each box in shared memory
 SIZES = [2 * count * rows * columns for count, (rows, columns) in zip(COUNTS, BOXES, strict=True)]
 
 
-def build():
+def build(lines=False):
     module = ir.Module()
     nvsync.set_target(module, "sm_90a")
     parameters = dict.fromkeys("abc", copy.TENSOR_MAP) | dict.fromkeys("mnk", I32)
@@ -33,7 +33,8 @@ def build():
     kernel = nvsync.kernel(module, "gemm", parameters, **bounds)
     a_map, b_map, c_map, m, n, k = kernel.args
     b = ir.IRBuilder(kernel.append_basic_block())
-    nvsync.record_lines(b)
+    if lines:  # for findings; they make the compile a quarter longer
+        nvsync.record_lines(b)
 
     def boxes(index):
         rows, columns = BOXES[index]
@@ -83,17 +84,17 @@ def build():
         starts = (b.gep(ring, [box, row, I32(along)]) for along in range(0, DEPTH, 16))
         return [wgmma.descriptor(b, start, "128B") for start in starts]
 
-    def multiply(sums, tile):
-        top = b.mul(b.udiv(own_warp, I32(4)), I32(64))
+    def multiply(tile):
+        sums, top = wgmma.accumulator(b, COLUMNS), b.mul(b.udiv(own_warp, I32(4)), I32(64))
         with tiles.each(b, steps) as step:
-            stage, later = pipeline.wait(b, pipe), b.icmp_unsigned(">", step, I32(0))
+            stage = pipeline.wait(b, pipe)
             left = descriptors(a_ring, stage, top)
             right = descriptors(b_ring, b.mul(stage, I32(CLUSTER)), I32(0))
             wgmma.fence(b, sums)
-            wgmma.mma_async(b, sums, left, right, "f16", accumulate=later)
+            wgmma.mma_async(b, sums, left, right, "f16")
             wgmma.commit_group(b)
             wgmma.wait_group(b, 1)  # this step's products run on, and those before have finished
-            pipeline.release(b, pipe, pred=later)
+            pipeline.release(b, pipe, pred=b.icmp_unsigned(">", step, I32(0)))
             with b.if_then(b.icmp_unsigned("<", step, I32(PARTS))):
                 store(step)
         values = wgmma.wait_group(b, 0, sums)
@@ -135,9 +136,8 @@ def build():
                 pipeline.tail(b, pipe)
         with multiplying:
             control.setmaxnreg(b, "inc", 232)
-            sums = wgmma.accumulator(b, COLUMNS)
             with tiles.each(b, **mine) as tile:
-                multiply(sums, tile)
+                multiply(tile)
             with tiles.each(b, PARTS) as part:
                 store(part)
             copy.bulk_wait_group(b, read=True)
@@ -162,7 +162,7 @@ def launch_options(kernel, m, n):
 
 def main():
     gpu = str(nvsync.local_target()) == "sm_90a"
-    binary = nvsync.compile(build())
+    binary = nvsync.compile(build(lines=True))
     m, n, k = 264, 520, 136  # no tile divides these
     a, b = (np.random.default_rng(rows).integers(-3, 4, (rows, k)).astype("f2") for rows in (m, n))
     c, launch = np.zeros((m, n), "f2"), {"grid": 2 * CLUSTER, "shared": sum(SIZES)}
