@@ -434,7 +434,7 @@ class Monitor:
         if event.kind == "alloc" and "cta_group::2" in actor.op.instruction.qualifiers:
             peer = self._running[actor.roster].lifetimes[actor.rank ^ 1]
             if problem := peer.visit(step, is_over=False, doing="its pair allocates"):
-                self.outcome.report(problem)
+                self.outcome.report(replace(problem, code="cta-pair"))
         self._tensors(actor).access(step, event)
 
     def _trigger(self, event: events.Trigger) -> None:

@@ -11,9 +11,9 @@ from operator import or_
 
 from nvsync.checker import clocks
 from nvsync.checker.clocks import EXECUTED, NARROW, NOTHING, VISIBLE, Clock, join
-from nvsync.checker.ordering import ANYWHERE, Order, Releases, Step, restricted
+from nvsync.checker.ordering import ANYWHERE, Order, Releases, Step, reached, restricted
 from nvsync.checker.outcome import Outcome
-from nvsync.ptx.effects import Mode, Scope
+from nvsync.ptx.effects import TCGEN05, Mode, Scope
 from nvsync.simulator.events import Slot
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.lanes import units, whole
@@ -179,7 +179,9 @@ class MBarrierPhases(Forked):
         order = self._order
         users = [(use, "using it") for use in self._uses.values() if order.not_after(use, step)]
         if self._async_use and self._unaware(step, self._async_use[1] + 1):
-            users.append((self._async_use[0], "signalling it asynchronously"))
+            signal = self._async_use[0]
+            if not self._follows_commit(signal, step):
+                users.append((signal, "signalling it asynchronously"))
         for use, role in users:
             problem = Problem(
                 "mbarrier-in-use",
@@ -188,6 +190,15 @@ class MBarrierPhases(Forked):
                 [order.party(step, "ending it"), order.party(use, role)],
             )
             self._outcome.report(problem)
+
+    def _follows_commit(self, commit: Step, step: Step) -> bool:
+        """A thread's `tcgen05.commit`s arrive in order, so seeing a later one is enough."""
+        order = self._order
+        if commit.actor.op.instruction.opcode != "tcgen05":
+            return False
+        where = order.task, commit.rank, commit.stamp, order.tracks.index(TCGEN05.writes)
+        known = (clocks.near(clocks.on(clock, EXECUTED)) for _, clock in order.views(step))
+        return all(reached(stamps, *where) & commit.bits for stamps in known)
 
     def _use(self, step: Step) -> None:
         order, rank = self._order, step.rank

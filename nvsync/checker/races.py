@@ -111,7 +111,9 @@ class RaceCheck:
                 report(race_messages.race(region, earlier, later, found, links))
                 return True
             report(_TOLERATED[tolerated](region, earlier, later, found))
-        if proxied and (found := self._race(earlier, proxied[0])):
+        # Triton reuses the word that tcgen05.alloc wrote, whose reads get a warning of their own.
+        is_reuse = later.mode.writes and "alloc" in earlier.actor.op.instruction.qualifiers
+        if proxied and not is_reuse and (found := self._race(earlier, proxied[0])):
             report(race_messages.unfenced(region, earlier, later, found))
         return found is not None
 

@@ -59,7 +59,11 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "error",
         "Tensor memory is allocated out of turn, or what is freed is no allocation.",
     ),
-    "cta-pair": ("misuse", "error", "The CTAs or instructions of a pair do not match."),
+    "cta-pair": (
+        "misuse",
+        "error",
+        "The CTAs of a pair do not match, or one may not have started.",
+    ),
     "divergent": ("misuse", "error", "Only part of a warp reaches an aligned instruction."),
     "wrong-mask": (
         "misuse",

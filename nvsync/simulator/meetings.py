@@ -64,10 +64,11 @@ class Meeting(Obstacle):
             for strand, obstacle in cta.waiting.items()
             if strand.lanes.bits & absent and isinstance(obstacle, Meeting)
         ]
+        unit = "warpgroup" if any(x.bit_count() > WARP for x in self.arrived) else "warp"
         if not others:
-            message = "threads wait for the rest of their warp"
+            message = f"threads wait for the rest of their {unit}"
             return Problem("deadlock", message, None, parties, is_consequence=True)
-        return _divergent(waiting[0].op, self.aligned, merged(parties + others))
+        return _divergent(waiting[0].op, self.aligned, merged(parties + others), unit)
 
 
 def meet_aligned(strand: Strand, act: Act, span: int = WARP) -> Op:
@@ -166,13 +167,13 @@ def _leads_to(path: tuple[Op, ...], other: tuple[Op, ...]) -> bool:
     return goal in closure([start], lambda op: op.successors)
 
 
-def _divergent(op: Op, aligned: bool, parties: list[Party]) -> Problem:
+def _divergent(op: Op, aligned: bool, parties: list[Party], unit: str = "warp") -> Problem:
     name = op.instruction.mnemonic
     if aligned:
         return Problem(
             "divergent",
-            f"only part of a warp reaches {name}, which is aligned",
-            _SAME_BRANCH,
+            f"only part of a {unit} reaches {name}, which is aligned",
+            _SAME_BRANCH.replace("warp", unit),
             parties,
         )
     if op.instruction.opcode == "barrier":

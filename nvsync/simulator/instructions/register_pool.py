@@ -7,7 +7,7 @@ from math import prod
 from nvsync.ptx.flow import STOP, Op
 from nvsync.simulator.events import RegisterChange
 from nvsync.simulator.instructions.collective import collective
-from nvsync.simulator.lanes import WARP, WARPGROUP, units
+from nvsync.simulator.lanes import WARP, WARPGROUP, units, whole
 from nvsync.simulator.operands import Decoder, Run
 from nvsync.simulator.problems import Fault, Problem, merged
 from nvsync.simulator.state import Cta, Obstacle, Strand
@@ -71,7 +71,7 @@ def setmaxnreg(d: Decoder) -> Run:
             if count != (held := pool.held[warp]) and grows != (count > held):
                 message = f"{d.op.instruction.mnemonic} goes from {held} registers to {count}"
                 cure = f"use .{'dec' if grows else 'inc'}, or set the launch's count with .maxnreg"
-                strand.warn("bad-operand", message, cure, "setting it", warp)
+                raise Fault("bad-operand", message, cure, bits=whole(warp, WARPGROUP))
         pool.requests.insert(len(pool.requests) if grows else 0, (strand, count))
         strand.wait(pool)
         pool.serve()
