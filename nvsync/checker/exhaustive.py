@@ -27,6 +27,7 @@ Thread: TypeAlias = tuple[int, int, int]  # its task, its CTA and its index
 Write: TypeAlias = tuple[Thread, int]  # and how many of its writes to that place came before
 Place: TypeAlias = tuple[Region, int, int]  # with the cluster, if it is shared, and the offset
 
+_FEW_RUNS = 12
 _FENCES = "fence.sc"  # in place of a location
 
 
@@ -38,16 +39,29 @@ class Tree:
         # For each place and write, the values that a thread stored after it had read something.
         self.writes: dict[Hashable, dict[Write, dict[bytes, None]]] = {}
         self.has_grown = False
+        self._runs = 0  # of this pass
         self.independent: dict[Op, set[Op]] = {}
+
+    @property
+    def expected_runs(self) -> float:
+        """Judged by the share of the choices that this pass has gone through, once that tells."""
+        share, done = 1.0, 0.0
+        for chosen, options in self.path:
+            share /= options
+            done += chosen * share
+        return (self._runs + 1) / (done + share) if self._runs >= _FEW_RUNS else 0
 
     def advance(self) -> bool:
         """A pass that has found a new write may have missed reads of it, so another follows."""
+        self._runs += 1
+        if self.has_grown and self._runs <= _FEW_RUNS:
+            self.path = []
         while self.path and self.path[-1][0] + 1 == self.path[-1][1]:
             self.path.pop()
         if self.path:
             self.path[-1][0] += 1
             return True
-        is_unsettled, self.has_grown = self.has_grown, False
+        is_unsettled, self.has_grown, self._runs = self.has_grown, False, 0
         return is_unsettled
 
 

@@ -27,7 +27,7 @@ from nvsync.simulator.tasks import Task
 
 MOST_POLICIES = 64
 # Within these, every execution is tried, for as many steps as the last allows.
-_FEW_THREADS, _FEW_ACCESSES, _FEW_STEPS, _EXHAUSTIVE_STEPS = 4, 32, 400, 60_000
+_FEW_THREADS, _FEW_ACCESSES, _FEW_STEPS, _EXHAUSTIVE_STEPS = 4, 32, 400, 50_000
 _UNFAIR_STEPS = 20_000  # that a schedule may take, beyond ten times the plain one's
 
 
@@ -157,18 +157,24 @@ class _Batch:
         for first, second in pairs:
             if (second, first) not in pairs or (first is second and idioms.steers(first)):
                 yield (Defer, first), Defer([first], first in self._in_warps), [(first, second)]
+        polls = {op for pair in pairs for op in pair if _is_poll(op)}
+        awaited = {op: pair for pair in pairs for op in pair if polls & {*pair} and op not in polls}
+        if awaited:  # they come one at a time, so a poll ends at the first value that passes
+            yield (Defer, *awaited), Defer(awaited), [*awaited.values()]
         loads = {op: pair for pair in pairs for op in pair if op.instruction.opcode == "ld"}
-        polls = frozenset(op for op in loads if op.in_loop and idioms.decides_a_branch(op))
-        for ops in [polls] * bool(polls) + [frozenset([op]) for op in loads if op not in polls]:
-            yield (Stale, ops), Stale(ops), [pair for op, pair in loads.items() if op in ops]
+        alone = [[op] for op in loads if op not in polls and idioms.steers(op)]
+        for ops in alone + [[*loads]] * (len(loads) > 1 or bool(loads and not alone)):
+            yield (Stale, *ops), Stale(ops), [loads[op] for op in ops]
 
     def _try_all(self) -> None:
         tree, found = Tree(), self.found
         warps = {(task, cta, thread // WARP) for task, cta, thread in self._strong}
         splits_warps = len(warps) < len(set(self._strong)) or bool(self._in_warps)
-        budget = found.steps + _EXHAUSTIVE_STEPS
+        budget = found.steps + 2 * _EXHAUSTIVE_STEPS
         while self._may_run() and found.steps < budget:
-            self._run(Exhaustive(tree, splits_warps))
+            machine, _ = self._run(Exhaustive(tree, splits_warps))
+            if tree.expected_runs * machine.steps > _EXHAUSTIVE_STEPS:
+                return
             if not tree.advance():
                 found.is_exhaustive = not self._timed
                 found.untried = [] if found.is_exhaustive else found.untried
@@ -267,6 +273,10 @@ class _Batch:
                 for cta in ctas[:_FEW_ACCESSES]
                 for t in threads[:_FEW_ACCESSES]
             ]
+
+
+def _is_poll(op: Op) -> bool:
+    return op.in_loop and idioms.decides_a_branch(op)
 
 
 def _to_all(sinks: Sequence[events.Sink]) -> events.Sink:

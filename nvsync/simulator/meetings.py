@@ -67,7 +67,7 @@ class Meeting(Obstacle):
         unit = "warpgroup" if any(x.bit_count() > WARP for x in self.arrived) else "warp"
         if not others:
             message = f"threads wait for the rest of their {unit}"
-            return Problem("deadlock", message, None, parties, is_consequence=True)
+            return Problem("deadlock", message, None, parties, doubt=2)
         return _divergent(waiting[0].op, self.aligned, merged(parties + others), unit)
 
 

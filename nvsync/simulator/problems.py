@@ -41,7 +41,7 @@ class Problem:
     message: str
     cure: str | None
     parties: list[Party]
-    is_consequence: bool = False  # a wait that is probably stuck behind another
+    doubt: int = 1  # of a wait: from 0 for a sure cause, to 2 if it is probably behind another
 
     def as_error(self) -> LaunchError:
         notes = (

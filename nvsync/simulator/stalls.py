@@ -165,7 +165,7 @@ class Stalls:
         causes = [problem for problem in problems if problem.code != "deadlock"]
         if causes or not problems:
             return causes
-        problems.sort(key=lambda problem: problem.is_consequence)
+        problems.sort(key=lambda problem: problem.doubt)
         parties = merged(party for problem in problems for party in problem.parties)
         return [Problem("deadlock", problems[0].message, problems[0].cure, parties)]
 

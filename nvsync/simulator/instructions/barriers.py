@@ -87,7 +87,7 @@ class NamedBarrier(Obstacle):
         if expected > cta.width:
             cure = f"the CTA has only {cta.width} threads: lower the count"
         message = f"{self.name} waits for {expected} threads, but only {self.arrived} arrive"
-        return Problem("deadlock", message, cure, merged(parties), is_consequence=not self.count)
+        return Problem("deadlock", message, cure, merged(parties), doubt=1 if self.count else 2)
 
     def _forbid_second_arrival(self, strand: Strand) -> None:
         for actor in self._arrivals:
@@ -151,7 +151,7 @@ class ClusterBarrier(Obstacle):
         parties = [party for party in parties if any(party.threads.values())]
         message = "some threads of the cluster never arrive at the cluster barrier"
         cure = "make every thread arrive, then wait"
-        return Problem("deadlock", message, cure, merged(parties), is_consequence=True)
+        return Problem("deadlock", message, cure, merged(parties), doubt=2)
 
     def _pass(self, strand: Strand) -> None:
         self._owing[strand.cta.rank] &= ~strand.lanes.bits

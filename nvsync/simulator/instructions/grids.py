@@ -31,7 +31,7 @@ class Primary(Obstacle):
     def explain(self, waiting: list[Strand]) -> Problem:
         message = "threads wait for the grid before theirs, which never ends"
         parties = [strand.party("waiting for the grid before") for strand in waiting]
-        return Problem("deadlock", message, None, parties, is_consequence=True)
+        return Problem("deadlock", message, None, parties, doubt=2)
 
 
 def dependency(d: Decoder) -> Run:

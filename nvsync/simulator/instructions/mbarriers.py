@@ -120,9 +120,9 @@ class MBarrier(Obstacle):
             )
             cure = "expect exactly the bytes that the copies deliver, not their elements"
         # Wrong bytes are a cause. Arrivals that fail to come may be stuck elsewhere themselves.
-        is_behind = bool(self.pending) and self.phase > 0 and not self.history
+        doubt = 0 if not self.pending else 1 if self.history or not self.phase else 2
         message = f"phase {self.phase} of {self.name} never ends: {lacks}"
-        return Problem("deadlock", message, cure, merged(parties), is_consequence=is_behind)
+        return Problem("deadlock", message, cure, merged(parties), doubt=doubt)
 
     def parties(self) -> list[Party]:
         return merged(self.cta.party(*each) for each in (*self.history, self.init) if each)
