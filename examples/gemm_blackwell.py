@@ -57,18 +57,16 @@ def build(arch="sm_100a"):
     def load():
         with tiles.each(b, total, **mine) as tile:
             row, column = corner(tile)
+            b_row = b.add(column, own_half)
             with tiles.each(b, steps) as step, pipeline.produce(b, operands) as stage:
                 along = b.mul(step, I32(DEPTH))
-                for ring, source, at in (
-                    (a_ring, a_map, row),
-                    (b_ring, b_map, b.add(column, own_half)),
-                ):
-                    pipeline.tensor_load(
-                        b, operands, b.gep(ring, [stage]), source, [along, at], to="self"
-                    )
+                a_tile, b_tile = (b.gep(ring, [stage]) for ring in (a_ring, b_ring))
+                pipeline.tensor_load(b, operands, a_tile, a_map, [along, row], to="self")
+                pipeline.tensor_load(b, operands, b_tile, b_map, [along, b_row], to="self")
         pipeline.tail(b, operands)
 
     def multiply(memory):
+        shape = {"m": SIDE, "n": SIDE, **pair}
         with tiles.each(b, total, **mine), pipeline.produce(b, sums) as buffer:
             address = b.add(memory, b.mul(buffer, I32(SIDE)))
             with tiles.each(b, steps) as step, pipeline.consume(b, operands) as stage:
@@ -76,9 +74,7 @@ def build(arch="sm_100a"):
                     starts = (b.gep(ring, [stage, I32(0), I32(along)]) for ring in (a_ring, b_ring))
                     left, right = (tcgen05.descriptor(b, start, "128B") for start in starts)
                     adds = along > 0 or b.icmp_unsigned(">", step, I32(0))
-                    tcgen05.mma(
-                        b, address, left, right, "f16", m=SIDE, n=SIDE, accumulate=adds, **pair
-                    )
+                    tcgen05.mma(b, address, left, right, "f16", accumulate=adds, **shape)
 
     def store(memory):
         piece, lane = b.gep(pieces, [role]), sreg.laneid(b)
@@ -108,9 +104,8 @@ def build(arch="sm_100a"):
             store(memory)
         with b.if_then(b.icmp_unsigned("==", role, I32(LOADER))), b.if_then(warp.elect(b)):
             load()
-        multiplies = b.and_(
-            b.icmp_unsigned("==", role, I32(MULTIPLIER)), b.icmp_unsigned("==", own_half, I32(0))
-        )
+        in_even_cta = b.icmp_unsigned("==", own_half, I32(0))
+        multiplies = b.and_(in_even_cta, b.icmp_unsigned("==", role, I32(MULTIPLIER)))
         with b.if_then(multiplies), b.if_then(warp.elect(b)):
             multiply(memory)
     b.ret_void()
