@@ -2,8 +2,8 @@
 
     python -m bench.run [numba] [triton] [memory]
 
-Times are CPU seconds of whole scripts, imports and compiles included, with Triton's cache warm.
-Triton's interpreter needs PyTorch.
+Times are CPU seconds: of the whole script with its imports and compiles, and of the launch alone.
+Triton's cache is warm, and its interpreter needs PyTorch.
 """
 
 import os
@@ -16,23 +16,23 @@ CHECKED = (sys.executable, "-m", "nvsync_cli", "run")
 
 
 def measure(command, **variables):
-    """Seconds, and the output."""
+    """Seconds, and the number that the program prints."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables
     before = os.times()
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     after = os.times()
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
-    return sum(after[2:4]) - sum(before[2:4]), done.stdout
+    return sum(after[2:4]) - sum(before[2:4]), float(done.stdout.split()[0])
 
 
 def compare(program, size, switch):
     script = PROGRAMS / program, str(size)
-    ours = min(measure([*CHECKED, *script], CUDA_VISIBLE_DEVICES="")[0] for _ in range(3))
-    theirs, _ = measure([sys.executable, *script], **{switch: "1"})
-    print(
-        f"{program}, {size} x {size}: {ours:.2f} s;"
-        f" {switch}=1: {theirs:.2f} s, {theirs / ours:.3g} times that"
-    )
+    ours = min(measure([*CHECKED, *script], CUDA_VISIBLE_DEVICES="") for _ in range(3))
+    theirs = measure([sys.executable, *script], **{switch: "1"})
+    for part, own, other in zip(("script", "launch"), ours, theirs, strict=True):
+        figures = f"{own:.2f} s; {switch}=1 {other:.2f} s; ratio {other / own:.3g}"
+        print(f"{program} {size}, the {part}: {figures}", flush=True)
 
 
 def numba():
@@ -48,13 +48,9 @@ def memory():
     for style in ("host arrays", "device arrays", "two streams"):
         figures = []
         for launches in (1000, 10_000):
-            seconds, output = measure(
-                [*CHECKED, PROGRAMS / "many_launches.py", style, str(launches)]
-            )
-            figures.append(
-                f"{launches:,} launches {int(output.split()[0]) / 1024:.1f} MiB, {seconds:.1f} s"
-            )
-        print(f"{style}: {'; '.join(figures)}")
+            seconds, kib = measure([*CHECKED, PROGRAMS / "many_launches.py", style, str(launches)])
+            figures.append(f"{launches:,} launches {kib / 1024:.1f} MiB, {seconds:.1f} s")
+        print(f"{style}: {'; '.join(figures)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""A tiled product of two square matrices of the size that is given."""
+"""A tiled product of two square matrices of a given size. It prints the launch's seconds."""
 
 import sys
+import time
 
 import numpy as np
 from numba import cuda, float32
@@ -8,7 +9,7 @@ from numba import cuda, float32
 TILE = 16
 
 
-@cuda.jit
+@cuda.jit("void(float32[:, ::1], float32[:, ::1], float32[:, ::1])")
 def multiply(a, b, c):
     left = cuda.shared.array((TILE, TILE), float32)
     right = cuda.shared.array((TILE, TILE), float32)
@@ -25,5 +26,7 @@ def multiply(a, b, c):
 
 size = int(sys.argv[1])
 a, b, c = np.random.default_rng(0).random((3, size, size), np.float32)
+start = time.process_time()
 multiply[(size // TILE,) * 2, (TILE, TILE)](a, b, c)
+print(time.process_time() - start)
 np.testing.assert_allclose(c, a @ b, rtol=1e-4)

@@ -1,6 +1,7 @@
-"""A tiled product of two square matrices of the size that is given."""
+"""A tiled product of two square matrices of a given size. It prints the launch's seconds."""
 
 import sys
+import time
 
 import torch
 import triton
@@ -21,5 +22,8 @@ def multiply(a, b, c, size):
 size = int(sys.argv[1])
 a, b = torch.rand((2, size, size), dtype=torch.float16)
 c = torch.empty((size, size))
+multiply.warmup(a, b, c, size, grid=(1,))
+start = time.process_time()
 multiply[size // 64, size // 64](a, b, c, size)
+print(time.process_time() - start)
 torch.testing.assert_close(c, a.float() @ b.float(), rtol=1e-3, atol=1e-3)
