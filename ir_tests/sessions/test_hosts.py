@@ -28,6 +28,7 @@ NUMBA_CALLS = (
 CORRECT = [
     pytest.param("with_nvsync.py", "correct", 3, id="nvsync"),
     pytest.param("with_triton.py", TRITON_CALLS, 12, marks=TRITON, id="triton"),
+    pytest.param("with_triton.py", "matmul", 1, marks=TRITON, id="triton-matmul"),
     pytest.param(
         "with_triton_layers.py",
         "softmax dropout library_function",
@@ -35,6 +36,7 @@ CORRECT = [
         marks=TRITON,
         id="layers",
     ),
+    pytest.param("with_triton_layers.py", "attention", 1, marks=TRITON, id="attention"),
     pytest.param("with_gluon.py", "", 1, marks=TRITON, id="gluon"),
     pytest.param("with_numba.py", NUMBA_CALLS, 11, marks=NUMBA, id="numba"),
 ]
