@@ -13,11 +13,12 @@ import numpy as np
 
 from nvsync.errors import InputError
 from nvsync.launches import TensorMap
+from nvsync.search.descriptions import KINDS, Listed, read_description
 
 MAX_ARRAY_BYTES = 1 << 30
 
 _LONGEST_NUMBER = 400
-_TENSOR_MAP = "tensormap:"
+_TENSOR_MAP, _TABLE = "tensormap:", "table:"
 _TENSOR_MAP_OPTIONS = ("swizzle", "l2_promotion", "fill")
 _TENSOR_MAP_KEYS = ("file", "shape", "dtype", "box", *_TENSOR_MAP_OPTIONS)
 _TENSOR_MAP_CURE = (
@@ -45,12 +46,24 @@ def parse_arguments(texts: Iterable[str]) -> dict[int | str, Any]:
     return arguments
 
 
+def is_open(text: str) -> bool:
+    """Whether an argument is a range or a description, which leave a search to choose."""
+    with suppress(InputError):
+        return not isinstance(read_description(text.partition("=")[2].strip()), Listed)
+    return False
+
+
 def _value(text: str) -> Any:
     if text.startswith(_TENSOR_MAP):
         return _tensor_map(text.removeprefix(_TENSOR_MAP))
+    if text.startswith(_TABLE):
+        return [*map(_load, text.removeprefix(_TABLE).split(","))]
     if text.lower().endswith(".npy"):
         array = _load(text)
         return array if array.ndim else array[()]
+    if ":" in text or ".." in text or text in KINDS:
+        read_description(text)
+        return text
     if len(text) > _LONGEST_NUMBER:
         raise InputError(f"a number has at most {_LONGEST_NUMBER} characters")
     for number in (int, partial(int, base=0), float):
@@ -58,7 +71,7 @@ def _value(text: str) -> Any:
             return number(text)
     raise InputError(
         "the value is not a number, a .npy file or a tensor map",
-        cure=f"write a value such as 42, 0xff, 0.5, data.npy or {_TENSOR_MAP}file=a.npy,box=8x32",
+        cure=f"write a value such as 42, 0.5, data.npy, random or {_TENSOR_MAP}file=a.npy,box=8x32",
     )
 
 

@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 import click
 
 from nvsync.api.checking import check
+from nvsync.reports import Repeat
 from nvsync.source import read_argument
 
-from .arguments import parse_arguments
+from .arguments import is_open, parse_arguments
 from .reporting import Decorator, Reporting, count_option, report_options
 
 _SHAPE = re.compile(r"[0-9]{1,10}(?:,[0-9]{1,10}){0,2}")
+_REPEATED = (
+    "arch",
+    "kernel",
+    "block",
+    "grid",
+    "cluster",
+    "shared",
+    "resident",
+    "schedules",
+    "max_steps",
+)
 
 
 def _shape(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -44,6 +60,9 @@ def _shape_option(name: str, meaning: str) -> Decorator:
     multiple=True,
     help="A kernel argument; indices count from 0. Repeat it for each.",
 )
+@click.option("--search", is_flag=True, help="Vary what is not given, to find a launch that fails.")
+@count_option("--budget", "LAUNCHES", 1, "How many the search tries. Default: some seconds' worth.")
+@count_option("--jobs", "N", 1, "Processes for the search. Default: 1.")
 @report_options
 def command(file: str, arguments: tuple[str, ...], reporting: Reporting, **options: Any) -> None:
     """Find a kernel's deadlocks and races, with no GPU.
@@ -54,7 +73,10 @@ def command(file: str, arguments: tuple[str, ...], reporting: Reporting, **optio
 
     \b
       a number       42, 0xff, 0.5
-      an array       data.npy
+      an array       data.npy, int32:3,1,7*4
+      data           random, random:0..63, sorted:0..63, permutation
+      a range        4..64, 16..4096/16 (with --search)
+      pointers       table:a.npy,b.npy
       a tensor map   tensormap:shape=128x64,dtype=float16,box=64x32,swizzle=64B
                      tensormap:file=data.npy,box=64x32
 
@@ -63,4 +85,27 @@ def command(file: str, arguments: tuple[str, ...], reporting: Reporting, **optio
     reporting.spare(file)
     args = parse_arguments(arguments)
     given = {name: value for name, value in options.items() if value is not None}
-    reporting.finish(check(read_argument(file), args=args, **given, **reporting.options))
+    report = check(read_argument(file), args=args, **given, **reporting.options)
+    if report.search:
+        others = {**given, **reporting.options}
+        repeats = (
+            replace(repeat, command=_command(file, arguments, others, repeat))
+            for repeat in report.search.repeats
+        )
+        report = replace(report, search=replace(report.search, repeats=tuple(repeats)))
+    reporting.finish(report)
+
+
+def _command(file: str, arguments: Sequence[str], given: dict[str, Any], repeat: Repeat) -> str:
+    """The user's own, with what the search has chosen in place of what it could vary."""
+    words = ["nvsync", "check", f"./{file}" if file.startswith("-") and file != "-" else file]
+    for name, value in {**given, **repeat.options}.items():
+        if name == "ignore":
+            words += (word for waiver in value for word in ("--ignore", waiver))
+        elif name in _REPEATED:
+            text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+            words += (f"--{name.replace('_', '-')}", text)
+    chosen = (f"{key}={value}" for key, value in repeat.options["args"].items())
+    for argument in (*filterfalse(is_open, arguments), *chosen):
+        words += ("--arg", argument)
+    return shlex.join(words)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nvsync.api.simulating import blame_bad_ptx, limits_of, prepare
-from nvsync.api.subject import deadline_of, read_subject, require_integer
+from nvsync.api.subject import Subject, deadline_of, read_subject, require_integer
 from nvsync.checker.exploring import Explorer
+from nvsync.errors import InputError
 from nvsync.launches import Sizes
 from nvsync.reports import (
     Collector,
@@ -19,8 +20,10 @@ from nvsync.reports import (
     source_name,
     untried_pairs,
 )
+from nvsync.search.inputs import Inputs, Trial
 from nvsync.simulator.arguments import MISSING
 from nvsync.simulator.codes import CODES
+from nvsync.simulator.machine import Limits
 from nvsync.simulator.problems import Threads, count
 from nvsync.simulator.tasks import Grid
 from nvsync.toolchain.binary import Binary
@@ -31,6 +34,8 @@ if TYPE_CHECKING:
 
 __all__ = ["CODES", "Event", "Finding", "Report", "Site", "Threads", "check"]
 
+_MAX_STEPS = 5_000_000
+
 
 def check(
     source: Binary | SourceLike,
@@ -40,15 +45,18 @@ def check(
     grid: Sizes | None = None,
     block: Sizes | None = None,
     cluster: Sizes | None = None,
-    shared: int = 0,
+    shared: int | None = None,
     resident: int | None = None,
     args: Sequence[Any] | Mapping[int | str, Any] = (),
     schedules: int | None = None,
-    max_steps: int = 5_000_000,
+    max_steps: int = _MAX_STEPS,
     timeline: bool = False,
     ignore: str | Iterable[str] = (),
     timeout: float | None = None,
     progress: Callable[[str], None] | None = None,
+    search: bool = False,
+    budget: int | None = None,
+    jobs: int = 1,
     cooperative: bool = False,
     dependent: bool = False,
     stream: Any = None,
@@ -61,17 +69,21 @@ def check(
         arch: What IR is compiled for. The default is the module's own target, or else sm_90a.
         kernel: Its name in the PTX or in its source, if there are several.
         grid: In CTAs. The default is one cluster. `block` and `cluster` default to the kernel's.
-        shared: Bytes of dynamic shared memory.
+        shared: Bytes of dynamic shared memory. The default is none, or what a search infers.
         resident: How many CTAs can run at once. The default is all.
         args: Numbers, NumPy arrays (never changed), bytes or `TensorMap`s: in order, with None for
             one that is not given, or by index or by name in the source, IR or PTX. A 64-bit integer
             or pointer that is not given is a zeroed buffer that grows. Any other is then unknown.
+            Text describes data, such as `"random:0..63"`, and a `range` bounds a search.
         schedules: The most runs. By default there are as many as the races seen call for.
         max_steps: Of each run. A step is one instruction, for all who execute it together.
         timeline: Whether to record the events that `Report.to_html` draws.
         ignore: Findings to waive, each as `CODE`, `CODE@FILE` or `CODE@FILE:LINE`.
         timeout: In seconds. Past it, the verdict is undecided.
         progress: Is told now and then how far the check has come.
+        search: Whether to vary what is not given, and look for a launch that fails.
+        budget: How many launches the search tries. The default is 256, or fewer if they are long.
+        jobs: How many forked processes run them. The report is the same for any number.
         cooperative: Refuses a grid that is not `resident` as a whole, as `launch` does.
         dependent: Changes nothing for a single launch, and nor does `stream`.
 
@@ -79,13 +91,55 @@ def check(
         InputError: The source, the shape or an argument is bad. IR also raises what `compile` does.
     """
     require_integer("schedules", 1 if schedules is None else schedules, 1)
+    require_integer("budget", 1 if budget is None else budget, 1)
+    require_integer("jobs", jobs, 1)
+    if not search and (budget or jobs > 1):
+        raise InputError("a budget and jobs are for a search", cure="add search=True (--search)")
     deadline, collector = deadline_of(timeout), Collector(ignore)
     subject = read_subject(source, arch, kernel)
-    modules, function, sources = subject.modules, subject.kernel, subject.sources
-    values = [MISSING if each is None else each for each in subject.in_order(arguments, args)]
-    shape = subject.shape(grid, block, cluster, resident, cooperative, widest_block=True)
-    task, _ = prepare(subject, values, shape, shared, resident)
-    limits = limits_of(max_steps, deadline, progress)
+    inputs = Inputs(
+        subject.modules,
+        subject.kernel,
+        subject.names,
+        [MISSING if each is None else each for each in subject.in_order(arguments, args)],
+        subject.shape(grid, block, cluster, resident, cooperative, widest_block=True),
+        0 if shared is None else shared,
+        resident,
+        limits_of(max_steps, deadline, progress),
+        lambda values, shape, shared: prepare(subject, values, shape, shared, resident)[0],
+    )
+
+    def report_on(trial: Trial) -> Report:
+        task = inputs.grid(trial)
+        return _report(subject, task, inputs.limits, collector.emptied(), schedules, timeline)
+
+    if not search:
+        return report_on({})
+    from nvsync.api.searching import search_report
+
+    return search_report(
+        subject,
+        inputs,
+        collector,
+        report_on,
+        free=(grid is None, shared is None),
+        schedules=schedules,
+        limits_steps=max_steps == _MAX_STEPS,
+        budget=budget,
+        jobs=jobs,
+        progress=progress,
+    )
+
+
+def _report(
+    subject: Subject,
+    task: Grid,
+    limits: Limits,
+    collector: Collector,
+    schedules: int | None,
+    timeline: bool,
+) -> Report:
+    modules, function, sources, shape = subject.modules, subject.kernel, subject.sources, task.shape
     explorer = Explorer(task.program.image.memory, limits, collector, schedules)
     found = explorer.explore([task], timeline=timeline, commits=False)
     blame_bad_ptx(subject, collector.problems)
@@ -95,7 +149,7 @@ def check(
         shape.grid,
         shape.block,
         task.cluster,
-        resident,
+        task.resident,
         collector.findings(sources),
         found.is_proof,
         found.runs,

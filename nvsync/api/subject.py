@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from nvsync.launches.triton import TritonKernel, is_triton_kernel
 from nvsync.ptx.model import Function, Module
 from nvsync.ptx.module import read_module
 from nvsync.reports import Sources, find_kernel, parameter_index, parameter_names, source_name
+from nvsync.simulator.arguments import Fields
 from nvsync.source import Source, read_source
 from nvsync.target import Target
 from nvsync.toolchain.binary import Binary
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from nvsync.source import SourceLike
 
 _DEFAULT_ARCH = "sm_90a"
+_FIELD = re.compile(r"(?:([0-9]{1,9})|(.+))\+([0-9]{1,9})")  # of a struct, by its offset
 
 
 @dataclass(frozen=True)
@@ -92,12 +95,24 @@ class Subject:
         keyed = args.items() if isinstance(args, Mapping) else enumerate(args)
         given: dict[int, Any] = {}
         for key, value in [*enumerate(arguments), *keyed]:
-            is_index = isinstance(key, int) and 0 <= key < len(self.kernel.parameters)
-            index = key if is_index else parameter_index(self.kernel, self.names, key)
-            if index in given:
+            field = _FIELD.fullmatch(key) if isinstance(key, str) else None
+            index = self._index(int(field[1]) if field and field[1] else field[2] if field else key)
+            if field and not self.kernel.parameters[index].is_array:
+                raise InputError(
+                    f"{self._parameter(index)} is no struct, so it has no field {key!r}"
+                )
+            into, place = (
+                (given.setdefault(index, Fields()), int(field[3])) if field else (given, index)
+            )
+            if (field and not isinstance(into, Fields)) or place in into:
                 raise InputError(f"{self._parameter(index)} is given twice")
-            given[index] = value
+            into[place] = value
         return given
+
+    def _index(self, key: object) -> int:
+        if isinstance(key, int) and 0 <= key < len(self.kernel.parameters):
+            return key  # with no need to read the names
+        return parameter_index(self.kernel, self.names, key)
 
     def _parameter(self, index: int) -> str:
         return f"parameter {index} of {source_name(self.kernel.name)}"

@@ -5,6 +5,7 @@ from nvsync.reports.names import find_kernel, source_name
 from nvsync.reports.never_ran import never_ran
 from nvsync.reports.parameters import parameter_index, parameter_names
 from nvsync.reports.report import MAX_EVENTS, Event, EventKind, Finding, LaunchLabel, Report, Site
+from nvsync.reports.search_summary import Repeat, Search
 from nvsync.reports.sites import untried_pairs
 from nvsync.reports.sources import Sources
 
@@ -15,7 +16,9 @@ __all__ = [
     "EventKind",
     "Finding",
     "LaunchLabel",
+    "Repeat",
     "Report",
+    "Search",
     "Site",
     "Sources",
     "find_kernel",

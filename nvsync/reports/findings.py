@@ -32,6 +32,16 @@ class Collector:
         return list(self._kept.problems.values())
 
     @property
+    def ignored_problems(self) -> list[Problem]:
+        return list(self._ignored.problems.values())
+
+    def emptied(self) -> Collector:
+        """A new one that ignores the same."""
+        other = Collector()
+        other._waivers = self._waivers
+        return other
+
+    @property
     def has_ignored_error(self) -> bool:
         return any(CLASSES[code][1] == "error" for code in self._ignored.codes)
 

@@ -41,7 +41,7 @@ def never_ran(
     executed = {id(op.instruction) for op in ran}
     missed: dict[object, tuple[Instruction, str, str]] = {}
     covered = set()
-    for function, file in _reachable(modules, kernels):
+    for function, file in reachable(modules, kernels):
         for instruction in function.instructions:
             if role := role_of(instruction):
                 place = instruction.source and instruction.source.line and instruction.source
@@ -70,7 +70,7 @@ def role_of(instruction: Instruction) -> str | None:
     return None if is_private else _ROLES.get(instruction.opcode)
 
 
-def _reachable(
+def reachable(
     modules: Sequence[Module], kernels: Iterable[Function]
 ) -> Iterator[tuple[Function, str]]:
     """The kernels, and all that they name: functions, and tables of functions."""

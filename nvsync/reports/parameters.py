@@ -69,7 +69,8 @@ def _declared(kernel: Function, sources: Sources) -> list[str | None]:
     for start in range(min(first.line + 2, len(lines)))[:-_HEADER_LINES:-1]:
         opening = re.search(rf"\b{name}\s*\(", lines[start])
         marker = "def " if is_python else "__global__"
-        if opening and marker in "".join(lines[max(start - 3 * (not is_python), 0) : start + 1]):
+        header = "".join(lines[max(start - 3 * (not is_python), 0) : start + 1])
+        if opening and (marker in header or start == first.line - 1):  # a macro may hide the marker
             rest = "\n".join([lines[start][opening.end() :], *lines[start + 1 :][:_HEADER_LINES]])
             return _triton_names(rest, kernel) if is_python else _cpp_names(rest)
     return []

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from nvsync.errors import Location
 from nvsync.reports.printable import one_line, printable
+from nvsync.reports.search_summary import Search
 from nvsync.simulator.codes import Kind, Severity
 from nvsync.simulator.problems import Threads, count
 
@@ -146,6 +147,7 @@ class Report:
     ignored: tuple[Finding, ...] = ()
     never_ran: tuple[Site, ...] = ()
     untried: tuple[tuple[Site, Site], ...] = ()
+    search: Search | None = None
 
     @property
     def ignored_count(self) -> int:
@@ -186,7 +188,7 @@ class Report:
         return ", ".join([self.verdict, *counts])
 
     def gaps(self) -> dict[str, list[str]]:
-        """What the verdict does not cover, as lists under their headings."""
+        """What the verdict does not cover and how to repeat it, as lists under their headings."""
         lists = {
             "These never ran": [f"{site.location}: {site.role}" for site in self.never_ran],
             "These pairs were tried in one order only": [
@@ -194,7 +196,10 @@ class Report:
             ],
         }
         # Threads stop at most errors, so all that follows one would be listed.
-        return {} if self.errors else {title: lines for title, lines in lists.items() if lines}
+        lists = {} if self.errors else {title: lines for title, lines in lists.items() if lines}
+        for repeat in self.search.repeats if self.search else ():
+            lists.setdefault(f"To repeat the {repeat.code}", []).append(repeat.command)
+        return lists
 
     def render(self) -> str:
         parts = [finding.render() for finding in self.findings]
@@ -226,6 +231,7 @@ class Report:
             "ignored_count": self.ignored_count,
             "never_ran": [site.to_dict() for site in self.never_ran],
             "untried": [[site.to_dict() for site in pair] for pair in self.untried],
+            "search": self.search and self.search.to_dict(),
         }
 
     def to_html(self) -> str:

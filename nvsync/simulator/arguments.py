@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,19 @@ from nvsync.simulator.memory import Buffer, Results
 from nvsync.simulator.program import Program
 
 MISSING = object()
+_POINTER = Variable("", "param", "u64", 8, 8, 0)
+_TENSOR_MAP = Variable("", "param", "b8", tensors.BYTES, 64, 0, is_array=True)
+
+
+@dataclass(frozen=True)
+class Growing:
+    """A buffer that goes on with zeros after `start`, as far as it is used."""
+
+    start: Array
+
+
+class Fields(dict[int, Any]):
+    """Some of a struct's fields, by their offsets. The rest of it is unknown."""
 
 
 def holds_address(parameter: Variable) -> bool:
@@ -41,24 +55,27 @@ class Arguments:
             for name, array in arrays_in(value, own)
             if isinstance(array, np.ndarray) and array.size and not array.dtype.hasobject
         ]
-        self._spans = [*map(self._add_span, host_spans(array for _, array in self._arrays))]
+        spans = (range(*span) for span in host_spans(array for _, array in self._arrays))
+        self._spans = [(span, self._add_span(span)) for span in sorted(spans, key=self._owner)]
         self.data = np.zeros(program.parameter_bytes, np.uint8)
         self.unknown = np.zeros_like(self.data)
         parameters = program.kernel.parameters
         for index, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
-            start = program.parameter_offsets[parameter.name]
-            where = slice(start, start + parameter.size)
             try:
-                data = self._encode(index, parameter, value)
+                pieces = self._pieces(self._names[index], parameter, value)
             except InputError as error:
                 message = f"parameter {index} of {program.kernel.name} {error.message}"
                 raise InputError(message, cure=error.cure) from None
-            if data is None:
-                cure = f"give it with args= (--arg {index}=VALUE)"
-                reason = f"argument {index}, which is not given"
-                self.unknown[where] = program.reasons.number(reason, cure)
-            else:
-                self.data[where] = np.frombuffer(data, np.uint8)
+            start = program.parameter_offsets[parameter.name]
+            if sum(map(len, pieces.values())) < parameter.size:
+                what, key = self._names[index], (names and names[index]) or index
+                what, key = (f"a field of {what}", f"{key}+OFFSET") if pieces else (what, key)
+                cure = f"give it with args= (--arg {key}=VALUE)"
+                reason = program.reasons.number(f"{what}, which is not given", cure)
+                self.unknown[start:][: parameter.size] = reason
+            for offset, data in pieces.items():
+                where = slice(start + offset, start + offset + len(data))
+                self.data[where], self.unknown[where] = np.frombuffer(data, np.uint8), 0
 
     @property
     def given(self) -> list[Buffer]:
@@ -71,11 +88,13 @@ class Arguments:
             if buffer in results:
                 write_back(array, results[buffer][0], offset)
 
-    def _add_span(self, span: tuple[int, int]) -> tuple[range, Buffer]:
-        addresses = range(*span)
-        name = next(name for name, array in self._arrays if array.ctypes.data in addresses)
-        data = np.ctypeslib.as_array((ctypes.c_uint8 * len(addresses)).from_address(span[0]))
-        return addresses, self._memory.add(name, data)
+    def _owner(self, span: range) -> int:
+        return next(at for at, (_, array) in enumerate(self._arrays) if array.ctypes.data in span)
+
+    def _add_span(self, span: range) -> Buffer:
+        view: Any = (ctypes.c_uint8 * len(span)).from_address(span.start)
+        view.owners = self._arrays  # which must live as long as the buffer
+        return self._memory.add(self._arrays[self._owner(span)][0], np.ctypeslib.as_array(view))
 
     def _place(self, array: Array) -> tuple[Buffer, int]:
         address = array.ctypes.data
@@ -91,9 +110,25 @@ class Arguments:
         buffer, offset = self._place(array)
         return buffer.base + offset
 
-    def _encode(self, index: int, parameter: Variable, value: Any) -> bytes | None:
+    def _pieces(self, name: str, parameter: Variable, value: Any) -> dict[int, bytes]:
+        """The bytes that are given, by their offsets."""
+        if not isinstance(value, Fields):
+            data = self._encode(name, parameter, value)
+            return {} if data is None else {0: data}
+        pieces = {}
+        for offset, field in value.items():
+            if isinstance(field, np.generic):
+                pieces[offset] = field.tobytes()
+            else:
+                like = _TENSOR_MAP if isinstance(field, TensorMap) else _POINTER
+                pieces[offset] = self._encode(f"{name}.{offset}", like, field) or b""
+            if offset + len(pieces[offset]) > parameter.size:
+                raise InputError(f"has {parameter.size} bytes, so no field fits at {offset}")
+        return pieces
+
+    def _encode(self, name: str, parameter: Variable, value: Any) -> bytes | None:
         def store(table: bytes) -> int:
-            return self._memory.add(self._names[index], np.frombuffer(table, np.uint8).copy()).base
+            return self._memory.add(name, np.frombuffer(table, np.uint8).copy()).base
 
         if is_aggregate(value):
             return Packer(self._address, store).parameter(parameter, value)
@@ -102,9 +137,10 @@ class Arguments:
             value = tensors.encode(value, value.array, self._address(value.array))
             if not is_pointer and parameter.size != tensors.BYTES:
                 raise InputError(f"has {parameter.size} bytes, so it is no tensor map")
-        if is_pointer and (value is MISSING or isinstance(value, bytes)):
+        if is_pointer and (value is MISSING or isinstance(value, bytes | Growing)):
             content = np.frombuffer(value, np.uint8).copy() if isinstance(value, bytes) else None
-            buffer = self._memory.add(self._names[index], content)
+            start = value.start.tobytes() if isinstance(value, Growing) else b""
+            buffer = self._memory.add(name, content, start=start)
             value = buffer.base + buffer.region.origin
         elif is_pointer and (value is None or isinstance(value, ctypes.c_void_p)):
             value = getattr(value, "value", None) or 0

@@ -152,6 +152,8 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "warning",
         "Shared, local or tensor memory that nothing wrote reaches global memory.",
     ),
+    "equal-indices": ("race", "warning", "A search found a race that needs two indices to meet."),
+    "repeated-cta": ("race", "warning", "A CTA that a search added repeats another's stores."),
     "compile-warning": ("repair", "warning", "The compile repaired the IR, or warned of it."),
     "unknown-value": (
         "limit",
@@ -166,6 +168,7 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
     "step-limit": ("limit", "undecided", "The kernel runs for more than max_steps."),
     "time-limit": ("limit", "undecided", "The check runs for more than its timeout."),
     "interrupted": ("limit", "undecided", "A program ends before all its launches are checked."),
+    "all-dropped": ("limit", "undecided", "Each launch of a search broke a precondition."),
     "ignored-stop": ("limit", "undecided", "Threads cannot go on past an error that is ignored."),
     "internal-error": ("limit", "undecided", "nvsync itself has failed."),
     "memory-limit": ("limit", "undecided", "A buffer or the stack grows past its limit."),

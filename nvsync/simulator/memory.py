@@ -183,10 +183,13 @@ class Memory:
         device: int | None = None,
         address: int | None = None,
         unknown: Array | None = None,
+        start: bytes = b"",
     ) -> Buffer:
-        """A buffer over the bytes `data`, or with None one of zeros that grows as it is used."""
+        """Over the bytes `data`. With None it holds `start`, and grows by zeros as it is used."""
         grows = data is None
-        data = np.zeros(HALO_BYTES + 4096, np.uint8) if data is None else data
+        if data is None:
+            data = np.zeros(HALO_BYTES + round_up(len(start) + 1, 4096), np.uint8)
+            data[HALO_BYTES:][: len(start)] = np.frombuffer(start, np.uint8)
         if address is None:
             address = self._next + _GAP
             self._next = round_up(address + len(data) + 2 * _GAP, 4 * _GAP)

@@ -1,0 +1,2 @@
+#define FAULTY 0
+#include "kernels.cu"

@@ -1,0 +1,2 @@
+#define FAULTY 1
+#include "kernels.cu"

@@ -1,0 +1,120 @@
+"""Reports on a search over launches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from nvsync.api.subject import Subject
+from nvsync.reports import Collector, Repeat, Report, Search, never_ran, source_name, untried_pairs
+from nvsync.search.inputs import Inputs, Trial
+from nvsync.search.judging import Judgement
+from nvsync.search.outcomes import Flaw, Runner
+from nvsync.search.searching import Searcher, options_of, ranges_of
+from nvsync.search.space import dimensions
+from nvsync.simulator.problems import Problem
+
+_MOST_REPEATS = 4
+_EXCUSES = {
+    "equal-indices": (
+        "if two indices in the inputs are equal or close",
+        "if they never are, describe the data (--arg NAME=permutation); or else use atomics",
+    ),
+    "repeated-cta": (
+        "once an added CTA repeats the stores of another",
+        "if the grid is never so large, give it (--grid); or else let that CTA exit",
+    ),
+}
+
+
+def search_report(
+    subject: Subject,
+    inputs: Inputs,
+    collector: Collector,
+    report_on: Callable[[Trial], Report],
+    *,
+    free: tuple[bool, bool],
+    schedules: int | None,
+    limits_steps: bool,
+    budget: int | None,
+    jobs: int,
+    progress: Callable[[str], None] | None,
+) -> Report:
+    """`report_on` checks one trial. `free` says whether the grid and shared memory may vary."""
+    varied = dimensions(inputs, grid=free[0], shared=free[1])
+    searcher = Searcher(Runner(inputs, collector, schedules), varied, limits_steps=limits_steps)
+    results = searcher.search(budget, jobs, progress)
+    verdicts = results.verdicts
+    summary = Search(
+        verdicts.total(),
+        verdicts["dropped"],
+        verdicts["undecided"],
+        ranges_of(inputs, results.passed),
+        (),
+    )
+
+    def repeat(code: str, trial: Trial) -> Repeat:
+        options = options_of(inputs, trial)
+        return Repeat(code, options, _as_call(options))
+
+    if (failure := results.failure) and failure.flaw:
+        report = report_on(trial := searcher.shrink(failure, failure.flaw))
+        coverage = f"{report.coverage} {summary.coverage(has_failed=True)}"
+        summary = replace(summary, repeats=(repeat(failure.flaw.code, trial),))
+        return replace(report, coverage=coverage, search=summary)
+
+    repeats, problems = list[Repeat](), dict[int, dict[Flaw, Problem]]()
+
+    def problem_of(judgement: Judgement, flaw: Flaw) -> Problem:
+        if id(judgement) not in problems:
+            problems[id(judgement)] = searcher.problems(judgement)
+        return problems[id(judgement)][flaw]
+
+    for judgement, flaw, code in results.warnings.values():
+        problem, known = problem_of(judgement, flaw), len(collector.problems)
+        if code in _EXCUSES:
+            condition, cure = _EXCUSES[code]
+            problem = Problem(code, f"{problem.message}, {condition}", cure, problem.parties)
+        collector.add(problem)
+        if known < len(collector.problems) and len(repeats) < _MOST_REPEATS:
+            repeats.append(repeat(code, searcher.shrink(judgement, flaw)))
+    if (unfinished := results.unfinished) and unfinished.flaw and not results.passed:
+        problem, results.ran = problem_of(unfinished, unfinished.flaw), {*unfinished.outcome.ran}
+        if unfinished.verdict == "dropped":
+            message = f"no launch ran to its end: {problem.message}"
+            cure = "give the arguments that the kernel's preconditions tie together, or ranges"
+            problem = Problem("all-dropped", message, cure, problem.parties)
+        collector.add(problem)
+    elif results.is_late:
+        message = "the search has not ended in the time that it was given"
+        party = inputs.grid(results.passed[0]).first_party()
+        collector.add(
+            Problem("time-limit", message, "lower the budget, or raise the timeout", [party])
+        )
+    collector.add_repairs(subject.repairs, subject.file)
+    ops, shape = inputs.steering.ops, inputs.shape
+    return Report(
+        subject.kernel.name,
+        shape.grid,
+        shape.block,
+        shape.cluster or (1, 1, 1),
+        inputs.resident,
+        collector.findings(subject.sources),
+        False,
+        results.schedules,
+        results.steps,
+        summary.coverage(has_failed=False),
+        source_name=source_name(subject.kernel.name),
+        ignored=collector.ignored(subject.sources),
+        never_ran=never_ran(
+            subject.modules, [subject.kernel], (ops[n] for n in results.ran), subject.sources
+        ),
+        untried=untried_pairs(((ops[a], ops[b]) for a, b in results.untried), subject.sources),
+        search=replace(summary, repeats=tuple(repeats)),
+    )
+
+
+def _as_call(options: dict[str, Any]) -> str:
+    keywords = (f"{name}={value!r}" for name, value in options.items() if value != {})
+    return f"nvsync.check({', '.join(['...', *keywords])})"

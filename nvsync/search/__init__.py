@@ -1,0 +1,1 @@
+"""Looks for a launch that fails, by varying what the user has not given."""

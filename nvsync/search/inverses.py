@@ -1,0 +1,120 @@
+"""Works back from the value that a register should have to the inputs that would give it.
+
+It guesses: an operand that is not constant is taken to be neutral, as it is for the first thread.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Mapping
+from math import isfinite
+from typing import NamedTuple
+
+from nvsync.launches import Dim3
+from nvsync.ptx import model
+from nvsync.ptx.flow import Op
+from nvsync.ptx.model import TYPE_BYTES, Operand
+from nvsync.search.origins import Origin, addresses_of, sources_of, type_of
+from nvsync.search.steering import Steering
+
+Number = int | float
+
+_DEEPEST, _MOST_VISITS = 12, 64
+_PASSED = frozenset(
+    ("mov", "cvt", "abs", "min", "max", "selp", "and", "or", "rem", "shfl", "prmt", "redux")
+)
+
+
+class Guess(NamedTuple):
+    origin: Origin
+    value: Number
+    offset: int = 0  # in bytes, of the element that the first thread loads
+
+
+class Inverses:
+    def __init__(self, steering: Steering, block: Dim3, known: Mapping[Origin, object]) -> None:
+        self._steering, self._block, self._known = steering, block, known
+
+    def constant(self, op: Op, operand: Operand, depth: int = 0) -> Number | None:
+        if isinstance(operand, model.Integer):
+            bits = 8 * TYPE_BYTES[type_of(op)]
+            if type_of(op)[0] == "u" and op.instruction.opcode == "mul":
+                return operand.value % (1 << bits)
+            return (operand.value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+        if isinstance(operand, model.Float):
+            data = operand.bits.to_bytes(operand.width // 8, "little")
+            return float(struct.unpack("<f" if operand.width == 32 else "<d", data)[0])
+        if isinstance(operand, model.Special) and operand.name.startswith("%ntid."):
+            return self._block["xyz".find(operand.name[-1])]
+        writers = self._steering.definitions.of(op, operand)
+        if len(writers) != 1 or depth > 3:
+            return None
+        writer = writers[0][0]
+        if writer.instruction.opcode in ("mov", "cvt") and len(sources_of(writer)) == 1:
+            return self.constant(writer, sources_of(writer)[0], depth + 1)
+        value = self._steering.flow.of(op, operand)
+        if len(value.origins) == 1 and value.copies and writer.instruction.opcode == "ld":
+            known = self._known.get(min(value.copies))
+            return known if isinstance(known, int | float) else None
+        return None
+
+    def guesses(self, op: Op, operand: Operand, wanted: Number) -> Iterator[Guess]:
+        """One for each way by which an input reaches the operand."""
+        unvisited, seen = [(op, operand, wanted, 0)], set[Op]()
+        while unvisited and len(seen) < _MOST_VISITS:
+            op, operand, wanted, depth = unvisited.pop(0)
+            if isinstance(operand, model.Special):
+                yield from (Guess(o, wanted) for o in self._steering.flow.of(op, operand).copies)
+            for writer, _ in self._steering.definitions.of(op, operand):
+                if writer in seen or depth > _DEEPEST or not isfinite(wanted):
+                    continue
+                seen.add(writer)
+                if addresses := addresses_of(writer):
+                    for origin in sorted(self._steering.flow.of(op, operand).copies):
+                        yield Guess(origin, wanted, addresses[0].offset)
+                else:
+                    unvisited += [
+                        (writer, *each, depth + 1) for each in self._before(writer, wanted)
+                    ]
+
+    def _before(self, op: Op, wanted: Number) -> Iterator[tuple[Operand, Number]]:
+        sources = sources_of(op)
+        constants = [self.constant(op, x) for x in sources]
+        for at, operand in enumerate(sources):
+            others = [None if place == at else each for place, each in enumerate(constants)]
+            if not isinstance(operand, model.Integer | model.Float):
+                value = _undone(op, at, wanted, [*others, None, None])
+                if value is not None and abs(value) < 1 << 128:
+                    yield operand, value
+
+
+def _undone(op: Op, at: int, wanted: Number, constants: list[Number | None]) -> Number | None:
+    """What source number `at` must be."""
+    opcode, other = op.instruction.opcode, constants[1 - at] if at < 2 else None
+    is_float = type_of(op)[0] == "f"
+    if opcode in _PASSED:
+        return wanted if at < 2 and (at == 0 or opcode not in ("rem", "shfl")) else None
+    if opcode in ("neg", "not"):
+        return -wanted - (opcode == "not")
+    if opcode == "add":
+        return wanted - (other or 0)
+    if opcode == "sub":
+        return (other or 0) - wanted if at else wanted + (other or 0)
+    if opcode in ("mul", "mad", "fma"):
+        if at == 2:
+            return wanted - (constants[0] or 0) * (constants[1] or 0)
+        wanted -= constants[2] or 0
+        wanted *= 256 ** TYPE_BYTES[type_of(op)] if "hi" in op.instruction.qualifiers else 1
+        return wanted / (other or 1) if is_float else -(-wanted // (other or 1))
+    if opcode == "xor":
+        return int(wanted) ^ int(other or 0)
+    if at:
+        return None
+    if opcode == "div":
+        return wanted * (other or 1)
+    distance = min(max(int(other or 0), 0), 64)
+    return {
+        "shr": int(wanted) << distance,
+        "bfe": int(wanted) << distance,
+        "shl": int(wanted) >> distance,
+    }.get(opcode)

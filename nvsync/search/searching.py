@@ -1,0 +1,214 @@
+"""Runs trials until one fails or the budget is spent, and sums them up."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf
+from multiprocessing import get_context
+from time import monotonic
+from typing import Any
+
+from nvsync.search.descriptions import Listed
+from nvsync.search.effort import Allowance, Meter
+from nvsync.search.fills import ZEROS
+from nvsync.search.guide import Guide
+from nvsync.search.inputs import SHORT, Inputs, Trial
+from nvsync.search.judging import Judge, Judgement
+from nvsync.search.origins import SHARED_SIZE, Origin
+from nvsync.search.outcomes import Flaw, Outcome, Runner
+from nvsync.search.shrinking import shrunk
+from nvsync.search.space import Dimension
+from nvsync.simulator.problems import Problem
+
+DEFAULT_BUDGET = 256
+_EFFORT_OF_SEARCHING, _EFFORT_OF_SHRINKING = 6e6, 3e6
+_FIRST_LAUNCH, _LATER_LAUNCH = Allowance(1.5e6, 3e6), Allowance(1e6, 2e5)
+_BATCH, _MOST_SHRINKS = 8, 96
+
+Evaluate = Callable[[Sequence[Trial], Allowance], Iterator[Outcome]]
+
+
+@dataclass
+class Results:
+    """`warnings` has the first launch that showed each, with the code to give it."""
+
+    verdicts: Counter[str] = field(default_factory=Counter)
+    failure: Judgement | None = None
+    unfinished: Judgement | None = None  # the launch that came furthest, of those that did not end
+    warnings: dict[object, tuple[Judgement, Flaw, str]] = field(default_factory=dict)
+    passed: list[Trial] = field(default_factory=list)
+    ran: set[int] = field(default_factory=set)
+    untried: dict[tuple[int, int], None] = field(default_factory=dict)  # in all that ran both
+    schedules: int = 0
+    steps: int = 0
+    is_late: bool = False
+
+    def add(self, judgement: Judgement) -> None:
+        outcome = judgement.outcome
+        self.verdicts[judgement.verdict] += 1
+        self.schedules, self.steps = self.schedules + outcome.schedules, self.steps + outcome.steps
+        warnings = [*judgement.excused]
+        if judgement.verdict == "failed":
+            self.failure = judgement
+        elif judgement.verdict == "passed":
+            self.passed.append(judgement.trial)
+            kept = (p for p in self.untried if p in outcome.untried or not outcome.ran >= {*p})
+            new = (pair for pair in outcome.untried if not self.ran >= {*pair})
+            self.untried = dict.fromkeys([*kept, *new])
+            self.ran |= outcome.ran
+            warnings += ((flaw, flaw.code) for flaw in outcome.of("warning"))
+        elif not self.unfinished or len(outcome.ran) > len(self.unfinished.outcome.ran):
+            self.unfinished = judgement
+        for flaw, code in warnings:
+            self.warnings.setdefault((code, frozenset(flaw.ops)), (judgement, flaw, code))
+
+
+class Searcher:
+    def __init__(
+        self, runner: Runner, dimensions: Sequence[Dimension], *, limits_steps: bool
+    ) -> None:
+        """With `limits_steps`, a launch that the search has made too large is given up early."""
+        self._runner, self._dimensions, self._inputs = runner, dimensions, runner.inputs
+        self._allowance = _LATER_LAUNCH
+        if not limits_steps or all(each.origin.kind != "field" for each in dimensions):
+            self._allowance = _LATER_LAUNCH._replace(first_run=inf)
+        self._judge = Judge(runner, dimensions, self._run)
+        self._effort = 0.0
+
+    def search(
+        self, budget: int | None, jobs: int, progress: Callable[[str], None] | None
+    ) -> Results:
+        guide, results, launches = Guide(self._runner, self._dimensions), Results(), 0
+        most, most_effort = (budget, inf) if budget else (DEFAULT_BUDGET, _EFFORT_OF_SEARCHING)
+        is_alone = all(len(each.candidates) == 1 for each in self._dimensions)
+        first = (
+            Allowance(inf, inf)
+            if is_alone
+            else Allowance(*map(max, _FIRST_LAUNCH, self._allowance))
+        )
+        with _evaluator(self._runner, jobs) as evaluate:
+            # The first launch goes alone, as it shows how long one takes.
+            while trials := guide.propose(min(_BATCH if launches else 1, most - launches)):
+                trials = [*map(self._judge.tied, trials)]
+                outcomes = evaluate(trials, self._allowance if launches else first)
+                for trial, outcome in zip(trials, outcomes, strict=True):
+                    launches, self._effort = launches + 1, self._effort + outcome.effort
+                    judgement = self._judge.judge(trial, outcome)
+                    results.add(judgement)
+                    guide.learn(trial, outcome, has_ended=judgement.verdict == "passed")
+                    if progress:
+                        progress(f"launch {launches:,} of at most {most:,}")
+                    results.is_late = monotonic() > (self._inputs.limits.deadline or inf)
+                    is_spent = self._effort > most_effort * (1 if results.passed else 2)
+                    if results.failure or results.is_late or is_spent:
+                        return results
+                if not results.passed and launches > 1:
+                    self._allowance = self._allowance._replace(
+                        first_run=4 * self._allowance.first_run
+                    )
+        return results
+
+    def shrink(self, judgement: Judgement, flaw: Flaw) -> Trial:
+        """An error must stay one. A race that was excused may come of any inputs."""
+        is_error, length = judgement.verdict == "failed", judgement.outcome.length
+        most_effort, tries = self._effort + _EFFORT_OF_SHRINKING, 0
+
+        def fails(trial: Trial, is_needed: bool) -> bool:
+            nonlocal tries
+            tries += 1
+            if not is_needed and (self._effort > most_effort or tries > _MOST_SHRINKS):
+                return False
+            outcome = self._run(trial, length, judgement.outcome.allowance)
+            if not any(self._place(each) == self._place(flaw) for each in outcome.flaws):
+                return False
+            if is_needed or not is_error:
+                return True
+            judged = self._judge.judge(trial, outcome)
+            return judged.verdict == "failed" and judged.trial is trial
+
+        return shrunk(judgement.trial, length, self._inputs, self._dimensions, fails)
+
+    def problems(self, judgement: Judgement) -> dict[Flaw, Problem]:
+        """A worker cannot hand these over, so the launch runs again."""
+        grid = self._inputs.grid(judgement.trial, judgement.outcome.length)
+        return self._runner.explore(grid, Meter(judgement.outcome.allowance))[1]
+
+    def _place(self, flaw: Flaw) -> object:
+        """Unrolling gives a line several instructions."""
+        ops = self._inputs.steering.ops
+        return flaw.code, frozenset(ops[number].location for number in flaw.ops[:2] if number >= 0)
+
+    def _run(
+        self, trial: Trial, length: int = SHORT, allowance: Allowance | None = None
+    ) -> Outcome:
+        outcome = self._runner.run(trial, allowance or self._allowance, length)
+        self._effort += outcome.effort
+        return outcome
+
+
+def options_of(inputs: Inputs, trial: Trial) -> dict[str, Any]:
+    """The keywords of `check` that give the launch of a shrunk trial."""
+    options: dict[str, Any] = {}
+    if any(origin.kind == "cta" for origin in trial):
+        grid = list(inputs.shape_of(trial).grid)
+        while len(grid) > 1 and grid[-1] == 1:
+            grid.pop()
+        options["grid"] = grid
+    if SHARED_SIZE in trial:
+        options["shared"] = trial[SHARED_SIZE]
+    options["args"] = {
+        inputs.key(origin): setting if isinstance(setting, int | float) else str(setting)
+        for origin, setting in sorted(trial.items(), key=lambda item: item[0][1:])
+        if origin.kind in ("field", "data") and setting != ZEROS
+        if not (
+            isinstance(setting, Listed) and not any(setting.data) and not inputs.is_given(origin)
+        )
+    }
+    return options
+
+
+def ranges_of(inputs: Inputs, trials: Sequence[Trial]) -> dict[str, str]:
+    ranges = {}
+    for origin in trials[0] if trials else ():
+        settings: set[Any] = {trial[origin] for trial in trials}
+        if origin.kind == "cta":
+            settings = {inputs.shape_of(trial).grid[origin.number] for trial in trials}
+        if origin.kind == "data":
+            text = f"with {len(settings)} kind{'s' * (len(settings) > 1)} of data"
+        elif len(settings) > 1:
+            text = f"{min(settings)}..{max(settings)} ({len(settings)} values)"
+        else:
+            text = str(min(settings))
+        ranges[_name(inputs, origin)] = text
+    return ranges
+
+
+def _name(inputs: Inputs, origin: Origin) -> str:
+    if origin.kind == "cta":
+        return f"grid.{'xyz'[origin.number]}"
+    return "dynamic shared memory" if origin == SHARED_SIZE else inputs.label(origin)
+
+
+@contextmanager
+def _evaluator(runner: Runner, jobs: int) -> Iterator[Evaluate]:
+    """Workers are forked, so they have the kernel and its arguments without a copy."""
+    if jobs == 1:
+        yield lambda trials, allowance: (runner.run(trial, allowance) for trial in trials)
+        return
+    pool = ProcessPoolExecutor(min(jobs, _BATCH), get_context("fork"), _adopted.append, (runner,))
+    try:
+        yield lambda trials, allowance: pool.map(partial(_run_adopted, allowance), trials)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+_adopted: list[Runner] = []  # in a worker
+
+
+def _run_adopted(allowance: Allowance, trial: Trial) -> Outcome:
+    return _adopted[0].run(trial, allowance)
