@@ -25,7 +25,9 @@ from nvsync.placement.terms import (
     Unknown,
 )
 
-_DEEPEST = 64  # What lies further down one chain of demands is taken to be anything.
+_MOST_NESTED_TRIALS = 4
+_LONGEST_PIECE = 16
+_DEEPEST = 80  # demands, through trials inside trials. What lies further down may be anything.
 _Found = TypeVar("_Found")
 
 
@@ -46,6 +48,10 @@ class _Trial:
         self.stand_ins: list[tuple[Term, Merge]] = []
 
 
+class _TooDeep(Exception):
+    """Its arguments are a demand to meet first."""
+
+
 class _Postponed(Exception):
     """A loop around a trial must be solved first."""
 
@@ -61,7 +67,7 @@ class Conditions:
         self._journal: list[tuple[Hashable, Node]] = []  # what was found during the trials
         self._trials: dict[Cycle, _Trial] = {}
         self._loops: dict[Term, Cycle] = {}  # by turn
-        self._depth = 0
+        self._depth = self._floor = 0  # of demands: now, and where the innermost trial began
 
     def at(self, node: Node, value: Value) -> Term:
         raise NotImplementedError
@@ -73,11 +79,24 @@ class Conditions:
         return found
 
     def demand(self, key: Hashable, node: Node, kind: Type, find: Callable[[], Term]) -> Term:
+        """Finds and remembers a term. A long chain is worked off in pieces, from its far end."""
         if self._depth > _DEEPEST:
             return self.unknown(key, node, kind, BY_THREAD, memories=[ANYWHERE])
+        if self._depth > self._floor + _LONGEST_PIECE:
+            raise _TooDeep(key, node, find)
         self._depth += 1
         try:
-            return self.remember(key, node, find())
+            if self._depth > self._floor + 1:
+                return self.remember(key, node, find())
+            pending = [(key, node, find)]
+            while pending:
+                key, node, find = pending[-1]
+                try:
+                    found: Term = self._known.get(key) or self.remember(key, node, find())
+                    pending.pop()
+                except _TooDeep as deeper:
+                    pending.append(deeper.args)
+            return found
         finally:
             self._depth -= 1
 
@@ -187,7 +206,7 @@ class Conditions:
 
     def merged(self, merge: Merge) -> Term:
         loop = merge.node.loop
-        if merge.node in self.graph.tangled:
+        if merge.node in self.graph.tangled or (merge.node.is_header and self._is_too_far_in(loop)):
             return self.unknown(merge.key, merge.node, merge.kind, BY_THREAD, memories=[ANYWHERE])
         if not (loop and merge.node.is_header):
             return self.gated(merge, merge.node.entries, loop)
@@ -203,6 +222,11 @@ class Conditions:
             self._keep(solver.solve(), merges)
         found: Term = self._known[merge.key]
         return found
+
+    def _is_too_far_in(self, loop: Cycle | None) -> bool:
+        """Each trial around a loop doubles the work, if the loop changes what that trial asks."""
+        around = (each for each in self._trials if loop and loop.header in each.blocks)
+        return loop not in self._trials and sum(1 for _ in around) >= _MOST_NESTED_TRIALS
 
     def gated(self, merge: Merge, sources: Sequence[Node], loop: Cycle | None) -> Term:
         """The incoming value of whichever edge was taken."""
@@ -248,6 +272,7 @@ class Conditions:
         while True:
             start, trial = len(self._journal), _Trial(loop, turn)
             self._trials[loop] = trial
+            floor, self._floor = self._floor, self._depth
             try:
                 answer, phis = question(), {}
                 for stand_in, merge in trial.stand_ins:  # which grows meanwhile
@@ -262,6 +287,7 @@ class Conditions:
                 task = postponed.task
             finally:
                 del self._trials[loop]
+                self._floor = floor
                 self._forget(start, loop)
             task()
 

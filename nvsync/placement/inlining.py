@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeAlias
 
 from nvsync.errors import InputError
@@ -74,10 +74,10 @@ class Graph:
     def __init__(self, program: Program, kernel: Function) -> None:
         self.kernel = kernel
         self.frames = [Frame(kernel, None)]
-        size = 0
+        size, foreseen = 0, _least_size(program, kernel)
         for frame in self.frames:
             size += len(frame.function.instructions)
-            if size > MOST_INSTRUCTIONS:
+            if max(size, foreseen) > MOST_INSTRUCTIONS:
                 raise InputError(
                     f"with its calls expanded, the kernel has over {MOST_INSTRUCTIONS:,}"
                     " instructions, which is more than barriers are placed in",
@@ -195,6 +195,19 @@ class Graph:
             and all(s is node or (s in between and s is not dominator) for s in each.successors)
             for each in between
         )
+
+
+def _least_size(program: Program, kernel: Function) -> int:
+    """Of the expanded kernel, without expanding it. Only recursion adds more."""
+
+    @cache
+    def callees(function: Function) -> list[Function]:
+        return list(filter(None, map(program.callee, function.calls)))
+
+    sizes: dict[Function, int] = {}
+    for function in reversed(Cfg(kernel, callees).order):
+        sizes[function] = len(function.instructions) + sum(sizes.get(f, 0) for f in callees(function))
+    return sizes[kernel]
 
 
 def _may_exit(node: Node) -> bool:

@@ -1,0 +1,317 @@
+"""What placement makes of asm, intrinsics, pointers, odd control flow and a kernel's own ordering."""
+
+import pytest
+
+import nvsync
+from ir_tests.placement.snippets import READ, SYNC, WRITE, asm, kernel, scopes, verdict, when
+
+S = "ptr addrspace(3)"
+KEEP = "store i32 %v, ptr %mine"
+GENERIC = f"%g = addrspacecast {S} %other to ptr"
+FIRST_WARP, SECOND_WARP = "icmp ult i32 %t, 32", "icmp uge i32 %t, 32"
+DYNAMIC = "\n".join(f"@{name} = external addrspace(3) global [0 x i32]" for name in ("d", "e"))
+PAIR = f"%w = shl i32 %t, 1\n%pair = getelementptr i32, {S} @a, i32 %w"
+
+RACY = {
+    "asm load": [WRITE, asm("ld.shared.b32 $0, [$1];", "%other", result="%v"), KEEP],
+    "asm offset": [WRITE, asm("ld.shared.b32 $0, [ $1 + 128 ];", "%own", result="%v"), KEEP],
+    "asm register": [
+        WRITE,
+        asm("{ .reg .b64 p; xor.b64 p, $1, 128; ld.shared.b32 $0, [p]; }", "%own", result="%v"),
+        KEEP,
+    ],
+    "asm by name": [WRITE, asm("ld.shared.b32 $0, [a+4];", result="%v"), KEEP],
+    "generic asm": [
+        *(WRITE, GENERIC, asm("ld.b32 $0, [$1];", "ptr %g", result="%v"), KEEP),
+    ],
+    "a wide asm store": [
+        PAIR,
+        asm("st.shared.v2.b32 [$0], {1, 2};", "%pair"),
+        f"%v = load i32, {S} getelementptr (i32, {S} @a, i32 127)",
+        KEEP,
+    ],
+    "a used atomic": [
+        f"%x = atomicrmw add {S} @a, i32 1 monotonic",
+        f"%v = atomicrmw add {S} @a, i32 1 monotonic",
+        KEEP,
+    ],
+    "memcpy": [
+        WRITE,
+        f"call void @llvm.memcpy.p0.p3.i32(ptr %mine, {S} %other, i32 4, i1 false)",
+    ],
+    "a pointer through memory": [
+        f"%slot = getelementptr ptr, {S} @b, i32 %t",
+        GENERIC,
+        f"store volatile ptr %g, {S} %slot",
+        WRITE,
+        f"%h = load volatile ptr, {S} %slot",
+        "%v = load i32, ptr %h",
+        KEEP,
+    ],
+    "a table of pointers on the stack": [
+        f"%table = alloca [2 x {S}]",
+        f"store {S} %own, ptr %table",
+        f"%second = getelementptr {S}, ptr %table, i32 1",
+        f"store {S} %other, ptr %second",
+        WRITE,
+        "%i = and i32 %n, 1",
+        f"%chosen = getelementptr {S}, ptr %table, i32 %i",
+        f"%h = load {S}, ptr %chosen",
+        f"%v = load i32, {S} %h",
+        KEEP,
+    ],
+    "an index that wraps": [
+        "%far = mul i32 %t, 134217728",
+        "%low = lshr i32 %far, 27",
+        f"%at = getelementptr i32, {S} @a, i32 %low",
+        WRITE,
+        f"%v = load i32, {S} %at",
+        KEEP,
+    ],
+    "a narrow index": [
+        "%sum = add i32 %t, 288",
+        "%byte = trunc i32 %sum to i8",
+        f"%at = getelementptr i32, {S} @a, i8 %byte",
+        WRITE,
+        f"%v = load i32, {S} %at",
+        KEEP,
+    ],
+    "a cycle with two entries": [
+        WRITE,
+        "%c = icmp eq i32 %n, 0\nbr i1 %c, label %x, label %y",
+        "x:\n%i = phi i32 [0, %entry], [%j, %y]\n%i1 = add i32 %i, 1\nbr label %y",
+        "y:\n%j = phi i32 [0, %entry], [%i1, %x]\n%more = icmp slt i32 %j, %n",
+        "br i1 %more, label %x, label %z\nz:",
+        READ,
+    ],
+    "a switch": [
+        "switch i32 %n, label %z [i32 1, label %x i32 3, label %x]\nx:",
+        *(WRITE, READ, "br label %z\nz:"),
+    ],
+    "after a trap": [
+        "%bad = icmp eq i32 %t, %n\n%worse = icmp slt i32 %n, 0\n%c = and i1 %bad, %worse",
+        "br i1 %c, label %x, label %y\nx:\ncall void @llvm.trap()\nunreachable\ny:",
+        *(WRITE, READ),
+    ],
+    "under a vote of the CTA": [
+        "%p = icmp eq i32 %t, 5",
+        "%any = call i1 @llvm.nvvm.barrier.cta.red.or.aligned.all(i32 0, i1 %p)",
+        when("x", "and i1 %any, true", WRITE, READ),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", RACY)
+def test_a_race_is_seen_and_mended(name):
+    text = kernel(*RACY[name])
+    placed = nvsync.place_barriers(text)
+    assert not placed.warnings
+    assert "cta" in [each.scope for each in placed.added]
+    assert verdict(placed.text) == "verified"
+    if name != "a used atomic":  # whose results only depend on the order
+        assert verdict(text) == "failed"
+
+
+FREE = {
+    "asm on its own element": [WRITE, asm("ld.shared.b32 $0, [$1];", "%own", result="%v"), KEEP],
+    "asm on global memory": [WRITE, asm("st.global.b32 [$0], 1;", "ptr %mine"), WRITE],
+    "arithmetic asm": [WRITE, asm("mad.lo.s32 $0, 2, 3, 4;", result="%v"), KEEP, WRITE],
+    "a guard in asm": [
+        "%p = icmp eq i32 %t, 0",
+        asm("@$1 st.shared.b32 [$0], 1;", "@a", "i1 %p", constraints="l,b"),
+        WRITE,
+    ],
+    "a reduction in asm and in IR": [
+        asm("red.shared.add.u32 [$0], 1;", "%own"),
+        f"%x = atomicrmw sub {S} %other, i32 1 monotonic",
+    ],
+    "a barrier in asm": [WRITE, asm("bar.sync 0;"), READ],
+    "a barrier that counts all": [WRITE, asm("barrier.sync 3, 64;"), READ],
+    "a barrier reduction": [WRITE, "%x = call i32 @llvm.nvvm.barrier0.popc(i32 1)", READ],
+    "a warp barrier": [
+        *(WRITE, "call void @llvm.nvvm.bar.warp.sync(i32 -1)", "%w = xor i32 %t, 1"),
+        f"%at = getelementptr i32, {S} @a, i32 %w\n%v = load i32, {S} %at",
+    ],
+    "a cluster barrier": [WRITE, asm("barrier.cluster.arrive; barrier.cluster.wait;"), READ],
+    "a pointer from global memory": [WRITE, "%h = load ptr, ptr %out\nstore i32 1, ptr %h", WRITE],
+}
+
+
+@pytest.mark.parametrize("name", FREE)
+def test_no_barrier_is_needed(name):
+    placed = nvsync.place_barriers(kernel(*FREE[name], extra="declare i32 @llvm.nvvm.barrier0.popc(i32)"))
+    assert (placed.added, placed.warnings, placed.left_alone) == ((), (), ())
+
+
+@pytest.mark.parametrize("unread", [asm("frobnicate.b32;"), asm("call f;"), "call void @f()"])
+def test_what_cannot_be_read_conflicts_with_everything(unread):
+    text = kernel(WRITE, unread, f"%v = load i32, {S} @b", extra="declare void @f()")
+    assert scopes(text) == ["cta", "cta"]
+
+
+def test_dynamic_arrays_are_one_memory():
+    write = f"%at = getelementptr i32, {S} @d, i32 %t\nstore i32 1, {S} %at"
+    assert scopes(kernel(write, f"%v = load i32, {S} @e", extra=DYNAMIC)) == ["cta"]
+    assert scopes(kernel(write, f"%v = load i32, {S} @a", extra=DYNAMIC)) == []
+
+
+def test_a_matrix_load_reads_for_the_whole_warp():
+    row = f"%row = getelementptr [4 x i32], {S} @a, i32 %t\nstore i32 1, {S} %row"
+    load = asm("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {$0}, [$1];", "%row", result="%v")
+    assert scopes(kernel(row, load)) == ["warp"]
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [
+        "br i1 %c, label %x, label %y\nx:\nret void\ny:",
+        "br i1 %c, label %x, label %y\nx:\ncall void @llvm.nvvm.exit()\nunreachable\ny:",
+        asm("@$0 exit;", "i1 %c", constraints="b"),
+    ],
+)
+def test_no_barrier_follows_an_early_return(leave):
+    placed = nvsync.place_barriers(kernel("%c = icmp sge i32 %t, %n", leave, WRITE, READ))
+    assert not placed.added
+    assert len(placed.warnings) == 1
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "load volatile i32, ptr %out",
+        "atomicrmw add ptr %out, i32 1 monotonic",
+        "load i32, ptr %mine",
+        "call i32 @llvm.nvvm.read.ptx.sreg.clock()",
+        "call i32 @llvm.nvvm.vote.ballot.sync(i32 -1, i1 true)",
+        'call i32 asm "mov.u32 $0, %warpid;", "=r"()',
+    ],
+)
+def test_no_barrier_stands_under_what_threads_may_disagree_on(value):
+    placed = nvsync.place_barriers(kernel(f"%z = {value}", when("x", "icmp eq i32 %z, 0", WRITE, READ)))
+    assert "cta" not in [each.scope for each in placed.added]
+    assert placed.warnings
+
+
+HELPER = f"""define internal i32 @swap({S} noalias %own, {S} %other) #0 {{
+  store i32 1, {S} %own
+  %v = load i32, {S} %other
+  ret i32 %v
+}}
+attributes #0 = {{ noinline nosync memory(argmem: readwrite) }}"""
+CALL = f"%v = call i32 @swap({S} %own, {S} %other) #0"
+
+
+def test_a_function_that_gains_a_barrier_says_so_to_the_optimiser(recwarn):
+    text = kernel(CALL, KEEP, extra=HELPER)
+    placed = nvsync.place_barriers(text)
+    assert f"@swap({S}  %own, {S} %other) convergent #1 {{" in placed.text
+    assert "attributes #1 = { noinline }" in placed.text
+    assert verdict(placed.text) == "verified"
+    nvsync.compile(placed.text, "sm_90")
+    assert not recwarn.list
+    assert nvsync.compile(text, "sm_90", place_barriers=True).ptx.count("bar.sync") == 1
+
+
+def test_a_function_that_some_threads_call_alone_gets_no_barrier():
+    alone = when("x", "icmp slt i32 %t, %n", CALL.replace("%v", "%w").replace("%other", "%own"))
+    placed = nvsync.place_barriers(kernel(alone, CALL, extra=HELPER))
+    assert all(each.location.function == "k" for each in placed.added)
+    assert len(placed.warnings) == 1
+
+
+def test_a_recursive_function_is_not_followed():
+    function = f"""define internal void @f({S} %p, i32 %n) {{
+      store i32 %n, {S} %p
+      {when("x", "icmp sgt i32 %n, 0", "%m = sub i32 %n, 1", f"call void @f({S} %p, i32 %m)")}
+      ret void
+    }}"""
+    placed = nvsync.place_barriers(kernel(f"call void @f({S} %own, i32 %t)", READ, extra=function))
+    assert [each.location.function for each in placed.added] == ["k"]
+    assert placed.warnings
+
+
+INIT = when("i", "icmp eq i32 %t, 0", asm("mbarrier.init.shared.b64 [$0], 64;", "@b"))
+ARRIVE = asm("mbarrier.arrive.shared.b64 _, [$0];", "@b")
+WAIT = asm(
+    "{ .reg .pred p; w: mbarrier.try_wait.parity.shared.b64 p, [$0], 0; @!p bra w; }", "@b"
+)
+PRODUCE = when("p", FIRST_WARP, WRITE, asm("bar.arrive 1, 64;"))
+CONSUME = when("c", SECOND_WARP, asm("bar.sync 1, 64;"), READ)
+COPY = asm("cp.async.ca.shared.global [$0], [$1], 4; cp.async.wait_all;", "%own", "ptr %mine")
+GUARDED = {
+    "mbarriers": [INIT, SYNC, WRITE, ARRIVE, WAIT, READ],
+    "named barriers": [PRODUCE, CONSUME],
+    "named barriers, the waiter first": [CONSUME, PRODUCE],
+    "asynchronous operations": [COPY, SYNC, READ],
+    "cluster barriers": [
+        *(WRITE, asm("barrier.cluster.arrive;"), "store i32 0, ptr %mine"),
+        *(asm("barrier.cluster.wait;"), READ),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", GUARDED)
+def test_memory_that_the_kernel_guards_is_left_alone_and_named(name):
+    text = kernel(*GUARDED[name])
+    placed = nvsync.place_barriers(text)
+    assert (placed.text, placed.warnings) == (text, ())
+    assert [(each.memory, each.guarded_by) for each in placed.left_alone] == [("a", name.split(",")[0])]
+    assert "a is left alone" in nvsync.compile(text, "sm_90", place_barriers=True).log
+    assert verdict(text) == "verified"
+
+
+def test_an_mbarrier_is_initialised_before_it_is_used():
+    placed = nvsync.place_barriers(kernel(INIT, WRITE, ARRIVE, WAIT, READ))
+    assert [each.memory for each in placed.added] == ["b"]
+    assert verdict(placed.text) == "verified"
+
+
+def test_a_wait_does_not_excuse_what_it_does_not_order():
+    assert scopes(kernel(INIT, SYNC, ARRIVE, WRITE, WAIT, READ)) == ["cta"]
+
+
+def test_no_barrier_stands_between_a_wait_and_the_branch_that_ends_it():
+    own, other = (f"getelementptr i32, {S} @b, i32 {index}" for index in ("%t", "%u"))
+    wait = when("c", SECOND_WARP, asm("bar.sync 1, 64;"))
+    read = when("p", FIRST_WARP, f"%v = load i32, {S} %y", KEEP, asm("bar.arrive 1, 64;"))
+    text = kernel(f"%x = {own}\n%y = {other}\nstore i32 1, {S} %x", wait, read)
+    assert verdict(nvsync.place_barriers(text).text) == "verified"
+
+
+PUBLISH = when("x", "icmp eq i32 %t, 0", "fence release", "store atomic i32 1, ptr %out monotonic, align 4")
+THEIRS = "%theirs = getelementptr i32, ptr %out, i32 %u"
+PRUNED = {
+    "at the start and the end": ([SYNC, WRITE, SYNC], 2),
+    "twice over": ([WRITE, SYNC, SYNC, READ], 1),
+    "round an own element": ([WRITE, SYNC, f"%v = load i32, {S} %own"], 1),
+    "in asm": ([WRITE, asm("bar.sync 0;"), WRITE], 1),
+    "own global element": (["store i32 1, ptr %mine", SYNC, "%v = load i32, ptr %mine"], 1),
+    "shared memory": ([WRITE, SYNC, READ], 0),
+    "global memory": (["store i32 1, ptr %mine", SYNC, THEIRS, "%v = load i32, ptr %theirs"], 0),
+    "inside a warp": (
+        [WRITE, SYNC, f"%w = xor i32 %t, 1\n%at = getelementptr i32, {S} @a, i32 %w\nstore i32 1, {S} %at"],
+        0,
+    ),
+    "before a flag": (["%at = getelementptr i32, ptr %mine, i32 1\nstore i32 1, ptr %at", SYNC, PUBLISH], 0),
+    "after a copy": ([COPY, SYNC, READ], 0),
+    "before a clock": ([WRITE, SYNC, "%v = call i32 @llvm.nvvm.read.ptx.sreg.clock()"], 0),
+    "a reduction": (["%x = call i1 @llvm.nvvm.barrier.cta.red.or.aligned.all(i32 0, i1 true)"], 0),
+    "in a branch": ([when("x", FIRST_WARP, SYNC), when("y", SECOND_WARP, SYNC), SYNC], 0),
+}
+
+
+@pytest.mark.parametrize("name", PRUNED)
+def test_pruning(name):
+    body, count = PRUNED[name]
+    text = kernel(*body)
+    placed = nvsync.place_barriers(text, prune=True)
+    assert (len(placed.removed), placed.added) == (count, ())
+    gone = {each.line for each in placed.removed}
+    assert placed.text.split("\n") == [x for n, x in enumerate(text.split("\n"), 1) if n not in gone]
+
+
+@pytest.mark.parametrize(("attribute", "count"), [("", 0), ("noalias", 1)])
+def test_pruning_takes_two_parameters_for_one_array(attribute, count):
+    body = "store i32 1, ptr %mine", SYNC, "%v = load i32, ptr %in"
+    text = kernel(*body, parameters=f"ptr {attribute} %out, ptr {attribute} %in")
+    assert len(nvsync.place_barriers(text, prune=True).removed) == count
