@@ -1,7 +1,8 @@
 """A small JIT: `@jit` compiles a Python function to a kernel, for PyTorch, CuPy or NumPy arrays.
 
 The language has int32 and float32 numbers, flat arrays of them, `if`, `for ... in range`, and the
-functions in BUILTINS. Errors and the checker's findings name the lines of the decorated function.
+functions in BUILTINS. It needs no `sync()`, since nvsync places the barriers of shared arrays.
+Errors and the checker's findings name the lines of the decorated function.
 """
 
 import ast
@@ -158,8 +159,9 @@ class Lowering(ast.NodeVisitor):
 class Kernel:
     """Compiles once for each combination of argument types."""
 
-    def __init__(self, function, block):
+    def __init__(self, function, block, place_barriers):
         self.function, self.block, self.binaries = function, block, {}
+        self.place_barriers = place_barriers
 
     def compile(self, args):
         types = tuple(map(type_of, args))
@@ -169,7 +171,7 @@ class Kernel:
             parameters = dict(zip(inspect.signature(self.function).parameters, types, strict=True))
             name = self.function.__name__
             Lowering(self.function, nvsync.kernel(module, name, parameters, block=self.block))
-            self.binaries[types] = nvsync.compile(module)
+            self.binaries[types] = nvsync.compile(module, place_barriers=self.place_barriers)
         return self.binaries[types]
 
     def __call__(self, *args, grid=1):
@@ -186,8 +188,8 @@ def type_of(value):
     return TYPES[type(value).__name__]
 
 
-def jit(*, block):
-    return lambda function: Kernel(function, block)
+def jit(*, block, place_barriers=True):
+    return lambda function: Kernel(function, block, place_barriers)
 
 
 # ruff: noqa: F821 (a kernel's names are BUILTINS)
@@ -208,6 +210,19 @@ def softmax(x, y, width):
 
 
 @jit(block=128)
+def smooth(x, steps):
+    tile = shared_floats(128)
+    t = thread()
+    tile[t] = x[t]
+    for _ in range(0, steps, 1):
+        value = tile[t]
+        if t > 0:
+            value = (value + tile[t - 1]) / 2
+        tile[t] = value
+    x[t] = tile[t]
+
+
+@jit(block=128, place_barriers=False)
 def racy_reverse(x):
     tile = shared_floats(128)
     tile[thread()] = x[thread()]
@@ -241,7 +256,14 @@ def main():
         print(f"softmax is right on {library}")
 
     print(softmax.check(x, np.zeros_like(x), x.shape[1], grid=len(x)))
-    print("\nA kernel that forgets sync():", racy_reverse.check(x), sep="\n")
+
+    row, expected = x[0, :128].copy(), x[0, :128].copy()
+    print("\nA kernel whose barriers were placed for it:", smooth.check(row, 5), sep="\n")
+    smooth(row, 5)
+    for _ in range(5):
+        expected[1:] = (expected[1:] + expected[:-1]) / 2
+    np.testing.assert_allclose(row, expected, rtol=1e-5)
+    print("\nA kernel with no placement and no sync():", racy_reverse.check(x), sep="\n")
 
 
 if __name__ == "__main__":

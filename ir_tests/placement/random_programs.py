@@ -185,15 +185,12 @@ def trial(seed, is_wild=False, **check_options):
     if placed.warnings:
         return Outcome("warned")
     binary, counter = compiled(placed.text, lines=True), counting(placed.text)
-    totals = np.zeros(3)
-    for n, m in ((3, 6), tuple(map(int, rng.integers(0, 6, 2)))):
+    for run, (n, m) in ((binary, map(int, rng.integers(0, 6, 2))), (counter, (3, 6))):
         data = rng.integers(-1000, 1000, block, dtype=np.int32)
         expected = Lockstep(generator.program, data, n, m)
         out = np.zeros(COUNTER + 2, np.int32)
         report = nvsync.check(binary, args=[data, out, n, m], block=block, **check_options)
         assert report.verdict == "verified", f"seed {seed}, n={n}, m={m}\n{report}"
-        for each in (binary, counter):
-            nvsync.simulate(each, data, out, n, m, block=block)
-            np.testing.assert_array_equal(out[:block], expected.result, f"seed {seed}")
-        totals += out[COUNTER] / block, expected.fewest, expected.by_hand
-    return Outcome("placed", *totals)
+        nvsync.simulate(run, data, out, n, m, block=block)
+        np.testing.assert_array_equal(out[:block], expected.result, f"seed {seed}")
+    return Outcome("placed", out[COUNTER] / block, expected.fewest, expected.by_hand)

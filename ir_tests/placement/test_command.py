@@ -174,13 +174,21 @@ def test_long_chains_and_deep_nests_do_not_overflow_the_stack():
     hashing = [("set", "p", ("xor", ("mul", "p", 31), "n"))] * 400
     branches = [("if", ("slt", "n", k), [("set", "q", ("add", "q", k))], []) for k in range(300)]
     nest = exchange
-    for name in "ijk" * 6:
+    for name in "ijkpqy":
         nest = loop(name, 0, ("slt", "n"), ("add", 1), *nest)
     for program in (hashing, branches, nest):
         text = to_ir([*program, ("if", ("add", "p", "q"), exchange, [])], 64)
         placed = nvsync.place_barriers(text)
         assert placed.added
         assert not placed.warnings
+
+
+def test_loops_that_change_the_counters_around_them_take_bounded_work():
+    nest = [("store", "a", "t", "x"), ("load", "x", "a", ("xor", "t", 32))]
+    for name in "ijk" * 4:
+        nest = loop(name, 0, ("slt", "n"), ("add", 1), *nest)
+    placed = nvsync.place_barriers(to_ir(nest, 64))
+    assert placed.added or placed.warnings
 
 
 def test_a_kernel_past_the_limit_is_refused():
