@@ -7,9 +7,14 @@ random    1,000 programs against the lockstep reference, and 300 with conflicts 
 gpu       four kernels against their hand-placed twins (needs CuPy)
 """
 
+import os
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -17,12 +22,13 @@ import numpy as np
 import nvsync
 from ir_tests.placement import language, twins
 from ir_tests.placement.counting import compiled, stripped
-from ir_tests.support import SHARED
+from ir_tests.placement.random_programs import Outcome, trial
 from nvsync.passes.program import Program
 from nvsync.placement.plan import Plan
 from nvsync.source import read_source
 from nvsync.toolchain.reading import read
 
+SHARED = os.environ.get("NVSYNC_SHARED") and Path(os.environ["NVSYNC_SHARED"])
 ROUNDS = 25
 GPU_BLOCKS = {"matmul": 128, "scan": 1 << 17, "stencil": 1 << 15, "bitonic": 1 << 15}
 
@@ -89,13 +95,20 @@ def corpus():
         print(f" their authors' barriers, {worst:.2f} at most")
 
 
-def random():
-    from ir_tests.placement.random_programs import trial
+def outcome(is_wild, seed):
+    try:
+        return trial(seed, is_wild)
+    except Exception as error:
+        print(f"seed {seed}, wild: {is_wild}: {error!r:.600}", flush=True)
+        return Outcome("WRONG")
 
+
+def random():
     for is_wild, count in ((False, 1000), (True, 300)):
-        outcomes = [trial(seed, is_wild) for seed in range(count)]
-        executed, fewest, by_hand = np.sum([outcome[1:] for outcome in outcomes], axis=0)
-        print(dict(Counter(outcome.verdict for outcome in outcomes)), end=": ")
+        with ProcessPoolExecutor(len(os.sched_getaffinity(0)), get_context("spawn")) as pool:
+            outcomes = list(pool.map(partial(outcome, is_wild), range(count)))
+        executed, fewest, by_hand = np.sum([each[1:] for each in outcomes], axis=0)
+        print(dict(Counter(each.verdict for each in outcomes)), end=": ")
         print(f"{executed / by_hand:.2f} times an author's barriers,", end=" ")
         print(f"{executed / fewest:.2f} times the fewest for the inputs that were tried")
 
