@@ -40,7 +40,11 @@ def asm(text, *operands, result="", constraints=None):
 
 
 def when(name, test, *body):
-    lines = (f"%{name}.c = {test}", f"br i1 %{name}.c, label %{name}, label %{name}.end", f"{name}:")
+    lines = (
+        f"%{name}.c = {test}",
+        f"br i1 %{name}.c, label %{name}, label %{name}.end",
+        f"{name}:",
+    )
     return "\n".join((*lines, *body, f"br label %{name}.end", f"{name}.end:"))
 
 

@@ -85,16 +85,23 @@ def test_compile_raises_the_error_and_gives_the_warning():
 
 
 def test_the_option_is_part_of_the_cache_key():
-    counts = [nvsync.compile(RACY, "sm_90", place_barriers=on).ptx.count("bar.sync") for on in (0, 1, 0)]
+    counts = [
+        nvsync.compile(RACY, "sm_90", place_barriers=on).ptx.count("bar.sync") for on in (0, 1, 0)
+    ]
     assert counts == [0, 1, 0]
 
 
 def test_compile_sees_into_the_other_modules():
-    callee = "define void @put(ptr addrspace(3) %p) {\n store i32 1, ptr addrspace(3) %p\n ret void\n}"
+    callee = (
+        "define void @put(ptr addrspace(3) %p) {\n store i32 1, ptr addrspace(3) %p\n ret void\n}"
+    )
     extra = "declare void @put(ptr addrspace(3))"
     for pointer, count in (("%own", 1), ("%other", 0)):
         caller = kernel(f"call void @put(ptr addrspace(3) {pointer})", READ, extra=extra)
-        assert nvsync.compile([caller, callee], "sm_90", place_barriers=True).ptx.count("bar.sync") == count
+        assert (
+            nvsync.compile([caller, callee], "sm_90", place_barriers=True).ptx.count("bar.sync")
+            == count
+        )
 
 
 def reversal(dialect):
@@ -121,7 +128,9 @@ def test_each_dialect_gets_barriers_that_its_reader_knows(dialect):
     before = str(module)
     placed = nvsync.place_barriers(module)
     assert str(module) == before
-    found = [(each.scope, each.first.file, each.first.line, each.second.line) for each in placed.added]
+    found = [
+        (each.scope, each.first.file, each.first.line, each.second.line) for each in placed.added
+    ]
     assert found == [("cta", "user.py", 10, 11), ("warp", "user.py", 20, 21)]
     assert not nvsync.upgrade(placed.text, to=dialect).changed
     assert verdict(placed.text) == "verified"

@@ -1,4 +1,4 @@
-"""What placement makes of asm, intrinsics, pointers, odd control flow and a kernel's own ordering."""
+"""What placement makes of asm, intrinsics, pointers, odd control flow and other ordering."""
 
 import pytest
 
@@ -139,7 +139,9 @@ FREE = {
 
 @pytest.mark.parametrize("name", FREE)
 def test_no_barrier_is_needed(name):
-    placed = nvsync.place_barriers(kernel(*FREE[name], extra="declare i32 @llvm.nvvm.barrier0.popc(i32)"))
+    placed = nvsync.place_barriers(
+        kernel(*FREE[name], extra="declare i32 @llvm.nvvm.barrier0.popc(i32)")
+    )
     assert (placed.added, placed.warnings, placed.left_alone) == ((), (), ())
 
 
@@ -187,7 +189,9 @@ def test_no_barrier_follows_an_early_return(leave):
     ],
 )
 def test_no_barrier_stands_under_what_threads_may_disagree_on(value):
-    placed = nvsync.place_barriers(kernel(f"%z = {value}", when("x", "icmp eq i32 %z, 0", WRITE, READ)))
+    placed = nvsync.place_barriers(
+        kernel(f"%z = {value}", when("x", "icmp eq i32 %z, 0", WRITE, READ))
+    )
     assert "cta" not in [each.scope for each in placed.added]
     assert placed.warnings
 
@@ -232,9 +236,7 @@ def test_a_recursive_function_is_not_followed():
 
 INIT = when("i", "icmp eq i32 %t, 0", asm("mbarrier.init.shared.b64 [$0], 64;", "@b"))
 ARRIVE = asm("mbarrier.arrive.shared.b64 _, [$0];", "@b")
-WAIT = asm(
-    "{ .reg .pred p; w: mbarrier.try_wait.parity.shared.b64 p, [$0], 0; @!p bra w; }", "@b"
-)
+WAIT = asm("{ .reg .pred p; w: mbarrier.try_wait.parity.shared.b64 p, [$0], 0; @!p bra w; }", "@b")
 PRODUCE = when("p", FIRST_WARP, WRITE, asm("bar.arrive 1, 64;"))
 CONSUME = when("c", SECOND_WARP, asm("bar.sync 1, 64;"), READ)
 COPY = asm("cp.async.ca.shared.global [$0], [$1], 4; cp.async.wait_all;", "%own", "ptr %mine")
@@ -255,7 +257,9 @@ def test_memory_that_the_kernel_guards_is_left_alone_and_named(name):
     text = kernel(*GUARDED[name])
     placed = nvsync.place_barriers(text)
     assert (placed.text, placed.warnings) == (text, ())
-    assert [(each.memory, each.guarded_by) for each in placed.left_alone] == [("a", name.split(",")[0])]
+    assert [(each.memory, each.guarded_by) for each in placed.left_alone] == [
+        ("a", name.split(",")[0])
+    ]
     assert "a is left alone" in nvsync.compile(text, "sm_90", place_barriers=True).log
     assert verdict(text) == "verified"
 
@@ -278,7 +282,9 @@ def test_no_barrier_stands_between_a_wait_and_the_branch_that_ends_it():
     assert verdict(nvsync.place_barriers(text).text) == "verified"
 
 
-PUBLISH = when("x", "icmp eq i32 %t, 0", "fence release", "store atomic i32 1, ptr %out monotonic, align 4")
+PUBLISH = when(
+    "x", "icmp eq i32 %t, 0", "fence release", "store atomic i32 1, ptr %out monotonic, align 4"
+)
 THEIRS = "%theirs = getelementptr i32, ptr %out, i32 %u"
 PRUNED = {
     "at the start and the end": ([SYNC, WRITE, SYNC], 2),
@@ -289,10 +295,17 @@ PRUNED = {
     "shared memory": ([WRITE, SYNC, READ], 0),
     "global memory": (["store i32 1, ptr %mine", SYNC, THEIRS, "%v = load i32, ptr %theirs"], 0),
     "inside a warp": (
-        [WRITE, SYNC, f"%w = xor i32 %t, 1\n%at = getelementptr i32, {S} @a, i32 %w\nstore i32 1, {S} %at"],
+        [
+            WRITE,
+            SYNC,
+            f"%w = xor i32 %t, 1\n%at = getelementptr i32, {S} @a, i32 %w\nstore i32 1, {S} %at",
+        ],
         0,
     ),
-    "before a flag": (["%at = getelementptr i32, ptr %mine, i32 1\nstore i32 1, ptr %at", SYNC, PUBLISH], 0),
+    "before a flag": (
+        ["%at = getelementptr i32, ptr %mine, i32 1\nstore i32 1, ptr %at", SYNC, PUBLISH],
+        0,
+    ),
     "after a copy": ([COPY, SYNC, READ], 0),
     "before a clock": ([WRITE, SYNC, "%v = call i32 @llvm.nvvm.read.ptx.sreg.clock()"], 0),
     "a reduction": (["%x = call i1 @llvm.nvvm.barrier.cta.red.or.aligned.all(i32 0, i1 true)"], 0),
@@ -307,7 +320,9 @@ def test_pruning(name):
     placed = nvsync.place_barriers(text, prune=True)
     assert (len(placed.removed), placed.added) == (count, ())
     gone = {each.line for each in placed.removed}
-    assert placed.text.split("\n") == [x for n, x in enumerate(text.split("\n"), 1) if n not in gone]
+    assert placed.text.split("\n") == [
+        x for n, x in enumerate(text.split("\n"), 1) if n not in gone
+    ]
 
 
 @pytest.mark.parametrize(("attribute", "count"), [("", 0), ("noalias", 1)])

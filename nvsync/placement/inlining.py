@@ -206,7 +206,9 @@ def _least_size(program: Program, kernel: Function) -> int:
 
     sizes: dict[Function, int] = {}
     for function in reversed(Cfg(kernel, callees).order):
-        sizes[function] = len(function.instructions) + sum(sizes.get(f, 0) for f in callees(function))
+        sizes[function] = len(function.instructions) + sum(
+            sizes.get(f, 0) for f in callees(function)
+        )
     return sizes[kernel]
 
 
