@@ -155,7 +155,7 @@ class Generator:
 
 
 class Outcome(NamedTuple):
-    verdict: str  # placed, warned or refused
+    verdict: str  # such as placed, warned or refused
     executed: float = 0  # by one thread, warp barriers too
     fewest: int = 0
     by_hand: int = 0
@@ -168,17 +168,18 @@ def trial(seed, is_wild=False, **check_options):
     """
     generator = Generator(seed, is_wild)
     block, rng = generator.block, np.random.default_rng(seed)
-    text = to_ir(generator.program)
+    text, verdict = to_ir(generator.program), "placed"
     options = {"block": None if seed % 4 == 3 else block}
     try:
         placed = nvsync.place_barriers(text, **options)
         if seed % 2 == 0 and not placed.warnings:
             # LLVM may reorder the accesses of a racy program, so it optimises a sound one.
-            text = optimised(placed.text)
-            prunes = seed % 4 == 2
-            placed = nvsync.place_barriers(
+            text, prunes = optimised(placed.text), seed % 4 == 2
+            again = nvsync.place_barriers(
                 text if prunes else stripped(text), prune=prunes, **options
             )
+            # It can also merge two loads of one uniform value at the end of a thread's branch.
+            verdict, placed = ("placed before -O3", placed) if again.warnings else (verdict, again)
     except nvsync.PlacementError:
         assert is_wild
         return Outcome("refused")
@@ -193,4 +194,4 @@ def trial(seed, is_wild=False, **check_options):
         assert report.verdict == "verified", f"seed {seed}, n={n}, m={m}\n{report}"
         nvsync.simulate(run, data, out, n, m, block=block)
         np.testing.assert_array_equal(out[:block], expected.result, f"seed {seed}")
-    return Outcome("placed", out[COUNTER] / block, expected.fewest, expected.by_hand)
+    return Outcome(verdict, out[COUNTER] / block, expected.fewest, expected.by_hand)

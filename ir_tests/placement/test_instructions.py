@@ -330,3 +330,13 @@ def test_pruning_takes_two_parameters_for_one_array(attribute, count):
     body = "store i32 1, ptr %mine", SYNC, "%v = load i32, ptr %in"
     text = kernel(*body, parameters=f"ptr {attribute} %out, ptr {attribute} %in")
     assert len(nvsync.place_barriers(text, prune=True).removed) == count
+
+
+def test_a_load_that_one_thread_makes_stays_in_its_branch():
+    first = when("x", "icmp eq i32 %t, 0", f"%first = load i32, {S} @a")
+    text = kernel(WRITE, first, "%v = phi i32 [%first, %x], [0, %entry]", KEEP)
+    placed = nvsync.place_barriers(text)
+    assert (placed.added, placed.changed) == ((), True)
+    assert (verdict(text), verdict(placed.text)) == ("failed", "verified")
+    assert verdict(nvsync.compile(text, "sm_90", place_barriers=True).ir) == "verified"
+    assert not nvsync.place_barriers(placed.text).changed

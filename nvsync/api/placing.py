@@ -71,8 +71,8 @@ class Placed:
 
     @property
     def changed(self) -> bool:
-        """Whether a barrier was added or removed."""
-        return bool(self.added or self.removed)
+        """Whether `data` differs from the input, as it always does from bitcode."""
+        return self.data != self.source.data
 
     @property
     def text(self) -> str:
@@ -139,7 +139,7 @@ def attempt(
         LeftAlone(memory.name, what, instruction.location)
         for (memory, what), instruction in plan.left_alone.items()
     )
-    if errors or not (plan.additions or plan.removals):
+    if errors or not (plan.additions or plan.removals or plan.pinned):
         return Placed(source, text.data, (), (), left_alone, tuple(warnings)), errors
     # Text may be for any reader, and all of them take the old names.
     is_text = isinstance(given, Source | str | bytes | os.PathLike) and not source.is_bitcode

@@ -107,6 +107,28 @@ class Conflicts:
         found = (Question(self._enumerator, *pair).certain() for pair in self._pairs(a, b, way))
         return next((each for each in found if each.reach >= reach), None)
 
+    def speculated(self, load: Access) -> Access | None:
+        """The load as made by all threads, if its address is one that LLVM could find safe."""
+        algebra, footprints = self._algebra, []
+        for memory, offset, size, guard in load.footprints:
+            if offset and offset.symbols & TID:
+                pinned = {
+                    algebra.tid(axis): self._extent(algebra.tid(axis), guard)
+                    for axis in algebra.threads.axes
+                }
+                known = {tid: algebra.constant(lo) for tid, (lo, hi) in pinned.items() if lo == hi}
+                offset = algebra.substitute(offset, known, TID) if known else None
+            if offset and guard.spread and not offset.spread:
+                uniform = algebra.connect(
+                    "all", (each for each in conjuncts(guard) if not each.spread)
+                )
+                footprints.append(Footprint(memory, offset, size, uniform))
+        if not footprints:
+            return None
+        widened = Access(load.node, load.instruction, load.kind, footprints)
+        widened.bit = -load.bit
+        return widened
+
     def _pairs(self, a: Access, b: Access, way: Way) -> Iterator[tuple[Footprint, Footprint]]:
         """Their footprints, restated in the turns that the way allows."""
         pairs = [(x, y) for x in a.footprints for y in b.footprints if self._may_meet(x, y)]
@@ -232,7 +254,8 @@ class Conflicts:
 
 
 def _is_by_thread_alone(term: Term) -> bool:
-    return bool(term.symbols) and not term.symbols & ~TID and is_computable(term)
+    is_pure = bool(term.symbols) and not term.symbols & ~TID
+    return is_pure and (term.op == "tid" or is_computable(term))
 
 
 def _may_be_refuted(question: Question, widths: set[Term]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from nvsync.ir import Function, Instruction
+from nvsync.passes.effects import CLOBBER
 from nvsync.passes.program import Program
 from nvsync.placement import messages
 from nvsync.placement.plan import Plan
@@ -46,6 +47,8 @@ def place_in(program: Program) -> str:
         name, operand = (_CTA_BARRIER, plan.barrier_id) if is_wide else (WARP_BARRIER, -1)
         before.function.module.declare(f"declare void @{name}(i32)")
         before.insert_before(f"call void @{name}(i32 {operand})")
+    for load in plan.pinned:
+        load.insert_before(CLOBBER)
     for function in functions:
         kept = _kept(function.attributes)
         if not function.is_kernel and "convergent" not in kept:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import permutations, product
 from typing import NamedTuple, TypeAlias
 
 from nvsync.ir.cfg import closure
@@ -100,6 +100,25 @@ class Hazards:
             self.guarded[hazard.first, hazard.second] = guard
         self._sources[step] = sources
         return None
+
+    def would_race_if_speculated(self, load: Access) -> bool:
+        """LLVM may move a load out of its branch. That does no harm, but a checker sees a race."""
+        kernel = self.kernel
+        if not (kernel.rivals(load) and (widened := kernel.conflicts.speculated(load))):
+            return False
+        for reach, forwards in product((IN_CTA, IN_WARP), (False, True)):
+            for way, bits in self._walk(load, reach, forwards).items():
+                for bit in bits_of(bits & kernel.rivals(load) & kernel.shared_bits):
+                    other = kernel.by_bit[bit]
+                    as_written, moved = (
+                        kernel.conflicts.reach(each, other, way)
+                        if forwards
+                        else kernel.conflicts.reach(other, each, way)
+                        for each in (load, widened)
+                    )
+                    if moved >= reach > as_written:
+                        return True
+        return False
 
     def nearest(self, step: Step, hazard: Hazard) -> Hazard:
         """The same with the accesses that are closest to the step, of all that are alike."""

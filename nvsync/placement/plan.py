@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nvsync.ir import Function, Instruction
 from nvsync.ir.cfg import closure
+from nvsync.passes.effects import CLOBBER
 from nvsync.passes.program import Program
 from nvsync.placement.conflicts import may_overlap
 from nvsync.placement.hazards import Hazard, Hazards
@@ -37,6 +38,7 @@ class Plan:
     def __init__(self, program: Program, block: Shape | None = None, prunes: bool = False) -> None:
         self.additions: list[Addition] = []
         self.removals: list[Instruction] = []
+        self.pinned: list[Instruction] = []  # loads that must stay in their branches
         self.obstacles: list[Obstacle] = []
         self.left_alone: dict[tuple[Memory, str], Instruction] = {}  # with what guards it
         self.barrier_id = 0
@@ -66,6 +68,13 @@ class Plan:
         if prunes:
             self._protect_from_pruning()
             self.removals = [site.instruction for site in thinning.prune()]
+        pinned = (
+            access.instruction
+            for each in hazards
+            for access in each.kernel.accesses
+            if _may_be_moved(access) and each.would_race_if_speculated(access)
+        )
+        self.pinned = list(dict.fromkeys(pinned))
 
     def _leave(self, memory: Memory, what: str, instruction: Instruction) -> None:
         self.left_alone.setdefault((memory, what), instruction)
@@ -125,6 +134,14 @@ class Plan:
                     obstacle = Obstacle(hazard, between_branches, (a, b) if overlap else None)
                     found[key] = obstacle if overlap else found.get(key, obstacle)
         self.obstacles += found.values()
+
+
+def _may_be_moved(access: Access) -> bool:
+    load = access.instruction
+    if load.opcode != "load" or load.flags or not any(f.guard.spread for f in access.footprints):
+        return False
+    instructions = load.block.instructions
+    return not instructions[instructions.index(load) - 1].text.startswith(CLOBBER)
 
 
 def memory_of(first: Access, second: Access) -> Memory:

@@ -10,6 +10,7 @@ from itertools import takewhile
 
 from nvsync.errors import InputError
 from nvsync.ir import Function, Instruction, Module, unquote
+from nvsync.passes.effects import CLOBBER
 from nvsync.passes.written import Written
 from nvsync.placement.editing import WARP_BARRIER, denies_barriers, synchronizing
 from nvsync.placement.plan import Plan
@@ -71,6 +72,7 @@ class Rewriting:
         edits = [
             self._addition(each.before, each.is_wide, plan.barrier_id) for each in plan.additions
         ]
+        edits += (self._insertion(load, CLOBBER) for load in plan.pinned)
         edits += map(self._removal, plan.removals)
         changed, calls = synchronizing(plan)
         for function in changed:
@@ -95,12 +97,18 @@ class Rewriting:
             arguments = f"i32 {number}" * spelling.takes_id
         if name not in self._declared:
             self._appended[f"declare void @{name}{parameters}"] = None
+        return self._insertion(before, f"call void @{name}({arguments})")
+
+    def _insertion(self, before: Instruction, statement: str) -> Edit:
         opcode = self._opcode(before)
         start = min(
             [opcode, *(each.start for each in result_and_tail(self._lexer, opcode) if each)]
         )
-        call = f"call void @{name}({arguments}){self._lines(opcode, before)}"
-        return start, start, call + self._spacing.separator(start, opcode)
+        return (
+            start,
+            start,
+            statement + self._lines(opcode, before) + self._spacing.separator(start, opcode),
+        )
 
     def _lines(self, opcode: int, instruction: Instruction) -> str:
         """The source line of the statement there, which the barrier shares."""
