@@ -185,9 +185,10 @@ def test_a_thread_sleeps_before_its_trap_and_the_host_outwaits_it():
 
 
 def test_a_record_stays_mapped_while_the_interpreter_ends():
-    host = """import ctypes, os, weakref, nvsync
-record = nvsync.watchdog.Record()
-watch = weakref.ref(record._memory, lambda _, leave=os._exit: leave(1))
+    host = """import ctypes, os, weakref
+from nvsync.runtime import watchdog
+watchdog._records[1] = watchdog.Record(), 0
+watch = weakref.ref(watchdog._records[1][0]._memory, lambda _, leave=os._exit: leave(1))
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(watch))"""
     assert subprocess.run([sys.executable, "-c", host], check=False).returncode == 0
 
