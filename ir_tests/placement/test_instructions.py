@@ -340,3 +340,10 @@ def test_a_load_that_one_thread_makes_stays_in_its_branch():
     assert (verdict(text), verdict(placed.text)) == ("failed", "verified")
     assert verdict(nvsync.compile(text, "sm_90", place_barriers=True).ir) == "verified"
     assert not nvsync.place_barriers(placed.text).changed
+
+
+def test_a_function_that_is_called_on_the_way_to_a_trap_gets_no_barrier():
+    failing = f"br i1 %c, label %x, label %y\nx:\n{CALL.replace('%v', '%w')}"
+    body = "%c = icmp sgt i32 %t, %n", failing, "call void @llvm.trap()\nunreachable\ny:", CALL
+    placed = nvsync.place_barriers(kernel(*body, extra=HELPER))
+    assert (placed.added, len(placed.warnings)) == ((), 1)

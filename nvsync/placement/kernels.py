@@ -81,6 +81,7 @@ class Kernel:
         """A site can do only what it can in every call of its function."""
         if seen.exists and seen.instruction.asm and not seen.is_plain:
             step.site = seen  # One asm may hold several.
+            self._sites.setdefault((seen.instruction, True), seen).is_plain = False
         else:
             step.site = self._sites.setdefault((seen.instruction, seen.exists), seen)
         step.site.most = step.site.reach = min(step.site.most, seen.most)

@@ -83,8 +83,9 @@ class Plan:
         return filter(None, map(self._program.callee, function.calls))
 
     def _close_unseen_callees(self) -> None:
-        """Nothing says which threads make a call that was not expanded."""
-        program, roots = self._program, []
+        """Nothing says which threads make a call that was not expanded, or that leads to a trap."""
+        program, frames = self._program, (f for each in self.kernels for f in each.graph.frames)
+        roots = [frame.function for frame in frames if frame.caller and frame.caller.rank < 0]
         calls = [call for kernel in self.kernels for call in kernel.effects.unseen]
         for call in calls:
             if callee := program.callee(call):
