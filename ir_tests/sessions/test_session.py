@@ -159,6 +159,41 @@ def test_a_kernel_waits_for_a_later_one_while_the_host_waits_for_a_third(scope, 
     assert (session.read(data) == 3).all()
 
 
+def test_a_bounded_wait_does_not_expire_while_the_host_does_other_work():
+    session = Session()
+    flag, count = (
+        session.allocate(1, np.int32),
+        "add.u32 %w, %w, 1; setp.eq.u32 %q, %w, 99; @%q trap;",
+    )
+    data = np.zeros(32, np.int32)
+    body = "mov.u32 %w, 0;" + SPIN.format("gpu").replace("again:", f"again: {count}")
+    session.launch(kernel(body + INCREMENT), data, flag, stream=session.stream())
+    session.read(session.allocate(4))
+    session.launch(kernel(SIGNAL.format("gpu")), None, flag)
+    session.synchronize()
+    assert data.all()
+
+
+def test_launches_behind_a_trap_are_still_run_and_checked():
+    session, data = Session(), np.zeros(32, np.int32)
+    for body in ("trap;", INCREMENT, "st.global.u32 [%own+128], 1;"):
+        session.launch(kernel(body), data, None)
+    assert codes(session) == {"trap", "out-of-bounds"} and data.all()
+
+
+def test_a_race_is_found_across_a_long_queue_and_the_past_stays_short(monkeypatch):
+    monkeypatch.setattr("nvsync.sessions.order.QUEUE_DEPTH", 8)
+    monkeypatch.setattr("nvsync.sessions.driver._LONGEST_QUEUE", 4)
+    session = Session()
+    data, other = session.allocate(32, np.int32), session.allocate(32, np.int32)
+    session.launch(ADD_ONE, data, None, stream=session.stream())
+    for _ in range(63):
+        session.launch(ADD_ONE, other, None)
+    assert len(session._driver._explorer.past.layers) <= 4
+    session.launch(ADD_ONE, data, None)
+    assert {site.launch.number for site in session.report().errors[0].sites} == {1, 65}
+
+
 def test_waiting_for_a_later_kernel_of_the_same_stream_is_a_deadlock():
     session = Session()
     flag = session.allocate(1, np.int32)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from nvsync.sessions.order import Clock
 from nvsync.simulator.machine import Limits, Machine
 from nvsync.simulator.memory import Memory
 from nvsync.simulator.tasks import Task
+
+# A wait that counts its turns traps or goes on counting.
+_ENDS_OF_A_WAIT = ("deadlock", "trap", "step-limit")
 
 
 def is_plain(task: Task) -> bool:
@@ -23,7 +26,7 @@ def can_end(queue: Sequence[Task], needed: Clock, memory: Memory, limits: Limits
         return task.number <= needed.get(task.stream, 0)
 
     while any(task.traits.listens and not is_needed(task) for task in batch):
-        stuck = _stuck(batch, memory, limits)
+        stuck = _stuck(batch, memory, limits, _ENDS_OF_A_WAIT)
         if not stuck or any(map(is_needed, stuck)):
             break
         first = {task.stream: task.number for task in reversed(stuck)}
@@ -35,16 +38,18 @@ def is_stuck(queue: Sequence[Task], needed: Clock, memory: Memory, limits: Limit
     """Whether a wait for `needed` would never end, unless more is launched."""
     if not any(task.traits.listens for task in queue):
         return False
-    stuck = _stuck(queue, memory, limits)
+    stuck = _stuck(queue, memory, limits, ("deadlock",))
     return any(task.number <= needed.get(task.stream, 0) for task in stuck)
 
 
-def _stuck(batch: Sequence[Task], memory: Memory, limits: Limits) -> list[Task]:
+def _stuck(
+    batch: Sequence[Task], memory: Memory, limits: Limits, codes: Container[str]
+) -> list[Task]:
     try:
         problems = Machine(memory, batch, limits).run()
     finally:
         memory.rewind()
-    numbers = {p.launch for each in problems if each.code == "deadlock" for p in each.parties}
+    numbers = {p.launch for each in problems if each.code in codes for p in each.parties}
     return [task for task in batch if task.number in numbers]
 
 

@@ -18,6 +18,7 @@ from nvsync.launches import LaunchShape
 from nvsync.launches.shape import is_count
 from nvsync.ptx.model import Function
 from nvsync.reports import Collector
+from nvsync.reports.findings import MAX_FINDINGS
 from nvsync.sessions.batches import can_end, is_plain, is_stuck
 from nvsync.sessions.ledger import Ledger
 from nvsync.sessions.library import Library
@@ -245,7 +246,7 @@ class Driver:
             self._publish()
 
     def finish(self) -> Outcome:
-        """Runs all that is queued, unless a check has been interrupted."""
+        """Runs all that is queued, unless it has been told to `stop`."""
         with self.lock:
             self._leave_parent()
             if not self._is_stopped:
@@ -305,12 +306,14 @@ class Driver:
         self._release()
         if self._queue:
             self._leave_parent()
-            self._is_stopped = True
             limits = self._limits(sum(isinstance(task, Grid) for task in self._queue))
-            batch = can_end(self._queue, needed, self.memory, limits)
-            while batch:
-                batch = self._explore(batch, limits)
-            self._is_stopped = False
+            try:
+                batch = can_end(self._queue, needed, self.memory, limits)
+                while batch:
+                    batch = self._explore(batch, limits)
+            except BaseException:  # the report says that they were not checked
+                self._queue = []
+                raise
             self._release()
         if not self._queue:
             self._explorer.past.drop(self._order.seen)
@@ -329,6 +332,12 @@ class Driver:
         done = started or set(batch)  # none starts past the deadline
         self._queue = [task for task in self._queue if task not in done]
         self._ledger.enter_exploration(done, found, explorer.collector)
+        if len(explorer.collector.problems) >= MAX_FINDINGS:  # a baseline could hide the rest
+            self.note(
+                "memory-limit",
+                f"findings past the first {MAX_FINDINGS} of some launches are lost",
+                "mend these first",
+            )
         self._unseen.update((fault.code, fault) for fault in found.faults)
         self._publish()
         if found.output:

@@ -33,10 +33,6 @@ class Run:
         (folder / "settings").write_bytes(pickle.dumps(settings))
         return cls(folder, progress)
 
-    @classmethod
-    def of_environment(cls) -> Run:
-        return cls(Path(os.environ["NVSYNC_RUN"]))
-
     @property
     def interrupted(self) -> bool:
         return self._interruption.is_set()
