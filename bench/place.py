@@ -85,7 +85,7 @@ def corpus():
 
     paths = list(filter(is_eligible, sorted(SHARED.glob("corpus/compilers/*.ll"))))
     for knows_block in (True, False):
-        counts = np.array([corpus_trial(path, knows_block) for path in paths])
+        counts = np.array([corpus_trial(path, knows_block, budget=32) for path in paths])
         placed, authors = counts.sum(axis=0)
         worst = (counts[:, 0] / counts[:, 1]).max()
         given = "with" if knows_block else "without"

@@ -15,7 +15,7 @@ def is_eligible(path):
     return kernel in BLOCKS and not producer.startswith("rust")
 
 
-def corpus_trial(path, knows_block=True, **check_options):
+def corpus_trial(path, knows_block=True, budget=4):
     """Returns the barriers that all threads execute: with ours, and with the authors'."""
     producer, kernel, *_ = path.stem.split("-")
     launcher, original = VARIANTS.get((producer, kernel), KERNELS[kernel]), path.read_text()
@@ -26,7 +26,9 @@ def corpus_trial(path, knows_block=True, **check_options):
     binary, counts = compiled(placed.text, lines=True, assemble=True), []
 
     def run(data, out, *rest, **shape):
-        report = nvsync.check(binary, args=[data, out, *rest], **shape, **check_options)
+        report = nvsync.check(binary, args=[data, out, *rest], **shape)
+        assert report.verdict == "verified", report
+        report = nvsync.check(binary, block=shape["block"], search=True, budget=budget)
         assert report.verdict == "verified", report
         nvsync.simulate(binary, data, out, *rest, **shape)
         for text in (placed.text, original):

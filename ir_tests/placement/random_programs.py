@@ -161,7 +161,7 @@ class Outcome(NamedTuple):
     by_hand: int = 0
 
 
-def trial(seed, is_wild=False, **check_options):
+def trial(seed, is_wild=False):
     """Raises if the barriers that were placed without a warning leave a race or a wrong result.
 
     The seeds take turns at unoptimised and optimised IR, at a known block, and at pruning.
@@ -186,11 +186,14 @@ def trial(seed, is_wild=False, **check_options):
     if placed.warnings:
         return Outcome("warned")
     binary, counter = compiled(placed.text, lines=True), counting(placed.text)
+    varied = ["random:-1000..1000", np.zeros(block, np.int32), range(8), range(8)]
+    report = nvsync.check(binary, args=varied, grid=1, block=block, search=True, budget=4)
+    assert report.verdict == "verified", f"seed {seed}\n{report}"
     for run, (n, m) in ((binary, map(int, rng.integers(0, 6, 2))), (counter, (3, 6))):
         data = rng.integers(-1000, 1000, block, dtype=np.int32)
         expected = Lockstep(generator.program, data, n, m)
         out = np.zeros(COUNTER + 2, np.int32)
-        report = nvsync.check(binary, args=[data, out, n, m], block=block, **check_options)
+        report = nvsync.check(binary, args=[data, out, n, m], block=block)
         assert report.verdict == "verified", f"seed {seed}, n={n}, m={m}\n{report}"
         nvsync.simulate(run, data, out, n, m, block=block)
         np.testing.assert_array_equal(out[:block], expected.result, f"seed {seed}")
