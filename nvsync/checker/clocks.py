@@ -8,6 +8,7 @@ those of any cluster, by its key, in a trie under `FAR`.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
+from functools import reduce
 from itertools import count
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -29,7 +30,7 @@ INITS = ("inits", 0)  # what fence.mbarrier_init has released
 TASKS = "tasks"  # not of threads: for each stream, the number of its last task that has ended
 NEAR, FAR = "near", "far"
 
-_DIGIT_BITS = 4
+_DIGIT_BITS, _COVERS_KEPT = 4, 6
 _FANOUT = 1 << _DIGIT_BITS
 _serials = count()
 
@@ -49,9 +50,9 @@ class Node:
 
     __slots__ = ("content", "covers", "serial")
 
-    def __init__(self, content: Any, *earlier: Node | None) -> None:
+    def __init__(self, content: Any, earlier: Node | None = None) -> None:
         self.content, self.serial = content, next(_serials)
-        self.covers = {each.serial for each in earlier if each}
+        self.covers: tuple[int, ...] = (earlier.serial,) if earlier else ()
 
 
 Clock: TypeAlias = Node
@@ -68,31 +69,43 @@ def join(first: Node | None, second: Node | None) -> Node:
     own, other = first.content, second.content
     if type(own) is dict:
         both = _merged(own, other)
-        is_first, is_second = both == own, both == other
+        kept = second if both == other else first if both == own else Node(both, second)
     else:
         if len(own) != len(other):
             own, other = widened(own, len(other)), widened(other, len(own))
         both = np.maximum(own, other)
         held = both.tobytes()
-        is_first, is_second = held == own.tobytes(), held == other.tobytes()
-    if not (is_first or is_second):
-        return Node(both, first, second)
-    kept, lesser = (second, first) if is_second else (first, second)
-    kept.covers.add(lesser.serial)
+        is_second = held == other.tobytes()
+        kept = second if is_second else first if held == own.tobytes() else Node(both, second)
+    kept.covers = ((second if kept is first else first).serial, *kept.covers[:_COVERS_KEPT])
     return kept
 
 
 def join_all(nodes: Iterable[Node | None]) -> Node:
-    joined = NOTHING
-    for node in nodes:
-        joined = join(joined, node)
-    return joined
+    distinct = [node for node in dict.fromkeys(nodes) if node and node is not NOTHING]
+    if len(distinct) < 3:
+        return reduce(join, distinct) if distinct else NOTHING
+    contents = [node.content for node in distinct]
+    if type(contents[0]) is not dict:
+        is_even = len({*map(len, contents)}) == 1
+        return Node(reduce(np.maximum, contents)) if is_even else reduce(join, distinct)
+    joined, made = {}, dict[tuple[Node | None, ...], Node]()
+    for key in {key: None for content in contents for key in content}:
+        parts = tuple([content.get(key) for content in contents])
+        if parts not in made:  # tries are joined in pairs, which they remember
+            made[parts] = reduce(join, parts, NOTHING) if key == FAR else join_all(parts)
+        joined[key] = made[parts]
+    return Node(joined)
 
 
 def on(clock: Clock, *planes: Plane) -> Node:
-    """All that is known on any of the planes."""
+    """All that is known on any of the planes, of which there is at least one."""
     held = clock.content
-    return held.get(planes[0], NOTHING) if len(planes) == 1 else join_all(map(held.get, planes))
+    known: Node = held.get(planes[0], NOTHING)
+    for plane in planes[1:]:
+        if plane in held:
+            known = join(known, held[plane])
+    return known
 
 
 def of_planes(planes: Iterable[Plane], known: Node) -> Clock:
@@ -209,17 +222,18 @@ class Partition(Forked, Generic[Value]):
         self.parts = [(held & ~bits, value) for held, value in self.parts if held & ~bits]
 
     def assign(self, parts: list[tuple[int, Value]]) -> None:
-        self.drop(sum([bits for bits, _ in parts]))
+        kept = ~sum([bits for bits, _ in parts])
+        by_value = {id(value): (held & kept, value) for held, value in self.parts if held & kept}
         for bits, value in parts:
-            for at, (held, other) in enumerate(self.parts):
-                if other is value:
-                    self.parts[at] = held | bits, value
-                    break
-            else:
-                self.parts.append((bits, value))
+            same = by_value.get(id(value))
+            by_value[id(value)] = (bits | same[0] if same else bits), value
+        self.parts = [*by_value.values()]
 
     def update(self, bits: int, change: Callable[[Value], Value]) -> None:
-        before = self.of(bits)
-        after = [(part, change(value)) for part, value in before]
-        if any(a[1] is not b[1] for a, b in zip(before, after, strict=True)):
-            self.assign(after)
+        changed = [
+            (held & bits, new)
+            for held, value in self.parts
+            if held & bits and (new := change(value)) is not value
+        ]
+        if changed:
+            self.assign(changed)

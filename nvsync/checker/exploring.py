@@ -9,7 +9,7 @@ from typing import Any
 
 from nvsync.checker.exhaustive import Exhaustive, Tree
 from nvsync.checker.monitor import Monitor
-from nvsync.checker.outcome import Outcome, Pair
+from nvsync.checker.outcome import FEW_ACCESSES, Outcome, Pair
 from nvsync.checker.past import Past
 from nvsync.checker.policies import Defer, Late, Policy, Reverse, Stale
 from nvsync.checker.timeline import Timeline
@@ -27,7 +27,7 @@ from nvsync.simulator.tasks import Task
 
 MOST_POLICIES = 64
 # Within these, every execution is tried, for as many steps as the last allows.
-_FEW_THREADS, _FEW_ACCESSES, _FEW_STEPS, _EXHAUSTIVE_STEPS = 4, 32, 400, 50_000
+_FEW_THREADS, _FEW_STEPS, _EXHAUSTIVE_STEPS = 4, 400, 50_000
 _UNFAIR_STEPS = 20_000  # that a schedule may take, beyond ten times the plain one's
 
 
@@ -109,25 +109,23 @@ class _Batch:
         self._timed: dict[Op, None] = {}
         self._alike: dict[Op, Problem | None] = {}
         self._is_settled = False  # by an error that other schedules need not explain
-        self._strong: list[
-            tuple[Task, int, int]
-        ] = []  # the thread of each strong access of the plain run
 
     def explore(self, listener: events.Sink | None) -> tuple[Results, Past]:
         found, plain = self.found, Policy()
-        machine, results = self._run(plain, self._count_strong, listener)
+        machine, results = self._run(plain, listener)
         found.output = machine.world.output
         self._limits = replace(
             self._limits, max_steps=min(self._limits.max_steps, 10 * found.steps + _UNFAIR_STEPS)
         )
+        strong = plain.monitor.outcome.strong
         is_tiny = (
             found.steps <= _FEW_STEPS
-            and len(self._strong) <= _FEW_ACCESSES
-            and len(set(self._strong)) <= _FEW_THREADS
+            and len(strong) <= FEW_ACCESSES
+            and len(set(strong)) <= _FEW_THREADS
         )
         self._turn_pairs_round()
         if is_tiny and self._pairs and not self._timed and self._may_run():
-            self._try_all()
+            self._try_all(strong)
         self._compare_twins()
         return results, plain.monitor.close(self._tasks)
 
@@ -166,10 +164,10 @@ class _Batch:
         for ops in alone + [[*loads]] * (len(loads) > 1 or bool(loads and not alone)):
             yield (Stale, *ops), Stale(ops), [loads[op] for op in ops]
 
-    def _try_all(self) -> None:
+    def _try_all(self, strong: list[tuple[Task, int, int]]) -> None:
         tree, found = Tree(), self.found
-        warps = {(task, cta, thread // WARP) for task, cta, thread in self._strong}
-        splits_warps = len(warps) < len(set(self._strong)) or bool(self._in_warps)
+        warps = {(task, cta, thread // WARP) for task, cta, thread in strong}
+        splits_warps = len(warps) < len(set(strong)) or bool(self._in_warps)
         budget = found.steps + 2 * _EXHAUSTIVE_STEPS
         while self._may_run() and found.steps < budget:
             machine, _ = self._run(Exhaustive(tree, splits_warps))
@@ -218,8 +216,9 @@ class _Batch:
         policy.monitor = Monitor(self._tasks, explorer.past, outcome, policy.chooses)
         timeline = Timeline() if self._draws and found.is_clean else None
         sinks = [each for each in (timeline, *listeners) if each]
+        follow = policy.follow if isinstance(policy, Exhaustive) else policy.monitor
         machine = Machine(
-            explorer.memory, self._tasks, self._limits, policy, _to_all([policy.follow, *sinks])
+            explorer.memory, self._tasks, self._limits, policy, _to_all([follow, *sinks])
         )
         faults: list[Problem] = []
         try:
@@ -260,19 +259,6 @@ class _Batch:
             self._is_settled |= problem.code != "barrier-overrun"
         elif severity == "error":
             self.found.has_waived_error = True
-
-    def _count_strong(self, event: Any) -> None:
-        is_strong = (type(event) is events.Access and event.mode.scope) or (
-            type(event) is events.Fence and event.sequential
-        )
-        if is_strong and len(self._strong) <= _FEW_ACCESSES:
-            actor = event.actor
-            ctas, threads = actor.roster.ctas[actor.rank].tolist(), actor.lanes.index.tolist()
-            self._strong += [
-                (actor.roster.task, cta, t)
-                for cta in ctas[:_FEW_ACCESSES]
-                for t in threads[:_FEW_ACCESSES]
-            ]
 
 
 def _is_poll(op: Op) -> bool:

@@ -234,6 +234,7 @@ class Monitor:
             running.lifetimes[region.rank].copy(record)
         if mode.scope and ends is None:
             self._signal(step, mode)
+            self.outcome.count_strong(actor)
             if self._listens and not self.outcome.has_twins:
                 self.locations_of(event).access(event, running.order, step.stamp, running.patterns)
         elif mode.writes and (
@@ -318,6 +319,8 @@ class Monitor:
         order, step, mode = self.order(event.actor), self.step(event.actor), event.mode
         if mode.acquires:
             order.acquire_fence(step, mode.scope, shared_only=event.shared_only)
+        if event.sequential:
+            self.outcome.count_strong(event.actor)
         if event.sequential and self._chooses:
             sequencing.follow_all(order, step, mode.scope, self._fences)
         elif event.sequential:
@@ -464,7 +467,7 @@ class Monitor:
             is_hit = (offsets < offset + _MBARRIER_BYTES) & (offsets + event.size > offset)
             if is_hit.any():
                 writers = event if event.threads is not None else _part_of(event, is_hit)
-                barriers.pop(offset).retire(step._replace(actor=writers.actor))
+                barriers.pop(offset).retire(Step(writers.actor, step.stamp))
 
     def _signal(self, step: Step, mode: Mode) -> None:
         if mode.scope:

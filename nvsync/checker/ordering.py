@@ -42,19 +42,13 @@ class Setting(NamedTuple):
     sequences: tuple[Scope, ...]  # of fence.sc
 
 
-class Step(NamedTuple):
+class Step:
     """Some threads at one moment."""
 
-    actor: Actor
-    stamp: int
+    __slots__ = ("actor", "bits", "rank", "stamp")
 
-    @property
-    def bits(self) -> int:
-        return self.actor.lanes.bits
-
-    @property
-    def rank(self) -> int:
-        return self.actor.rank
+    def __init__(self, actor: Actor, stamp: int) -> None:
+        self.actor, self.stamp, self.bits, self.rank = actor, stamp, actor.lanes.bits, actor.rank
 
 
 class Snapshot(NamedTuple):
@@ -107,7 +101,7 @@ class Order(Forked):
         return step.actor.party(role, bits, self.roster)
 
     def views(self, step: Step, bits: int = -1) -> list[tuple[int, Clock]]:
-        return self.clocks[step.actor.rank].of(step.actor.lanes.bits & bits)
+        return self.clocks[step.rank].of(step.bits & bits)
 
     def unknown(self, step: Step, known: Node) -> int:
         """The threads whose step a plane of this cluster does not have."""
@@ -134,10 +128,12 @@ class Order(Forked):
                     level, domain_name(self.task, self.key * is_global, rank, level), is_far
                 )
 
-    def release(self, step: Step, bits: int = -1) -> Clock:
-        """All that these threads know and have done."""
-        clock = clocks.join_all([clock for _, clock in self.views(step, bits)])
-        return self._stamped(Snapshot(clock, self.own, step.stamp), step.rank, step.bits & bits)
+    def release(self, step: Step, bits: int | None = None) -> Clock:
+        """All that these threads, or those in `bits`, know and have done."""
+        bits = step.bits if bits is None else bits
+        views = [clock for held, clock in self.clocks[step.rank].parts if held & bits]
+        clock = views[0] if len(views) == 1 else clocks.join_all(views)
+        return self._stamped(clock, self.own, step.stamp, step.rank, bits)
 
     def acquire(self, rank: int, bits: int, clock: Clock) -> None:
         if clock is not NOTHING:
@@ -163,8 +159,14 @@ class Order(Forked):
             elif (clock := self.fenced(step, domain.scope)) is not NOTHING and domain.is_far:
                 clock = clocks.exported(clock, self.key)
             if clock is not NOTHING:
-                releases[domain.name] = join(releases.get(domain.name), clock)
-        if own is not NOTHING:
+                earlier = releases.get(domain.name)
+                releases[domain.name] = join(earlier, clock)
+                # Mostly the two have had the same releases, and so share one plane.
+                if clock is (outside if is_global else own) and _executed(before) is _executed(
+                    earlier
+                ):
+                    releases[ANYWHERE], before = _only_executed(releases[domain.name]), own
+        if own is not NOTHING and before is not own:
             timing = _only_executed(own if outside is NOTHING else outside)
             timing = clocks.exported(timing, self.key) if is_global else timing
             releases[ANYWHERE] = join(before, timing)
@@ -176,7 +178,7 @@ class Order(Forked):
             for bits, snapshot in (
                 partition.of(step.bits) if rank == step.rank and level >= scope else ()
             ):
-                clock = self._stamped(snapshot, rank, bits)
+                clock = self._stamped(*snapshot, rank, bits)
                 released = join(
                     released, clock if plane == VISIBLE else restricted(clock, rank, plane)
                 )
@@ -192,18 +194,19 @@ class Order(Forked):
         reach: Scope = Scope.SYS,
     ) -> None:
         """A strong read. What it does not acquire waits for its thread's next fence."""
-        rank, bits, acquired = step.rank, step.bits, NOTHING
+        rank, bits, acquired, source = step.rank, step.bits, NOTHING, None
         for domain in self.domains(rank, reach, is_global):
             if clock := releases.get(domain.name):
                 clock = clocks.imported(clock, self.key) if domain.is_far else clock
                 if mode.acquires and domain.scope <= mode.scope:
-                    acquired = join(acquired, clock)
+                    acquired, source = join(acquired, clock), releases[domain.name]
                 elif self.task.traits.scopes:
                     observed = self._observed.setdefault(
                         (rank, domain.scope), Partition((-1, NOTHING))
                     )
                     observed.update(bits, lambda earlier: join(earlier, clock))  # noqa: B023
-        if timing := releases.get(ANYWHERE):
+        timing = releases.get(ANYWHERE)
+        if timing and _executed(timing) is not _executed(source):
             acquired = join(acquired, clocks.imported(timing, self.key) if is_global else timing)
         self.acquire(rank, bits, acquired)
 
@@ -266,12 +269,20 @@ class Order(Forked):
     def with_phases(
         self, clock: Clock | None, column: int, phases: int, planes: Sequence[Plane] = _BASE
     ) -> Clock:
-        stamps = np.zeros(max(self.columns, self.size + _SPARE_COLUMNS), np.int32)
-        stamps[column] = phases
-        return join(clock, clocks.of_planes(planes, clocks.with_near(NOTHING, stamps)))
+        held, made = dict((clock or NOTHING).content), dict[Node, Node]()
+        for plane in planes:
+            if (known := held.get(plane, NOTHING)) not in made:
+                before = clocks.near(known)
+                stamps = clocks.widened(
+                    self._copy(None) if before is None else before, self.columns
+                )
+                stamps[column] = phases
+                made[known] = clocks.with_near(known, stamps)
+            held[plane] = made[known]
+        return Node(held, clock)
 
     def synchronize(self, step: Step, groups: Sequence[int]) -> None:
-        self.clocks[step.rank].assign([(group, self._meeting(step, group)) for group in groups])
+        self.clocks[step.rank].assign([(group, self.release(step, group)) for group in groups])
         self.unconverged[step.rank] &= ~sum(groups)
 
     def converge(self, step: Step, groups: Sequence[int], *, spans_warps: bool) -> None:
@@ -280,7 +291,7 @@ class Order(Forked):
         apart = (self.ungathered if spans_warps else self.unconverged)[rank]
         for group in groups if apart else ():
             if group & apart:
-                self.acquire(rank, group, _only_executed(self._meeting(step, group)))
+                self.acquire(rank, group, _only_executed(self.release(step, group)))
         self.unconverged[rank] &= ~sum(groups)
         self.ungathered[rank] &= ~sum(groups) if spans_warps else -1
 
@@ -306,35 +317,36 @@ class Order(Forked):
         met = self.own.get(SHUFFLED)
         return None if met is None else self._table(met, rank)[0]
 
-    def _meeting(self, step: Step, group: int) -> Clock:
-        clock = clocks.join_all([clock for _, clock in self.clocks[step.rank].of(group)])
-        return self._stamped(Snapshot(clock, self.own, step.stamp), step.rank, group)
-
-    def _stamped(self, snapshot: Snapshot, rank: int, bits: int) -> Clock:
-        (clock, own, stamp), select = snapshot, lanes_of(bits, self.width).select
-        planes = dict(clock.content)
-        made: dict[tuple[int, ...], Node] = {}
-        for plane in (*_BASE, *(each for each in own if each != VISIBLE)):
-            is_base, known = plane in _BASE, planes.get(plane, NOTHING)
-            held = own.get(VISIBLE if is_base else plane)
+    def _stamped(
+        self, clock: Clock, own: dict[Plane, Array], stamp: int, rank: int, bits: int
+    ) -> Clock:
+        select, planes = lanes_of(bits, self.width).select, dict(clock.content)
+        executed, visible = planes.get(EXECUTED, NOTHING), planes.get(VISIBLE, NOTHING)
+        held = own.get(VISIBLE)
+        planes[EXECUTED] = planes[VISIBLE] = self._with_own(visible, held, stamp, rank, select)
+        if executed is not visible:
+            planes[EXECUTED] = self._with_own(executed, held, stamp, rank, select)
+        for plane, held in own.items():
             if plane == SHUFFLED:
-                planes[plane] = self._with_mates(known, held, rank, bits)
-                continue
-            key = id(known), id(held), is_base
-            if key not in made:
-                stamps = self._copy(clocks.near(known))
-                table = self._table(stamps, rank)
-                if held is not None:
-                    table[:, select] = np.maximum(
-                        table[:, select], self._table(held, rank)[:, select]
-                    )
-                if is_base:
-                    table[0, select] = np.maximum(table[0, select], stamp)
-                made[key] = clocks.with_near(known, stamps)
-            planes[plane] = made[key]
-        return Node(
-            {plane: known for plane, known in planes.items() if known is not NOTHING}, clock
-        )
+                known = self._with_mates(planes.get(plane, NOTHING), held, rank, bits)
+                planes |= {} if known is NOTHING else {plane: known}
+            elif plane != VISIBLE:
+                planes[plane] = self._with_own(planes.get(plane, NOTHING), held, 0, rank, select)
+        return Node(planes, clock)
+
+    def _with_own(
+        self, known: Node, own: Array | None, stamp: int, rank: int, select: slice | Array
+    ) -> Node:
+        before = clocks.near(known)
+        stamps = self._copy(before)
+        if own is not None:
+            table = self._table(stamps, rank)
+            table[:, select] = np.maximum(table[:, select], self._table(own, rank)[:, select])
+        if stamp:
+            stamps[rank * self.width :][select] = stamp
+        elif before is not None and stamps.tobytes() == before.tobytes():
+            return known
+        return clocks.with_near(known, stamps)
 
     def _with_mates(self, known: Node, met: Array | None, rank: int, bits: int) -> Node:
         """With the lanes that were in the threads' last exchange, up to then."""
@@ -386,6 +398,10 @@ def restricted(clock: Clock, rank: int, plane: Plane) -> Clock:
         if plane == clocks.INITS
         else join(known, clocks.of_planes([proxied], clocks.on(clock, proxied)))
     )
+
+
+def _executed(clock: Clock | None) -> Node | None:
+    return clock and clock.content.get(EXECUTED)
 
 
 def _only_executed(clock: Clock) -> Clock:

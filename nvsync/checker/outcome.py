@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import islice, product
 from typing import TypeAlias
 
 from nvsync.checker.records import Record
 from nvsync.ptx import idioms
 from nvsync.ptx.flow import Op
+from nvsync.simulator.events import Actor
 from nvsync.simulator.lanes import units
 from nvsync.simulator.memory import Region
 from nvsync.simulator.problems import Problem
+from nvsync.simulator.tasks import Task
+
+FEW_ACCESSES = 32
 
 Pair: TypeAlias = tuple[Op, Op]  # in the order in which they ran
 
@@ -23,12 +28,20 @@ class Outcome:
         self.pairs: dict[Pair, None] = {}  # of unordered strong accesses, whose order may steer
         self.in_warps: dict[Op, None] = {}  # those of them with rivals in their own warp
         self.alike: dict[Op, Problem | None] = {}  # stores of values that seem to be one
+        self.unfenced: set[Pair] = set()  # reads, and the copies that overwrite them
+        self.strong: list[tuple[Task, int, int]] = []  # who made its first strong accesses
         self.refuted: dict[Op, Problem] = {}
         self._blind: dict[Pair, Region] = {}  # writes, which steer only through a later read
         self._steering: set[Region] = set()
 
     def depend(self, op: Op, why: str) -> None:
         self.dependence = self.dependence or (op, why)
+
+    def count_strong(self, actor: Actor) -> None:
+        if len(self.strong) <= FEW_ACCESSES:
+            ctas, threads = actor.roster.ctas[actor.rank], actor.lanes.index
+            each = product([actor.roster.task], ctas.tolist(), threads.tolist())
+            self.strong += islice(each, FEW_ACCESSES + 1)
 
     def knows(self, earlier: Op, later: Op) -> bool:
         return (earlier, later) in self.pairs or (earlier, later) in self._blind

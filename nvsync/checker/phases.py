@@ -143,9 +143,12 @@ class MBarrierPhases(Forked):
             )
         self._phase += 1
         (own,) = order.domains(self._rank, Scope.CTA)
-        releases[own.name] = order.with_phases(releases.get(own.name), self.column, self._phase)
-        timing = clocks.of_planes([EXECUTED], everything)
-        releases[ANYWHERE] = order.with_phases(timing, self.column, self._phase, [EXECUTED])
+        released = releases.get(own.name, NOTHING)
+        releases[own.name] = ended = order.with_phases(released, self.column, self._phase)
+        if everything is not clocks.on(released, EXECUTED):
+            timing = clocks.of_planes([EXECUTED], everything)
+            ended = order.with_phases(timing, self.column, self._phase, [EXECUTED])
+        releases[ANYWHERE] = clocks.of_planes([EXECUTED], clocks.on(ended, EXECUTED))
         self._ended, self._before, self._arrivals = dict(releases), self._arrivals, []
         self._expects, self._landed, self._waits, self._unfinished = [], [], [], []
         self._bytes_with_arrivals, self._failed_tests = 0, [0] * order.ranks

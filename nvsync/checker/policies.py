@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from nvsync.checker.monitor import Monitor
 from nvsync.checker.ordering import Step
@@ -19,9 +18,6 @@ class Policy(Schedule):
 
     monitor: Monitor
     chooses = False  # whether a read may find an older value
-
-    def follow(self, event: Any) -> None:
-        self.monitor(event)
 
     def locations(self, access: Access) -> Iterator[Location]:
         """Of each element, for threads at one address."""

@@ -74,12 +74,15 @@ class RaceCheck:
                 self._note_rivals(link, kind, other)
                 continue
             races = 0
-            for earlier in self._suspects(link, self._planes(other)):
+            planes = self._planes(other)
+            if (link.record.actor.op, self._later.actor.op) in self._outcome.unfenced:
+                planes = planes[:1]  # one such warning is enough
+            for earlier in self._suspects(link, planes):
                 if is_alike and self._are_strong(earlier):
                     self._note_rivals(Link(earlier), kind, other)
                 elif earlier not in self._seen:
                     self._seen.add(earlier)
-                    races += self._judge(earlier, other)
+                    races += self._judge(earlier, *planes)
                 if races == _MOST_RACES:
                     break
 
@@ -96,9 +99,11 @@ class RaceCheck:
             return [self._visible, (clocks.async_shared(rank),)]
         return [self._visible, (clocks.ASYNC_GLOBAL,)] if other.writes else [self._visible]
 
-    def _judge(self, earlier: Record, kind: Kind) -> bool:
+    def _judge(
+        self, earlier: Record, planes: tuple[Plane, ...], *proxied: tuple[Plane, ...]
+    ) -> bool:
+        """Returns whether it is an error."""
         later, region, report = self._later, self._region, self._outcome.report
-        planes, *proxied = self._planes(kind)
         if found := self._race(earlier, planes):
             tolerated = next(
                 (each for each in _TOLERATED if not self._race(earlier, (*planes, each))), None
@@ -115,7 +120,10 @@ class RaceCheck:
         is_reuse = later.mode.writes and "alloc" in earlier.actor.op.instruction.qualifiers
         if proxied and not is_reuse and (found := self._race(earlier, proxied[0])):
             report(race_messages.unfenced(region, earlier, later, found))
-        return found is not None
+            if earlier.mode.writes:
+                return True
+            self._outcome.unfenced.add((earlier.actor.op, later.actor.op))
+        return False
 
     def _breaks_read_only(self, earlier: Record) -> bool:
         """No barrier makes a write visible to the read-only cache; only a launch does."""
@@ -140,12 +148,12 @@ class RaceCheck:
             link = Link(link.record)  # they are in order, so the last speaks for all
         suspects = self._suspects(link, [self._visible])
         for earlier in islice(suspects, _MOST_RIVALS if outcome.dependence else None):
-            if found := self._race(earlier, self._visible):
+            if self._race(earlier, self._visible, heeds_observers=False):
                 outcome.add_rivals(earlier, later, self._region)
-                self._check_hand_over(earlier, found)
+                self._check_hand_over(earlier)
                 return
 
-    def _check_hand_over(self, earlier: Record, found: Overlap) -> None:
+    def _check_hand_over(self, earlier: Record) -> None:
         """A volatile read that is no poll takes data, and nothing makes that the new value."""
         pair = (earlier, self._later)
         for write, read in (pair, pair[::-1]):
@@ -155,7 +163,8 @@ class RaceCheck:
                 and not read.mode.writes
                 and write.mode.writes
             )
-            if is_data and not idioms.decides_a_branch(op) and not write.mode.updates:
+            is_data = is_data and not idioms.decides_a_branch(op) and not write.mode.updates
+            if is_data and (found := self._race(earlier, self._visible)):
                 self._outcome.report(
                     race_messages.volatile(self._region, earlier, self._later, found)
                 )
@@ -201,7 +210,9 @@ class RaceCheck:
                 if is_cleared:
                     head.cleared = trie
 
-    def _race(self, earlier: Record, planes: tuple[Plane, ...]) -> Overlap | None:
+    def _race(
+        self, earlier: Record, planes: tuple[Plane, ...], heeds_observers: bool = True
+    ) -> Overlap | None:
         later = self._later
         own = self._known_to_own(earlier, planes)
         writer = later if later.mode.writes else earlier
@@ -212,6 +223,7 @@ class RaceCheck:
         ):
             return None  # each thread touches only what is its own
         found = []
+        heeds_observers &= bool(earlier.mode.scope) and planes[0] in (VISIBLE, EXECUTED)
         for bits, clock in self._views:
             if _has_ended(earlier, later, clock):
                 continue
@@ -219,7 +231,7 @@ class RaceCheck:
                 pairs = pairs.only(
                     lanes_of(bits, later.task.width).mask[later.threads[pairs.later]]
                 )
-                if len(pairs.offsets) and earlier.mode.scope and planes[0] in (VISIBLE, EXECUTED):
+                if len(pairs.offsets) and heeds_observers:
                     pairs = self._unobserved(earlier, pairs, bits, clock)
                 if len(pairs.offsets):
                     found.append(pairs)

@@ -22,7 +22,7 @@ class RegisterChanges(Forked):
 
     def change(self, step: Step, event: RegisterChange) -> None:
         for warp in units(step.bits):
-            own = step._replace(actor=step.actor._replace(lanes=step.actor.lanes.only(warp)))
+            own = Step(step.actor._replace(lanes=step.actor.lanes.only(warp)), step.stamp)
             made = self._made.setdefault(warp, [])
             if made and made[-1][1] != event.registers:
                 self._check_turn(own, len(made) - 1)

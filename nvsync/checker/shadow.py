@@ -149,7 +149,11 @@ class Shadow(Forked):
         offsets, size = record.offsets.ravel(), record.size
         # Threads' own accesses are aligned to their size. Copies and fragments need not be.
         is_aligned = not record.is_async and record.mode.span == 1 and len(offsets) > 1
-        fit = size if is_aligned else size | int(np.bitwise_or.reduce(offsets))
+        fit = (
+            size
+            if is_aligned
+            else size | int(offsets[0] if len(offsets) == 1 else np.bitwise_or.reduce(offsets))
+        )
         if fit % self._cell:
             self._numbers = self._numbers.repeat(self._cell // (fit & -fit))
             self._cell = fit & -fit
@@ -167,12 +171,11 @@ class Shadow(Forked):
 
 
 def _distinct(numbers: Array) -> list[int]:
+    if numbers.tobytes() == numbers[:1].tobytes() * len(numbers):
+        return [int(numbers[0])]
     if len(numbers) <= _FEW:
         return sorted(set(numbers.tolist()))
-    low, high = int(numbers.min()), int(numbers.max())
-    if low == high:
-        return [low]
-    is_there = np.zeros(high + 1, bool)
+    is_there = np.zeros(numbers.max() + 1, bool)
     is_there[numbers] = True
     found: list[int] = np.flatnonzero(is_there).tolist()
     return found

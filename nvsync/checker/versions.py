@@ -34,7 +34,7 @@ class Witness(NamedTuple):
 
     def is_known(self, order: Order, rank: int, bits: int, clock: Clock) -> bool:
         """Whether one of them comes before one of these threads, which have this clock."""
-        (actor, stamp), known = self.step, clocks.on(clock, VISIBLE)
+        actor, stamp, known = self.step.actor, self.step.stamp, clocks.on(clock, VISIBLE)
         task, is_near = actor.roster.task, self.key in (-1, order.key)
         if is_near and actor.rank == rank and actor.lanes.bits & bits:
             return True
@@ -45,7 +45,7 @@ class Witness(NamedTuple):
 
     def is_strong_with(self, other: Witness) -> bool:
         """Whether the scope of each includes the other."""
-        scope, (first, _), (second, _) = min(self.scope, other.scope), self.step, other.step
+        scope, first, second = min(self.scope, other.scope), self.step.actor, other.step.actor
         own = domain_name(first.roster.task, self.key, first.rank, scope)
         return own == domain_name(second.roster.task, other.key, second.rank, scope)
 
@@ -152,7 +152,7 @@ class Locations(Forked):
         is_busy = traces or mode.releases or order.has_fenced or bool(patterns)
         unobserved: dict[int, tuple[Releases, int]] = {}
         for at, part, offset, writes in _in_turn(event):
-            step = Step(event.actor._replace(lanes=part), stamp)
+            step = Step(event.actor if part is lanes else event.actor._replace(lanes=part), stamp)
             witness = Witness(order.key if self._is_global else -1, step, mode.scope)
             for element in range(event.size // mode.element):
                 place = offset + element * mode.element
@@ -201,7 +201,7 @@ class Locations(Forked):
                     new.releases = self._released(
                         new.releases,
                         order,
-                        step._replace(stamp=released_at),
+                        Step(step.actor, released_at),
                         mode,
                         name,
                         patterns,
@@ -273,8 +273,13 @@ class Locations(Forked):
 def _in_turn(event: Access) -> Iterator[tuple[int, Lanes, int, bool]]:
     """Each index into its threads, the threads, their offset, and whether they write."""
     lanes, offsets = event.actor.lanes, event.offsets
-    if not event.mode.writes and len(offsets) == 1:
-        yield 0, lanes, int(offsets[0]), False
+    if lanes.count == 1 or (not event.mode.writes and len(offsets) == 1):
+        yield (
+            0,
+            lanes,
+            int(offsets[0]),
+            event.mode.writes if event.wrote is None else event.wrote[0],
+        )
         return
     threads, each = lanes.index.tolist(), np.broadcast_to(offsets, lanes.count).tolist()
     wrote = [event.mode.writes] * lanes.count if event.wrote is None else event.wrote.tolist()

@@ -29,8 +29,12 @@ class Stalls:
 
     def wake(self) -> bool:
         """Lets somebody run, unless that is sure to change nothing."""
+        # One who has woken in vain speaks for the others, or else each arrival would wake all.
+        is_in_vain = self._woken_at == self._world.changes and self._world.schedule.deferred
         return (
-            self._wake_stirred()
+            bool(is_in_vain and self._admit())
+            or self._wake_stirred()
+            or (bool(self._world.schedule.deferred) and self._admit())
             or self._release_mates()
             or self._admit()
             or self._wake_restless()
