@@ -1,5 +1,6 @@
 """Changes one synchronizing instruction of a correct kernel at a time."""
 
+import operator
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -8,6 +9,8 @@ from typing import NamedTuple
 from ir_tests.checker_proofs.compilers import Program
 from ir_tests.checker_proofs.subjects import Subject
 from nvsync.ptx.asm import integer, read_asm
+
+_FOLDS = {"add.s32": operator.add, "xor.b32": operator.xor, "shr.u32": operator.rshift}
 
 
 class Rule(NamedTuple):
@@ -36,15 +39,15 @@ def _text(instruction, mnemonic=None, operands=None):
     return f"{guard}{mnemonic or instruction.mnemonic} {listed};"
 
 
-def _drop(instruction):
+def drop(instruction):
     return ""
 
 
-def _pass_at_once(instruction):
+def pass_at_once(instruction):
     return _text(instruction, "setp.eq.u32", (instruction.operands[0], "0", "0"))
 
 
-def _operand(index, opcode, amount):
+def operand(index, opcode, amount):
     """Replaces an operand by `opcode(operand, amount)`."""
 
     def rewrite(instruction):
@@ -56,15 +59,15 @@ def _operand(index, opcode, amount):
             operands[index] = "mutated"
             changed = _text(instruction, operands=operands)
             return f"{{ .reg .b32 mutated; {opcode} mutated, {old}, {amount}; {changed} }}"
-        new = integer(old) ^ amount if opcode == "xor.b32" else integer(old) + amount
+        new = _FOLDS[opcode](integer(old), amount)
         operands[index] = str(new)
         return _text(instruction, operands=operands) if new > 0 or amount > 0 else None
 
     return rewrite
 
 
-def _add(index, amount):
-    return _operand(index, "add.s32", amount)
+def add(index, amount):
+    return operand(index, "add.s32", amount)
 
 
 def _fix_id(instruction):
@@ -73,10 +76,10 @@ def _fix_id(instruction):
 
 
 def _next_id(instruction):
-    return _add(0, 1)(instruction) if instruction.operands[1:] else None
+    return add(0, 1)(instruction) if instruction.operands[1:] else None
 
 
-def _respell(old, new):
+def respell(old, new):
     def rewrite(instruction):
         mnemonic, count = re.subn(old, new, instruction.mnemonic, count=1)
         return _text(instruction, mnemonic) if count else None
@@ -86,46 +89,46 @@ def _respell(old, new):
 
 _NAMED = r"bar(rier)?\.(sync|arrive)"
 _MEMORY = r"(ld|st|atom|red)\."
-_RELAX_MBARRIER = _respell(r"(\.release|\.acquire)(?=\.)", ".relaxed")
-_RELAX_DEFAULT = _respell(r"^([\w.]+(?<!\.cta)(?<!\.cluster))(?=\.shared)", r"\1.relaxed.cta")
+_RELAX_MBARRIER = respell(r"(\.release|\.acquire)(?=\.)", ".relaxed")
+_RELAX_DEFAULT = respell(r"^([\w.]+(?<!\.cta)(?<!\.cluster))(?=\.shared)", r"\1.relaxed.cta")
 RULES = [
-    Rule("drop a barrier", rf"{_NAMED}|bar\.warp|barrier\.cluster", "dropped", _drop),
-    Rule("drop a wait", r"(cp\.async(\.bulk)?|wgmma)\.wait_group", "dropped", _drop),
-    Rule("drop a wait", r"cp\.async\.mbarrier\.arrive", "dropped", _drop),
-    Rule("drop a wait", r"mbarrier\.try_wait", "dropped", _pass_at_once),
-    Rule("drop a fence", "fence|membar", "dropped", _drop),
-    Rule("count", _NAMED, "count + 32", _add(1, 32)),
-    Rule("count", _NAMED, "count - 32", _add(1, -32)),
-    Rule("count", r"mbarrier\.init", "count + 1", _add(1, 1)),
-    Rule("count", r"mbarrier\.init", "count - 1", _add(1, -1)),
-    Rule("count", r"(cp\.async(\.bulk)?|wgmma)\.wait_group", "groups + 1", _add(0, 1)),
+    Rule("drop a barrier", rf"{_NAMED}|bar\.warp|barrier\.cluster", "dropped", drop),
+    Rule("drop a wait", r"(cp\.async(\.bulk)?|wgmma)\.wait_group", "dropped", drop),
+    Rule("drop a wait", r"cp\.async\.mbarrier\.arrive", "dropped", drop),
+    Rule("drop a wait", r"mbarrier\.try_wait", "dropped", pass_at_once),
+    Rule("drop a fence", "fence|membar", "dropped", drop),
+    Rule("count", _NAMED, "count + 32", add(1, 32)),
+    Rule("count", _NAMED, "count - 32", add(1, -32)),
+    Rule("count", r"mbarrier\.init", "count + 1", add(1, 1)),
+    Rule("count", r"mbarrier\.init", "count - 1", add(1, -1)),
+    Rule("count", r"(cp\.async(\.bulk)?|wgmma)\.wait_group", "groups + 1", add(0, 1)),
     Rule("id", _NAMED, "id + 1", _next_id),
     Rule("id", _NAMED, "id 0", _fix_id),
-    Rule("parity", r"mbarrier\.try_wait\.parity", "parity flipped", _operand(2, "xor.b32", 1)),
-    Rule("byte count", r"mbarrier\.arrive\.expect_tx", "bytes + 16", _add(2, 16)),
-    Rule("byte count", r"mbarrier\.arrive\.expect_tx", "bytes - 16", _add(2, -16)),
-    Rule("byte count", r"mbarrier\.expect_tx", "bytes + 16", _add(1, 16)),
-    Rule("byte count", r"mbarrier\.expect_tx", "bytes - 16", _add(1, -16)),
-    Rule("byte count", r"cp\.async\.bulk\.shared", "bytes - 16", _add(2, -16)),
-    Rule("scope", rf"{_MEMORY}|fence|membar", "scope cta", _respell(r"\.(gpu|gl)\b", ".cta")),
-    Rule("scope", r"atom\.global", "scope cta", _respell("^atom", "atom.cta")),
+    Rule("parity", r"mbarrier\.try_wait\.parity", "parity flipped", operand(2, "xor.b32", 1)),
+    Rule("byte count", r"mbarrier\.arrive\.expect_tx", "bytes + 16", add(2, 16)),
+    Rule("byte count", r"mbarrier\.arrive\.expect_tx", "bytes - 16", add(2, -16)),
+    Rule("byte count", r"mbarrier\.expect_tx", "bytes + 16", add(1, 16)),
+    Rule("byte count", r"mbarrier\.expect_tx", "bytes - 16", add(1, -16)),
+    Rule("byte count", r"cp\.async\.bulk\.shared", "bytes - 16", add(2, -16)),
+    Rule("scope", rf"{_MEMORY}|fence|membar", "scope cta", respell(r"\.(gpu|gl)\b", ".cta")),
+    Rule("scope", r"atom\.global", "scope cta", respell("^atom", "atom.cta")),
     Rule(
         "scope",
         r"mbarrier\.(arrive|try_wait)|fence\.(acq|rel)",
         "scope cta",
-        _respell(r"\.cluster\b", ".cta"),
+        respell(r"\.cluster\b", ".cta"),
     ),
-    Rule("ordering", _MEMORY, "relaxed", _respell(r"\.(acquire|release|acq_rel)", ".relaxed")),
-    Rule("ordering", r"(ld|st)\.relaxed", "weak", _respell(r"\.relaxed\.\w+", "")),
-    Rule("ordering", "fence", "acquire only", _respell("acq_rel", "acquire")),
-    Rule("ordering", "fence", "release only", _respell("acq_rel", "release")),
+    Rule("ordering", _MEMORY, "relaxed", respell(r"\.(acquire|release|acq_rel)", ".relaxed")),
+    Rule("ordering", r"(ld|st)\.relaxed", "weak", respell(r"\.relaxed\.\w+", "")),
+    Rule("ordering", "fence", "acquire only", respell("acq_rel", "acquire")),
+    Rule("ordering", "fence", "release only", respell("acq_rel", "release")),
     Rule("ordering", r"mbarrier\.(arrive|try_wait)", "relaxed", _RELAX_MBARRIER),
     Rule("ordering", r"mbarrier\.(arrive|try_wait)", "relaxed", _RELAX_DEFAULT),
     Rule(
         "ordering",
         r"barrier\.cluster\.arrive(?!\.relaxed)",
         "relaxed",
-        _respell("arrive", "arrive.relaxed"),
+        respell("arrive", "arrive.relaxed"),
     ),
 ]
 KINDS = list(dict.fromkeys(rule.kind for rule in RULES))
@@ -143,13 +146,13 @@ def _sites(program, executed):
     return [chosen[line] for line in sorted(chosen)]
 
 
-def mutants(subject, executed):
+def mutants(subject, executed, rules=RULES):
     """Those that change one of the `executed` lines of PTX."""
     program = subject.program
     lines = program.portable_ptx.split("\n")
     for instruction, number in _sites(program, executed):
         line = lines[instruction.line - 1]
-        for rule in (rule for rule in RULES if re.match(rule.pattern, instruction.mnemonic)):
+        for rule in (rule for rule in rules if re.match(rule.pattern, instruction.mnemonic)):
             (old,) = (i for i in read_asm(line).instructions if i.mnemonic == instruction.mnemonic)
             new = rule.rewrite(old)
             if new is not None and new != _text(old):

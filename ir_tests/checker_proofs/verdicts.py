@@ -7,6 +7,8 @@ from pathlib import Path
 import nvsync
 from ir_tests.checker_proofs.reference import judge
 
+_HERE = Path(__file__).parent
+
 
 def check(subject, program):
     return nvsync.check(program.ptx, args=subject.arguments(program), **subject.shape(program))
@@ -21,16 +23,16 @@ def assert_agreement(subject, program, name, excused=()):
 
 
 @cache
-def reasons(section):
+def reasons(section, folder=_HERE):
     """In reasons.txt, under `[section]`, patterns of names precede an indented reason."""
-    text = Path(__file__).with_name("reasons.txt").read_text(encoding="utf-8")
+    text = (folder / "reasons.txt").read_text(encoding="utf-8")
     body = text.partition(f"\n[{section}]\n")[2].partition("\n[")[0]
     entries = re.findall(r"((?:^\S.*\n)+)((?:^ +.*\n)+)", body, re.MULTILINE)
     return [(patterns.splitlines(), " ".join(reason.split())) for patterns, reason in entries]
 
 
-def reason_for(section, name):
-    for patterns, reason in reasons(section):
+def reason_for(section, name, folder=_HERE):
+    for patterns, reason in reasons(section, folder):
         if any(re.fullmatch(pattern, name) for pattern in patterns):
             return reason
     return None

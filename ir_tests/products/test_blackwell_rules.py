@@ -1,5 +1,6 @@
 """Tensor memory: races, waits, fences, allocations and pairs."""
 
+import numpy as np
 import pytest
 
 import nvsync
@@ -36,9 +37,13 @@ def multiply(sums="s", left="d", m=128, n=32, who="issuer", adds=0):
     return f"@{who} tcgen05.mma.GROUP.kind::f16 [{sums}], {left}, d, {form}, {adds};"
 
 
+def program(body, group=1):
+    body = (START + body).replace("GROUP", f"cta_group::{group}")
+    return kernel(body, outside=".extern .shared .align 1024 .b8 dynamic[];", arch="sm_100a")
+
+
 def report_of(body, ctas=1, group=None, **options):
-    body = (START + body).replace("GROUP", f"cta_group::{group or ctas}")
-    ptx = kernel(body, outside=".extern .shared .align 1024 .b8 dynamic[];", arch="sm_100a")
+    ptx = program(body, group or ctas)
     return nvsync.check(ptx, block=128, grid=2 * ctas, cluster=ctas, shared=4096, **options)
 
 
@@ -49,6 +54,9 @@ def codes(body, **options):
 OPEN, CLOSE = alloc() + SYNC + ADDRESS, SYNC + free()
 MMA, DONE, READ = multiply(), COMMIT + WAIT, LOAD + LOADED
 SIGNAL = "mbarrier.arrive.relaxed.cta.shared.b64 _, [empty]; WAIT.relaxed.cta empty, 0;"
+METADATA = "mov.u32 v, 0x44444444;" + STORE.replace("[w], {t}", "[w+32], {v}")
+SPARSE = "@issuer tcgen05.mma.sp.GROUP.kind::f16 [s], d, d, [s+32], 0x8080014, 0;"
+SHIFT = "@issuer tcgen05.shift.GROUP.down [s+32];"
 EARLY, UNFENCED = {"missing-wait"}, {"missing-tensor-fence"}
 
 
@@ -90,6 +98,11 @@ EARLY, UNFENCED = {"missing-wait"}, {"missing-tensor-fence"}
         ("or.b64 d, d, 0x2000000000000000;" + MMA + DONE, {"unmodelled"}),
         (MMA.replace("f16", "f16.collector::a::use") + DONE, {"bad-operand"}),
         (multiply(adds=1) + DONE + READ + "@!second st.u32 [own], v;", {"uninitialized"}),
+        (METADATA + STORED + SYNC + SPARSE + DONE, set()),
+        (METADATA + SYNC + SPARSE + DONE + STORED, EARLY),
+        (METADATA.replace("0x44", "0x40") + STORED + SYNC + SPARSE + DONE, {"sparse-metadata"}),
+        (COPY + SHIFT + DONE, EARLY),
+        (SHIFT + multiply(left="[s+32]") + DONE, set()),
         (MMA.replace("GROUP", "cta_group::2") + DONE, {"cta-pair"}),
     ],
 )
@@ -113,6 +126,7 @@ def test_products_of_two_warps_need_a_commit_between_them():
         (OPEN + RELINQUISH + CLOSE, set()),
         (OPEN + CLOSE + SYNC + OPEN + READ + CLOSE, set()),
         (OPEN, {"never-freed"}),
+        (ADDRESS + READ, {"unallocated"}),
         (OPEN + free(32), {"bad-allocation"}),
         (OPEN + CLOSE + free(), {"bad-allocation"}),
         (RELINQUISH + OPEN + CLOSE, {"bad-allocation"}),
@@ -164,3 +178,42 @@ def test_the_timeline_shows_a_product_as_one():
     report = report_of(OPEN + COPY + MMA + DONE + CLOSE, timeline=True)
     kinds = [each.kind for each in report.timeline if each.cta == 0 and each.warps == (1,)]
     assert kinds == ["copy", "product", "arrive"]
+
+
+ONES = "mov.u32 v, 0x3c003c00; st.shared.v4.u32 [r], {v, v, v, v};"
+ONES += "st.shared.v4.u32 [r+16], {v, v, v, v}; fence.proxy.async;"
+T = np.arange(128)
+
+
+def loaded(body, load=LOAD):
+    result = np.zeros(128, np.float32)
+    ptx = program(ONES + OPEN + body + load + LOADED + "st.u32 [own], v;" + CLOSE)
+    nvsync.simulate(ptx, result, None, None, block=128, shared=4096)
+    return result
+
+
+def test_masked_lanes_keep_their_sums_and_the_others_are_halved_first():
+    again = multiply(adds="{0, 5, 0, 0}, 1, 1")
+    expected = np.where(np.isin(T, (32, 34)), 16, 16 + 8)
+    np.testing.assert_array_equal(loaded(MMA + again + DONE), expected)
+
+
+@pytest.mark.parametrize("m", [32, 64])
+def test_fewer_rows_share_out_the_columns_over_all_lanes(m):
+    np.testing.assert_array_equal(loaded(multiply(m=m, n=64).replace("mma", "mma.ws") + DONE), 16)
+
+
+def test_a_load_in_two_halves_and_one_that_reduces():
+    fill = "cvt.rn.f32.u32 v, t; neg.f32 i, v; tcgen05.st.sync.aligned.32x32b.x2.b32 [w], {v, i};"
+    halves = "tcgen05.ld.sync.aligned.16x32bx2.x1.b32 {v}, [w], 1;"
+    np.testing.assert_array_equal(loaded(fill, halves), np.where(T & 16, 16 - T, T))
+    least = "tcgen05.ld.red.sync.aligned.32x32b.x2.min.f32 {i, r}, v, [w];"
+    np.testing.assert_array_equal(loaded(fill, least), -T)
+
+
+def test_matrices_of_bytes_move_as_unknown_values():
+    move = "stmatrix.sync.aligned.m16n8.x1.trans.shared.b8 [r], {t};"
+    assert codes(move + SYNC + "ld.shared.u32 v, [dynamic];") == set()
+    assert codes(move + "ld.shared.u32 v, [dynamic];") == {"data-race"}
+    load = "ldmatrix.sync.aligned.m16n16.x1.trans.shared.b8 {v, w}, [r];"
+    assert codes(SYNC + load + "setp.eq.u32 p, w, 0; @p bra END;" + SYNC) == {"unknown-value"}

@@ -138,7 +138,8 @@ def test_a_fragment_of_wmma_keeps_its_layout(layout, expected):
         wmma.load.a.sync.aligned.{layout}.m8n8k4.f64 {{a}}, [y];
         wmma.load.b.sync.aligned.col.m8n8k4.f64 {{b}}, [y];
         wmma.load.c.sync.aligned.row.m8n8k4.f64 {{c0, c1}}, [y];
-        wmma.mma.sync.aligned.row.col.m8n8k4.f64.f64.f64.f64 {{c0, c1}}, {{a}}, {{b}}, {{c0, c1}};"""
+        wmma.mma.sync.aligned.row.col.m8n8k4.f64.f64.f64.f64 {{c0, c1}},
+            {{a}}, {{b}}, {{c0, c1}};"""
     assert codes(body) == expected
 
 

@@ -13,7 +13,7 @@ from nvsync.simulator.instructions.fragments import Fragment
 from nvsync.simulator.lanes import FULL_WARP, WARP, Array, units
 from nvsync.simulator.operands import U32, Decoder, Run
 from nvsync.simulator.problems import Fault
-from nvsync.simulator.products import transposed
+from nvsync.simulator.products import either, transposed
 from nvsync.simulator.state import Strand
 from nvsync.simulator.unknowns import KNOWN
 
@@ -32,9 +32,11 @@ def movmatrix(d: Decoder) -> Run:
 
 
 def move_rows(d: Decoder) -> Run:
-    """`ldmatrix` and `stmatrix`. Lane 8i + r gives the address of row r of matrix i."""
-    if not d.has("m8n8"):
-        raise d.unmodelled()
+    """`ldmatrix` and `stmatrix`. Lane 8i + r gives the address of row r of matrix i.
+
+    Matrices of bytes have the same rows, but the ISA shows only in figures which lane gets what.
+    """
+    opaque = None if d.has("m8n8") else d.unknown_result()
     loads, space, transposes = d.opcode == "ldmatrix", d.space, d.has("trans")
     registers, place = d.operands if loads else reversed(d.operands)
     fragments, address = flatten([registers]), d.address(place, space)
@@ -72,14 +74,14 @@ def move_rows(d: Decoder) -> Run:
                 unknown = np.zeros(shape, np.uint8) if unknown is None else unknown
                 unknown[..., lanes.select, :] = reasons
         for index, write in enumerate(writers):
-            why = None if unknown is None else fragment(unknown, index).max(-1)
+            why = either(opaque, None if unknown is None else fragment(unknown, index).max(-1))
             write(strand, np.ascontiguousarray(fragment(rows, index)).view(U32)[..., 0], why)
 
     def store(strand: Strand) -> None:
         lead, width = strand.cta.local.data.shape[:-1], strand.lanes.width
         held, why = (np.zeros((*lead, width // WARP, 4, WARP), kind) for kind in (U32, np.uint8))
         for index, (read, read_reasons) in enumerate(readers):
-            reasons = read_reasons(strand)
+            reasons = either(opaque, read_reasons(strand))
             for table, given in (
                 (held, read(strand)),
                 (why, KNOWN if reasons is None else reasons),

@@ -70,20 +70,30 @@ def metadata_check(d: Decoder, metadata: Operand, selector: Operand) -> Callable
     givers, chosen = givers * (1 + (BITS[kind] <= 8)), d.immediate(selector)
     if not 0 <= chosen < 4 // givers:
         raise Fault("bad-operand", f"the sparsity selector must be below {4 // givers}")
-    high, low = np.divmod(np.arange(16), 4)
-    is_bad = low >= high if d.has("sp::ordered_metadata") else low == high
-    is_bad = ~np.isin(np.arange(16), (0b0100, 0b1110)) if kind == "tf32" else is_bad
     read, read_reasons = d.source(metadata, U32), d.reasons(metadata)
 
     def check(strand: Strand) -> None:
-        wrong = is_bad[read(strand)[..., None] >> np.arange(0, 32, 4) & 15].any(-1)
         gives = np.arange(strand.lanes.width) % 4 // givers == chosen
+        wrong = is_invalid(read(strand), kind, is_ordered=d.has("sp::ordered_metadata"))
         if read_reasons(strand) is None and (bits := strand.lanes.where(wrong & gives)):
-            message = "the sparsity metadata holds an index for which the product is undefined"
-            cure = "give each four elements two different positions, the lower one first"
-            strand.warn("sparse-metadata", message, cure, "multiplying", bits)
+            warn_of_metadata(strand, bits)
 
     return check
+
+
+def is_invalid(metadata: Array, kind: str, *, is_ordered: bool = False) -> Array:
+    """Of each word, which holds eight indices of two positions each."""
+    indices = metadata[..., None] >> np.arange(0, 32, 4, dtype=np.uint32) & 15
+    high, low = np.divmod(indices, 4)
+    wrong = low >= high if is_ordered else low == high
+    return np.asarray((~np.isin(indices, (0b0100, 0b1110)) if kind == "tf32" else wrong).any(-1))
+
+
+def warn_of_metadata(strand: Strand, bits: int) -> None:
+    """No error, since the zeros of a buffer that is not given are invalid too."""
+    message = "the sparsity metadata holds an index for which the product is undefined"
+    cure = "give each four elements two different positions, the lower one first"
+    strand.warn("sparse-metadata", message, cure, "multiplying", bits)
 
 
 def wmma(d: Decoder) -> Run:

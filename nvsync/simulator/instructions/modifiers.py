@@ -19,7 +19,7 @@ bulk tensor tile reduce prefetch commit_group wait_group wait_all read bulk_grou
 mbarrier::complete_tx::bytes multicast::cluster multicast::cluster::all cta_group::1
 cta_group::2 try_cancel query_cancel is_canceled get_first_ctaid
 get_first_ctaid::x get_first_ctaid::y get_first_ctaid::z
-m8n8 trans L2
+m8n8 m16n16 m8n16 m16n8 b8x16 b6x16_p32 b4x16_p64 trans L2
 """
 _KNOWN = frozenset((*_WORDS.split(), *TYPE_BYTES))
 _PATTERN = re.compile(r"L[12]::\w+|[vx][1248]|[1-5]d")

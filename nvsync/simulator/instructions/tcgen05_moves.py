@@ -76,8 +76,17 @@ class _Cells:
 
 
 def address_of(d: Decoder, operand: model.Operand) -> Reader:
-    read = d.address(operand)
-    return lambda strand: read(strand).astype(U32)
+    """An address may be unknown for want of an allocation, which is then the error."""
+    read, read_reasons = d.address(operand), d.reasons(getattr(operand, "base", None) or operand)
+
+    def read_address(strand: Strand) -> Array:
+        why = read_reasons(strand)
+        if why is not None and strand.lanes.where(why) and not tensor_memory.of(strand.cta).last:
+            message = "tensor memory is used before the CTA has allocated any"
+            raise Fault("unallocated", message, "begin with tcgen05.alloc and a barrier")
+        return read(strand).astype(U32)
+
+    return read_address
 
 
 def load(d: Decoder) -> Run:

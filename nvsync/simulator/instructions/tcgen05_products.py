@@ -9,15 +9,17 @@ from nvsync.ptx.effects import TCGEN05
 from nvsync.simulator import products, tensor_memory
 from nvsync.simulator.descriptors import STEP, Extent, SharedMatrix
 from nvsync.simulator.events import TensorAccess
+from nvsync.simulator.instructions.mma import is_invalid, warn_of_metadata
 from nvsync.simulator.instructions.pairs import ctas_of
 from nvsync.simulator.instructions.tcgen05_moves import SHARED_READ, address_of, each_thread
-from nvsync.simulator.lanes import WARP, Lanes
+from nvsync.simulator.lanes import WARP, Lanes, lanes_of
 from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Reader, Run
 from nvsync.simulator.problems import Fault, unmodelled
 from nvsync.simulator.product_forms import Form, Variant, form_of
 from nvsync.simulator.products import BITS, Matrix
 from nvsync.simulator.state import Cta, Strand
-from nvsync.simulator.tensor_memory import LANES, Block, block_at, lane_of
+from nvsync.simulator.tensor_memory import LANES, Block, TensorMemory, block_at, lane_of
+from nvsync.simulator.unknowns import KNOWN
 
 _ALL_LANES = np.arange(LANES)
 _PADDED = ("e2m3", "e3m2", "padded e2m1")  # whose packing the ISA shows only in figures
@@ -88,16 +90,17 @@ class _Product:
                 left = products.stacked([shared(cta, 0, form.lanes.shape[1], STEP)])
             else:
                 left = products.decoded(memory.read(blocks["A"]), form.types[0])
+            if "metadata" in blocks:
+                indices, unknown = memory.read(blocks["metadata"])
+                if unknown is None and is_invalid(indices, form.types[0]).any():
+                    warn_of_metadata(strand, thread.bits)
             masked = sum(given.get(f"mask {4 * at + i}", 0) << WARP * i for i in range(4))
-            is_kept = np.array([masked >> x & 1 for x in range(LANES)], bool) if masked else None
-            kept = Block(np.flatnonzero(is_kept), *sums[1:]) if is_kept is not None else None
-            before = kept and memory.read(kept)
-            if is_opaque:
-                memory.write(sums, 0, self._opaque)
-            else:
-                memory.write(sums, *self._summed(cta, form, given, blocks, left, right))
-            if kept and before:
-                memory.write(kept, *before)
+            total = (
+                Matrix(np.zeros(1, U32), self._opaque)
+                if is_opaque
+                else self._summed(cta, form, given, blocks, left, right)
+            )
+            memory.write(sums, *_but_for(masked, sums, total, memory))
             for name, block in blocks.items():
                 each = block.footprint(cta.rank, name, writes=name == "D")
                 footprints.append(
@@ -169,3 +172,15 @@ class _Product:
             message = f"the collector buffer {buffer} is used, but no product has left it filled"
             raise Fault("bad-operand", message, f"give the product before it ::{buffer}::fill")
         filled[buffer] = use in ("fill", "use")
+
+
+def _but_for(masked: int, sums: Block, total: Matrix, memory: TensorMemory) -> Matrix:
+    """The lanes in `masked` keep what they hold."""
+    if not masked:
+        return total
+    is_kept, old = lanes_of(masked, LANES).mask[sums.lanes, None], memory.read(sums)
+    values, unknown = (
+        np.where(is_kept, *(KNOWN if x is None else x for x in pair))
+        for pair in zip(old, total, strict=True)
+    )
+    return Matrix(values, unknown)
