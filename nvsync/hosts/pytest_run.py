@@ -72,7 +72,6 @@ class _Checks:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
         """The report takes the place of a failed assertion, which is likely its consequence."""
-        __tracebackhide__ = True
         before = self._launches
         try:
             return (yield)

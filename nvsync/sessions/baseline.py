@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from nvsync.errors import InputError, Location
 from nvsync.reports import Finding, Site
 from nvsync.sessions.report import SessionReport
+from nvsync.simulator.problems import count
 from nvsync.source import read_file
 
 VERSION = 1
@@ -81,7 +82,9 @@ class Baseline:
         for finding in report.findings:
             left[entry := _entry(finding)] -= 1
             (known if left[entry] >= 0 and finding.severity != "undecided" else new).append(finding)
-        return replace(report, findings=tuple(new), ignored=(*report.ignored, *known))
+        note = f" The baseline accepts {count(len(known), 'finding')}." if known else ""
+        ignored, coverage = (*report.ignored, *known), report.coverage + note
+        return replace(report, findings=tuple(new), ignored=ignored, coverage=coverage)
 
 
 def _entry(finding: Finding) -> _Entry:
