@@ -5,6 +5,7 @@ import pytest
 
 import nvsync
 from ir_tests.checker.snippets import assembled, codes, kernel
+from nvsync.simulator.tensors import swizzled
 
 T = np.arange(64)
 LANE = T % 32
@@ -184,6 +185,29 @@ def test_launch_control_hands_out_every_cta_once():
     out = np.zeros(9, np.uint32)
     nvsync.simulate(assembled(body, arch="sm_100a"), out, None, None, grid=9, block=1)
     np.testing.assert_array_equal(out, 1)
+
+
+def test_a_multicast_answer_to_try_cancel_reaches_each_cta():
+    body = """mbarrier.init.shared.b64 [full], 1;
+        mbarrier.arrive.expect_tx.shared.b64 _, [full], 16;
+        barrier.cluster.arrive; barrier.cluster.wait; .reg .b128 answer; @second bra ASKED;
+        clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes\
+.multicast::cluster::all.b128 [tile], [full];
+        ASKED: WAIT full, 0; ld.shared.b128 answer, [tile];
+        clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 v, answer;
+        mad.wide.u32 d, cta, 4, x; st.u32 [d], v; barrier.cluster.arrive; barrier.cluster.wait;"""
+    out = np.zeros(4, np.uint32)
+    nvsync.simulate(assembled(body, arch="sm_100a"), out, None, None, grid=4, block=1, cluster=2)
+    np.testing.assert_array_equal(out, [2, 2, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("atom", "rows"),
+    [(32, "01234567 23016745 45670123 67452301 01234567"), (64, "01234567 45670123 01234567")],
+)
+def test_a_swizzle_in_wide_atoms_follows_the_isas_table(atom, rows):
+    expected = [int(digit) for digit in rows.replace(" ", "")]
+    assert (swizzled(np.arange(len(expected)) * 16, 128, atom) // 16 % 8).tolist() == expected
 
 
 def test_modules_of_ptx_are_linked():

@@ -24,8 +24,9 @@ LAYOUT = np.dtype(
             "shape",
             "strides",
             "box",
+            "atomicity",  # the swizzle moves pieces of 16 bytes, shifted left by this
         ],
-        "formats": ["S8", "u8", "u1", "u1", "S1", "u1", "u1", "5u4", "5u8", "5u4"],
+        "formats": ["S8", "u8", "u1", "u1", "S1", "u1", "u1", "5u4", "5u8", "5u4", "u1"],
         "itemsize": BYTES,
     }
 )
@@ -41,13 +42,13 @@ def encode(description: TensorMap, array: Array, address: int) -> bytes:
     fields = (MARK, address, array.ndim, array.itemsize, kind, swizzle, description.fill == "nan")
     sizes = map(axes, (array.shape, array.strides, description.box))
     record = np.zeros(1, LAYOUT)
-    record[0] = (*fields, *sizes)
+    record[0] = (*fields, *sizes, 0)
     return record.tobytes()
 
 
-def swizzled(addresses: Array, width: int) -> Array:
+def swizzled(addresses: Array, width: int, atom: int = 16) -> Array:
     """Where the 16-byte pieces at these shared addresses lie under a swizzle of `width` bytes."""
-    return addresses ^ (addresses >> 7 & width // 16 - 1) << 4 if width else addresses
+    return addresses ^ (addresses >> 7 & width // atom - 1) * atom if width else addresses
 
 
 class Tile:
@@ -69,18 +70,20 @@ class Tile:
         self.inside: Array = inside
         self.starts: Array = starts[inside]  # from the tensor's address
         self.size: int = len(inside) * self.row_bytes
-        self._swizzle = int(fields["swizzle"])
+        self._swizzle, self._atom = int(fields["swizzle"]), 16 << int(fields["atomicity"])
         self._pitch = max(self.row_bytes, self._swizzle)  # short rows are padded to the swizzle
         self.shared_bytes = len(inside) * self._pitch
 
     def shared_offsets(self, address: int) -> Array:
         """Of each byte of each row, from the tile's own `address`."""
         return _laid_out(
-            len(self.inside), self._pitch, self.row_bytes, self._swizzle, address % 1024
+            len(self.inside), self._pitch, self.row_bytes, self._swizzle, self._atom, address % 1024
         )
 
 
 @lru_cache(maxsize=64)
-def _laid_out(rows: int, pitch: int, row_bytes: int, swizzle: int, address: int) -> Array:
+def _laid_out(
+    rows: int, pitch: int, row_bytes: int, swizzle: int, atom: int, address: int
+) -> Array:
     plain = np.add.outer(np.arange(rows) * pitch, np.arange(row_bytes))
-    return swizzled(plain + address, swizzle) - address
+    return swizzled(plain + address, swizzle, atom) - address

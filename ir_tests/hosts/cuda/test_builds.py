@@ -120,3 +120,5 @@ def test_a_missing_compiler_is_named(built, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     done = run_cli("run", program)
     assert done.returncode == 2 and "no-such-compiler cannot compile" in done.stderr
+    script = run_cli("run", "sh", "-c", "exit 5")
+    assert script.returncode == 5 and "no-such-compiler cannot compile" in script.stderr

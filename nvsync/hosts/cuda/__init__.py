@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from nvsync.errors import Location, NvsyncWarning, ToolchainError
 from nvsync.hosts.cuda import calls, executable, library
 from nvsync.hosts.cuda.server import Server
 from nvsync.sessions import Run
@@ -17,10 +19,18 @@ __all__ = ["standing_in"]
 @contextmanager
 def standing_in(program: Path, run: Run) -> Iterator[Mapping[str, str]]:
     """Serves the processes that have the variables that this yields."""
-    executable.require_checkable(program, run.arch)
+    loads_runtime = executable.require_checkable(program, run.arch)
     folder = run.folder / "cuda"
     folder.mkdir()
-    preloaded = library.install(folder, calls.MODELS)
+    try:
+        preloaded = library.install(folder, calls.MODELS)
+    except ToolchainError as error:
+        if loads_runtime:
+            raise
+        message = f"no CUDA C++ program that it starts is checked: {error.message}"
+        warnings.warn(NvsyncWarning(message, location=Location(str(program))), stacklevel=1)
+        yield {}
+        return
     # Preloading wins over a program's own search path. The loader splits that list at spaces, so
     # the library may have to go by its name, which the other list resolves.
     preload = preloaded.name if " " in str(folder) else str(preloaded)

@@ -17,8 +17,8 @@ _FILE_HEADER, _SECTION = struct.Struct("<40xQ10xHHH"), struct.Struct("<I20xQQ")
 _DEVICE_CODE = (b".nv_fatbin", b"__nv_relfatbin")
 
 
-def require_checkable(program: Path, gpu: Target) -> None:
-    """A script passes, and so does a program whose kernels are in its libraries."""
+def require_checkable(program: Path, gpu: Target) -> bool:
+    """Whether it loads the runtime itself. A script does not, and passes."""
     sections = _sections(program, (b".dynstr", *_DEVICE_CODE))
     names = sections.pop(b".dynstr", b"")
     runtime = re.search(rb"\0(libcudart\.so[.\d]*)\0", names)
@@ -39,6 +39,7 @@ def require_checkable(program: Path, gpu: Target) -> None:
     except InputError as error:
         error.location = Location(str(program))
         raise
+    return bool(runtime)
 
 
 def has_lines(program: Path) -> bool:

@@ -57,6 +57,8 @@ class _TryCancel(OneByOne):
         response, barrier = d.operands
         super().__init__(d, barrier)
         self._response = d.address(response, self.space)
+        if self.space == "shared" and d.has("multicast::cluster::all"):
+            self.space = "shared::cluster"  # the addresses are the CTA's own, and reach all others
 
     def ranks(self, strand: Strand, thread: Lanes) -> list[int]:
         return [cta.rank for cta in strand.cta.cohort.ctas if self.d.has("multicast::cluster::all")]

@@ -33,7 +33,7 @@ _CHOICES: dict[str, dict[int, dict[str, object]]] = {
     "swizzle_mode": {n: {"swizzle": width} for n, width in enumerate((0, 32, 64, 128))},
     "fill_mode": {0: {"nan": 0}, 1: {"nan": 1}},
     "interleave_layout": {0: {}},
-    "swizzle_atomicity": {0: {}},
+    "swizzle_atomicity": {n: {"atomicity": shift} for shift, n in enumerate((0, 1, 3))},
     "element_stride": {1: {}},
 }
 

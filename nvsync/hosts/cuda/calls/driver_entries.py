@@ -13,7 +13,8 @@ _ELEMENTS = [
     (int(each[1:]), each[0])
     for each in "u1 u2 u4 i4 u8 i8 f2 f4 f8 b2 f4 f4 f4".split()  # noqa: SIM905
 ]
-_SWIZZLES = (0, 32, 64, 128)
+# By CUtensorMapSwizzle: its width and its atomicity.
+_SWIZZLES = {0: (0, 0), 1: (32, 0), 2: (64, 0), 3: (128, 0), 4: (128, 1), 6: (128, 2)}
 _NOT_FOUND = 1
 
 
@@ -66,13 +67,13 @@ def encode_tiled(
     require(all(1 <= n <= 8 for n in steps), f"element strides must be from 1 to 8, not {steps}")
     for is_plain, what in (
         (0 <= element < len(_ELEMENTS), "packed elements"),
-        (0 <= swizzle < len(_SWIZZLES), "a swizzle in atoms"),
+        (swizzle in _SWIZZLES, f"the swizzle mode {swizzle}"),
         (not interleave, "interleaving"),
         (set(steps[1:]) <= {1}, "element strides"),
     ):
         if not is_plain:
             call.unmodelled(f"a tensor map with {what}")
-    (size, kind), width = _ELEMENTS[element], _SWIZZLES[swizzle]
+    (size, kind), (width, atomicity) = _ELEMENTS[element], _SWIZZLES[swizzle]
     row = box[0] * size
     require(address % 16 == 0, "its address must be a multiple of 16")
     require(all(1 <= n <= 2**32 for n in shape), f"sizes must be from 1 to 2**32, not {shape}")
@@ -83,10 +84,11 @@ def encode_tiled(
     require(all(1 <= n <= 256 for n in box), f"the box must have sizes from 1 to 256, not {box}")
     require(row % 16 == 0, f"a row of the box must be a multiple of 16 bytes, not {row}")
     require(row <= (width or row), f"a row of the box has {row} bytes, and the swizzle {width}")
+    require(not atomicity or call.driver.arch.sm >= 100, "a swizzle in atoms needs sm_100")
     require(not fill or kind in "fb", "only floats can be filled with NaN")
     record = np.zeros(1, tensors.LAYOUT)
     axes = ([*sizes, 1, 1, 1, 1][:5] for sizes in (shape, (size, *strides), box))
-    record[0] = (tensors.MARK, address, rank, size, kind, width, bool(fill), *axes)
+    record[0] = (tensors.MARK, address, rank, size, kind, width, bool(fill), *axes, atomicity)
     call.give(f"{tensors.BYTES}s", out, record.tobytes())
 
 
