@@ -10,8 +10,6 @@ NEED_EQUAL_INDICES = {"padding_token"}
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_fault_is_found_and_its_launch_repeats_it(name):
-    if name == "gather_of_at_most_four":
-        pytest.xfail("no schedule ends a wait for too few arrivals at the first that it can")
     source, block = twin(name, faulty=True)
     report = nvsync.check(source, block=block, search=True)
     assert report.verdict == ("verified" if name in NEED_EQUAL_INDICES else "failed"), report

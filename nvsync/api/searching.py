@@ -77,7 +77,7 @@ def search_report(
             condition, cure = _EXCUSES[code]
             problem = Problem(code, f"{problem.message}, {condition}", cure, problem.parties)
         collector.add(problem)
-        if known < len(collector.problems) and len(repeats) < _MOST_REPEATS:
+        if varied and known < len(collector.problems) and len(repeats) < _MOST_REPEATS:
             repeats.append(repeat(code, searcher.shrink(judgement, flaw)))
     if (unfinished := results.unfinished) and unfinished.flaw and not results.passed:
         problem, results.ran = problem_of(unfinished, unfinished.flaw), {*unfinished.outcome.ran}

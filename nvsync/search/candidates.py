@@ -78,7 +78,7 @@ class Candidates:
     def fills(self, data: Origin) -> list[Fill]:
         steering, threads = self._steering, self._threads
         is_float = steering.dtype(data).kind == "f"
-        marks = [*self.floats(data)[2:-4], inf, nan] if is_float else self._near_marks(data)
+        marks = self._float_marks(data) if is_float else self._near_marks(data)
         marked = [
             Fill("choice", numbers)
             for mark in marks[:_MOST_MARKS]
@@ -99,6 +99,13 @@ class Candidates:
         usual = [Fill("random", each, data.number) for each in ranges]
         rising = [Fill("choice", (1,)), Fill("steps", (0, 1, 1)), Fill("steps", (1000, -1, -1))]
         return distinct(interleaved([*usual, ZEROS, *rising], marked, mixed))
+
+    def _float_marks(self, data: Origin) -> list[Number]:
+        marks = self._marks[data]
+        special = [inf, nan] * (
+            self._steering.is_tested_for_nan(data) or not all(map(isfinite, marks))
+        )
+        return [*special, *(mark for mark in marks if mark == -inf), *self.floats(data)[2:-4]]
 
     def _near_marks(self, data: Origin) -> list[Number]:
         marks = [int(mark) for mark in self._marks[data] if isfinite(mark)]

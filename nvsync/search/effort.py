@@ -13,7 +13,7 @@ from nvsync.simulator.events import Access
 STEP = 16
 _LAUNCH, _INSTRUCTION, _ELEMENT = 5000, 30, 1 / 32
 _ACCESS, _OTHER_EVENT, _PLAIN_LANE, _STRONG_LANE = 50, 450, 1 / 4, 5
-_FEWEST_SCHEDULES = 8
+_ASYNCHRONOUS, _FEWEST_SCHEDULES = 600, 8
 
 
 class Allowance(NamedTuple):
@@ -35,6 +35,7 @@ class Meter:
         if isinstance(event, Access):
             lanes = event.actor.lanes.count * len(event.actor.roster.clusters)
             self._effort += _ACCESS + lanes * (_STRONG_LANE if event.mode.scope else _PLAIN_LANE)
+            self._effort += _ASYNCHRONOUS * (event.ends is not None)
         else:
             self._effort += _OTHER_EVENT
         if self._effort > self.allowance.first_run:

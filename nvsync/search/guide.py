@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice, product
+from math import isfinite
 from random import Random
 
 from nvsync.search.fills import Fill
@@ -15,7 +16,7 @@ from nvsync.search.origins import Origin, sources_of
 from nvsync.search.outcomes import ABOVE, BELOW, EQUAL, FALSE, TRUE, Nearest, Outcome, Runner
 from nvsync.search.space import Dimension
 
-_PATIENCE, _MOST_LEADS = 64, 6
+_PATIENCE, _MOST_LEADS, _MOST_COMBINATIONS = 64, 6, 1 << 18
 
 
 class Guide:
@@ -27,6 +28,7 @@ class Guide:
         self._best: Trial = {each.origin: each.candidates[0] for each in dimensions}
         self._score = (0, 0.0)
         self._kept: list[Trial] = []  # each did something that none before it had
+        self._too_long: list[Trial] = []
         self._ran: set[int] = set()
         self._orders: dict[int, int] = {}
         self._ways: dict[int, int] = {}
@@ -49,6 +51,7 @@ class Guide:
     def learn(self, trial: Trial, outcome: Outcome, *, has_ended: bool) -> None:
         is_new = not outcome.ran <= self._ran
         self._ran |= outcome.ran
+        self._too_long += [trial] * any(flaw.code == "step-limit" for flaw in outcome.flaws)
         for number, ways in outcome.conditions.items():
             is_new |= bool(ways & ~self._ways.get(number, 0))
             # What only a dropped launch did is still to be done.
@@ -94,7 +97,21 @@ class Guide:
         key = tuple(trial.values())
         is_new = key not in self._proposed
         self._proposed.add(key)
-        return is_new
+        return is_new and not (self._kept and self._is_hopeless(trial))
+
+    def _is_hopeless(self, trial: Trial) -> bool:
+        """Whether it is no smaller than two that were too long. The user's ranges are all tried."""
+        counts = [o for o, each in self._dimensions.items() if each.allowed and each.is_invented]
+
+        def exceeds(other: Trial) -> bool:
+            pairs = ((origin in counts, trial[origin], other[origin]) for origin in trial)
+            return all(
+                new == old
+                or (is_count and isinstance(new, int) and isinstance(old, int) and new > old)
+                for is_count, new, old in pairs
+            )
+
+        return sum(map(exceeds, self._too_long)) >= 2
 
     def _together(self) -> Iterator[Trial]:
         dimensions = self._dimensions.values()
@@ -122,7 +139,8 @@ class Guide:
             yield trial
 
     def _every_combination(self) -> Iterator[Trial]:
-        for settings in product(*(each.candidates for each in self._dimensions.values())):
+        every = product(*(each.candidates for each in self._dimensions.values()))
+        for settings in islice(every, _MOST_COMBINATIONS):
             yield dict(zip(self._dimensions, settings, strict=True))
 
     def _below(self, limit: int) -> int:
@@ -161,7 +179,7 @@ class Guide:
 
     def _refills(self, origin: Origin, current: Fill, guess: Guess) -> Iterator[Fill]:
         steering = self._runner.inputs.steering
-        if not steering.is_offsets(origin):
+        if isfinite(guess.value) and not steering.is_offsets(origin):
             patch = max(guess.offset, 0) // steering.dtype(origin).itemsize, guess.value
             yield replace(current, patches=(*current.patches, patch))
             yield Fill("choice", (guess.value,))

@@ -19,7 +19,7 @@ from nvsync.search.steering import Steering
 
 Number = int | float
 
-_DEEPEST, _MOST_VISITS = 12, 64
+_DEEPEST, _MOST_VISITS, _LARGEST = 12, 64, 1 << 127
 _PASSED = frozenset(
     ("mov", "cvt", "abs", "min", "max", "selp", "and", "or", "rem", "shfl", "prmt", "redux")
 )
@@ -66,7 +66,7 @@ class Inverses:
             if isinstance(operand, model.Special):
                 yield from (Guess(o, wanted) for o in self._steering.flow.of(op, operand).copies)
             for writer, _ in self._steering.definitions.of(op, operand):
-                if writer in seen or depth > _DEEPEST or not isfinite(wanted):
+                if writer in seen or depth > _DEEPEST:
                     continue
                 seen.add(writer)
                 if addresses := addresses_of(writer):
@@ -83,9 +83,10 @@ class Inverses:
         for at, operand in enumerate(sources):
             others = [None if place == at else each for place, each in enumerate(constants)]
             if not isinstance(operand, model.Integer | model.Float):
-                value = _undone(op, at, wanted, [*others, None, None])
-                if value is not None and abs(value) < 1 << 128:
-                    yield operand, value
+                if not all(isfinite(each or 0) for each in (wanted, *others)):
+                    yield operand, wanted
+                elif (value := _undone(op, at, wanted, [*others, None, None])) is not None:
+                    yield operand, max(-_LARGEST, min(value, _LARGEST))
 
 
 def _undone(op: Op, at: int, wanted: Number, constants: list[Number | None]) -> Number | None:

@@ -79,13 +79,17 @@ def is_strong(op: Op) -> bool:
 
 
 class Flow:
-    """What each register may hold. All of a variable or buffer counts as one cell."""
+    """What each register may hold. A variable or buffer mostly counts as one cell."""
 
     def __init__(self, definitions: Definitions, kernel: Function) -> None:
         self.definitions, self._kernel = definitions, kernel
         self.fields: dict[Origin, str] = {}  # the type of each that is read
         self._held: dict[Hashable, Value] = defaultdict(Value)
         self._readers: dict[Hashable, dict[Op, None]] = defaultdict(dict)
+        stores = (
+            op for op in definitions.ops if op.instruction.opcode == "st" and addresses_of(op)
+        )
+        self._slots = {self._slot(op, addresses_of(op)[0]) for op in stores} - {None}
         self._stale, self._queued = deque(definitions.ops), set(definitions.ops)
         while self._stale:
             self._queued.remove(op := self._stale.popleft())
@@ -133,7 +137,7 @@ class Flow:
         if opcode == "call":
             return self._call(op)
         others = [self.of(op, x) for x in sources_of(op) if not isinstance(x, model.Address)]
-        if opcode == "cp" and len(addresses) > 1:
+        if opcode == "cp" and len(addresses) > 1 and "tensor" not in op.instruction.qualifiers:
             self._store(op, addresses[0], self._load(op, addresses[1]))
         elif opcode in _STORES and addresses:
             self._store(op, addresses[0], joined([*others, Value(frozenset([WRITTEN]))]))
@@ -213,11 +217,26 @@ class Flow:
                 break
         return None
 
+    def _slot(self, op: Op, address: model.Address) -> model.Symbol | None:
+        """A fixed place in a variable. One that is stored to as such is a cell of its own."""
+        place = self._constant_address(op, address.base)
+        if (
+            "param" in op.instruction.qualifiers
+            or not place
+            or not isinstance(
+                op.instruction.operands[op.instruction.opcode == "st"], model.Register
+            )
+        ):
+            return None
+        return model.Symbol(self._name(op, place.name), place.offset + address.offset)
+
     def _cells(self, op: Op, address: model.Address) -> list[Hashable]:
         return [*self.of(op, address.base).bases] or [None]
 
     def _load(self, op: Op, address: model.Address) -> Value:
         cells = self._cells(op, address)
+        if op.instruction.opcode == "ld" and (slot := self._slot(op, address)) in self._slots:
+            cells = [slot]
         if is_strong(op) and "shared" not in op.instruction.qualifiers:
             return _from(POLL)
         data = _from(*(cell.data for cell in cells if isinstance(cell, Origin)))
@@ -227,7 +246,8 @@ class Flow:
     def _store(self, op: Op, address: model.Address, value: Value) -> None:
         if "param" in op.instruction.qualifiers or "local" in op.instruction.qualifiers:
             value = value._replace(origins=value.origins - {WRITTEN})
-        for cell in self._cells(op, address):
+        slot = self._slot(op, address)
+        for cell in [*self._cells(op, address), *[slot] * (slot in self._slots)]:
             self._write(cell, value)
 
     def _call(self, op: Op) -> None:

@@ -26,7 +26,7 @@ from nvsync.search.space import Dimension
 from nvsync.simulator.problems import Problem
 
 DEFAULT_BUDGET = 256
-_EFFORT_OF_SEARCHING, _EFFORT_OF_SHRINKING = 6e6, 3e6
+_EFFORT_OF_SEARCHING, _EFFORT_OF_SHRINKING = 5e6, 2e6
 _FIRST_LAUNCH, _LATER_LAUNCH = Allowance(1.5e6, 3e6), Allowance(1e6, 2e5)
 _BATCH, _MOST_SHRINKS = 8, 96
 
@@ -78,7 +78,7 @@ class Searcher:
         if not limits_steps or all(each.origin.kind != "field" for each in dimensions):
             self._allowance = _LATER_LAUNCH._replace(first_run=inf)
         self._judge = Judge(runner, dimensions, self._run)
-        self._effort = 0.0
+        self._effort = self._searched = 0.0
 
     def search(
         self, budget: int | None, jobs: int, progress: Callable[[str], None] | None
@@ -100,6 +100,7 @@ class Searcher:
                     launches, self._effort = launches + 1, self._effort + outcome.effort
                     judgement = self._judge.judge(trial, outcome)
                     results.add(judgement)
+                    self._searched = self._effort
                     guide.learn(trial, outcome, has_ended=judgement.verdict == "passed")
                     if progress:
                         progress(f"launch {launches:,} of at most {most:,}")
@@ -116,7 +117,7 @@ class Searcher:
     def shrink(self, judgement: Judgement, flaw: Flaw) -> Trial:
         """An error must stay one. A race that was excused may come of any inputs."""
         is_error, length = judgement.verdict == "failed", judgement.outcome.length
-        most_effort, tries = self._effort + _EFFORT_OF_SHRINKING, 0
+        most_effort, tries = self._searched + _EFFORT_OF_SHRINKING, 0
 
         def fails(trial: Trial, is_needed: bool) -> bool:
             nonlocal tries

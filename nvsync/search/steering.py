@@ -52,7 +52,9 @@ class Steering:
         self.addresses = {
             op: joined(self.flow.of(op, address) for address in addresses_of(op))
             for op in self.ops
-            if addresses_of(op) and "param" not in op.instruction.qualifiers
+            if addresses_of(op)
+            and "param" not in op.instruction.qualifiers
+            and op.instruction.opcode != "tcgen05"
         }
         self.comparisons = [
             Comparison(op, *(self.flow.of(op, x).origins for x in sources_of(op)[:2]))
@@ -114,6 +116,15 @@ class Steering:
         if kind[0] == "f" or kind == "bf16":
             return np.dtype(f"f{size if origin.kind == 'field' else TYPE_BYTES[kind]}")
         return np.dtype(f"i{size}")
+
+    def is_tested_for_nan(self, data: Origin) -> bool:
+        for op in self.ops:
+            if op.instruction.opcode in ("setp", "testp"):
+                sources, test = sources_of(op), op.instruction.qualifiers[0]
+                is_test = len(set(sources[:2])) == 1 or test in ("nan", "num")
+                if is_test and data in self.flow.of(op, sources[0]).origins:
+                    return True
+        return False
 
     def is_pitch(self, field: Origin) -> bool:
         """Whether it spaces out rows in global memory, and no test keeps threads within a row."""

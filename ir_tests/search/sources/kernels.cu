@@ -194,7 +194,7 @@ KERNEL wait_that_times_out(int *flags, int *out, int n) {
   if (T == 0 && !(FAULTY && n == 6)) release_add(flags, 1);
   if (T == 32) {
     for (int tries = 0; !acquire(flags); ++tries)
-      if (tries == 1000) __trap();
+      if (tries == 50) __trap();
     *out = n;
   }
 }
