@@ -7,6 +7,7 @@ from llvmlite import ir
 
 import nvsync
 from ir_tests.kernels import finish, start_kernel
+from ir_tests.toolchain.modules import run_script
 from nvsync import barrier, copy, fence, shared, sreg
 from nvsync.ops.kernel import TENSOR_MAP
 from nvsync.ops.operands import F16, F32, F64, I8, I16, I32, I64
@@ -218,6 +219,18 @@ class TestOnTheGpu:
         with pytest.raises(nvsync.InputError, match="the grid"):
             kernel.launch(data, data, 1, grid=grid, block=32, cluster=2)
         assert data.tolist() == [1] * 64
+
+    def test_host_arrays_in_a_context_that_another_library_made_current(self):
+        run_script(f"""
+            import numpy as np
+            from cuda.bindings import driver
+            from {__name__} import add_kernel
+            driver.cuInit(0)
+            driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(0)[1])
+            data = np.zeros(32, np.int32)
+            nvsync.launch(add_kernel(), data, data, 5, block=32)
+            assert (data == 5).all()
+        """)
 
     def test_a_thread_with_no_context_launches(self, add):
         cupy = pytest.importorskip("cupy")

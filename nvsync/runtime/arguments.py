@@ -28,7 +28,9 @@ class DeviceArguments:
         self._copies = {}
         for start, end in host_spans(self.host_arrays):
             owner = LEGACY_DEFAULT_STREAM if stream == LEGACY_STREAM else Stream.from_handle(stream)
-            copy = self._copies[start, end] = device.allocate(end - start, stream=owner)
+            # `device.allocate` refuses a context that another library has made current.
+            copy = device.memory_resource.allocate(end - start, stream=owner)
+            self._copies[start, end] = copy
             call(driver.cuMemcpyHtoDAsync, int(copy.handle), start, end - start, stream)
         self.values = [*map(self._bytes, arguments)]
 
