@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nvsync.checker.records import Overlap, Record
-from nvsync.ptx.effects import BULK
+from nvsync.ptx.effects import BULK, COPY, TCGEN05, WGMMA
 from nvsync.simulator.lanes import WARP
 from nvsync.simulator.memory import Region
 from nvsync.simulator.problems import Party, Problem
@@ -48,15 +48,16 @@ def unfenced(region: Region, earlier: Record, later: Record, found: Overlap) -> 
         cure = "put fence.proxy.async.shared::cta after the reads, before the stage is released"
         return Problem("refill-without-fence", message, cure, parties)
     message = f"{subject} is in the {later.mode.proxy} proxy, and no proxy fence follows the write"
-    return Problem(
-        "missing-proxy-fence", message, _proxy_fence_for(region, earlier, later), parties
-    )
+    # Triton 3.6 feeds every product so, unless it has tensor descriptors.
+    is_shipped = earlier.engine is COPY and later.engine in (WGMMA, TCGEN05)
+    code = "copy-without-fence" if is_shipped else "missing-proxy-fence"
+    return Problem(code, message, _proxy_fence_for(region, earlier, later), parties)
 
 
 def by_shuffle(region: Region, earlier: Record, later: Record, found: Overlap) -> Problem:
-    message = (
-        f"only a shuffle or a vote orders {_subject(region, later, found)} after {_noun(earlier)}"
-    )
+    instruction = later.actor.op.instruction
+    meeting = "the lanes' meeting" if instruction.opcode == "tensormap" else "a shuffle or a vote"
+    message = f"only {meeting} orders {_subject(region, later, found)} after {_noun(earlier)}"
     cure = "those order no memory: add a warp barrier (bar.warp.sync)"
     return Problem("shuffle-hand-over", message, cure, _parties(earlier, later, found))
 

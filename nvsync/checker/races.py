@@ -119,9 +119,9 @@ class RaceCheck:
         # Triton reuses the word that tcgen05.alloc wrote, whose reads get a warning of their own.
         is_reuse = later.mode.writes and "alloc" in earlier.actor.op.instruction.qualifiers
         if proxied and not is_reuse and (found := self._race(earlier, proxied[0])):
-            report(race_messages.unfenced(region, earlier, later, found))
+            report(problem := race_messages.unfenced(region, earlier, later, found))
             if earlier.mode.writes:
-                return True
+                return problem.code == "missing-proxy-fence"
             self._outcome.unfenced.add((earlier.actor.op, later.actor.op))
         return False
 

@@ -114,6 +114,11 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "warning",
         "A bulk copy overwrites what was read, with no proxy fence.",
     ),
+    "copy-without-fence": (
+        "race",
+        "warning",
+        "A product reads what cp.async wrote, with no proxy fence.",
+    ),
     "write-after-read-only": (
         "race",
         "warning",

@@ -77,6 +77,8 @@ def _publish(d: Decoder) -> Run:
     def act(strands: list[Strand], groups: Sequence[int]) -> None:
         (strand,) = strands
         world, size = strand.cta.world, tensors.BYTES
+        # Triton 3.6 has no warp barrier between one lane's edits and this.
+        world.emit(events.Convergence(strand.actor(), [*units(strand.lanes.bits)], "exchange"))
         for warp in units(strand.lanes.bits):
             lanes = strand.lanes.only(warp)
             target, source = (int(lanes.take(read(strand))[0]) for read in (targets, sources))
