@@ -18,10 +18,10 @@ from ir_tests.products import mutants
 from ir_tests.products.compiling import Tiled, compiled
 
 ROOT = Path(__file__).resolve().parent.parent
-SIZE, ROUNDS = 512, 3
+SIZE = 512
 
 
-def speed(beside):
+def speed(beside, count):
     pointers = ["*fp16"] * 3, {"M": 128, "N": 128, "K": 64}
     tma = [Tiled(128, 64), Tiled(128, 64), Tiled(128, 128)], {"SPECIALISES": False}
     jobs = [("pointers", 80, *pointers), ("pointers", 90, *pointers), ("tma", 90, *tma)]
@@ -29,9 +29,13 @@ def speed(beside):
         kernel = compiled(name, sm, [*types, "i32", "i32", "i32"], **constants)
         job = {"ptx": kernel.ptx, "size": SIZE, "maps": kernel.maps, "grid": (SIZE // 128) ** 2}
         job |= {"block": kernel.block, "shared": kernel.shared}
-        rounds = [[_once(job, x) for x in (ROOT, beside) if x] for _ in range(ROUNDS)]
+        rounds = [[_once(job, x) for x in (ROOT, beside) if x] for _ in range(count)]
         best = [min(each, key=lambda x: x["seconds"]) for each in zip(*rounds, strict=True)]
-        print(f"{name} sm_{sm}:", " | ".join(f"{x['seconds']:.2f} s, {x['verdict']}" for x in best))
+        print(
+            f"{name} sm_{sm}:",
+            " | ".join(f"{x['seconds']:.2f} s, {x['verdict']}" for x in best),
+            flush=True,
+        )
 
 
 def _once(job, folder):
@@ -57,5 +61,9 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["speed", "mutants"])
     parser.add_argument("subjects", nargs="*", default=mutants.MUTATED)
     parser.add_argument("--beside", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    speed(options.beside) if options.what == "speed" else study(options.subjects)
+    if options.what == "speed":
+        speed(options.beside, options.rounds)
+    else:
+        study(options.subjects)

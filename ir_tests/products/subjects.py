@@ -164,8 +164,8 @@ def _all():
         paired = layout | {"block": (rows, 64), "cga_layout": [[1, 0]], "two_ctas": True}
         options = {"sizes": (256, 256, 192), "LAYOUT": paired, "num_ctas": 2}
         yield product(f"gluon_pair_{2 * rows}", "gluon_blackwell", 100, halves, 1, **options)
-    yield example("gemm", (264, 264, 328), 2)
-    yield example("gemm_blackwell", (264, 264, 200), 2)
+    yield example("gemm", (256, 264, 200), 2)
+    yield example("gemm_blackwell", (256, 520, 136), 2)
 
 
 SUBJECTS = {subject.name: subject for subject in _all()}

@@ -87,7 +87,8 @@ def _pieces(descriptor: int, extent: Extent) -> tuple[Array, int, int]:
     else:
         row, byte = np.ogrid[:rows, :depth:PIECE]
         offsets = row // 8 * stride + row % 8 * pitch + byte // pitch * leading + byte % pitch
-    addresses = swizzled(start + offsets, swizzle)
+    origin = (descriptor >> 49 & 7) << 7  # the base offset, where the swizzle's pattern starts
+    addresses = swizzled(start + offsets - origin, swizzle) + origin
     first = int(addresses.min())
     return addresses - first, first, int(addresses.max()) - first + PIECE
 
@@ -104,6 +105,4 @@ def _swizzle(descriptor: int) -> int:
         raise unmodelled("a swizzle in atoms of 32 bytes")
     if descriptor >> 52 & 1:
         raise unmodelled("a matrix descriptor with an absolute leading address")
-    if mode and descriptor >> 49 & 7:
-        raise unmodelled("a matrix descriptor with a base offset")
     return _SWIZZLES[mode]
