@@ -142,15 +142,16 @@ class Algebra:
         atoms = [atom for atom in parts if parts[atom]]
         if not atoms:
             return self.constant(constant)
-        if len(atoms) > 1:
-            atoms.sort(key=_NUMBER)
-        elif not constant and parts[atoms[0]] == 1:
+        atoms.sort(key=_NUMBER)
+        return self._sum(tuple(atoms), tuple([parts[atom] for atom in atoms]), constant)
+
+    def _sum(self, atoms: tuple[Term, ...], factors: tuple[int, ...], constant: int) -> Term:
+        if factors == (1,) and not constant:
             return atoms[0]
-        key = args, factors, _ = tuple(atoms), tuple([parts[atom] for atom in atoms]), constant
-        if known := self._terms.get(key):
+        if known := self._terms.get(key := (atoms, factors, constant)):
             return known
-        lo, hi = weighted_range(parts)
-        return self._add(key, Term("sum", args, factors, constant, lo + constant, hi + constant))
+        lo, hi = weighted_range(zip(atoms, factors, strict=True))
+        return self._add(key, Term("sum", atoms, factors, constant, lo + constant, hi + constant))
 
     def combine(self, terms: Iterable[tuple[Term, int]], constant: int = 0) -> Term:
         """Of any terms, by their factors."""
@@ -171,7 +172,12 @@ class Algebra:
         return self.combine(((a, 1), (b, -1)), constant)
 
     def affine(self, term: Term, factor: int, constant: int = 0) -> Term:
-        return self.combine(((term, factor),), constant)
+        if not factor or term.is_constant:
+            return self.constant(factor * term.lo + constant)
+        if term.op != "sum":
+            return self._sum((term,), (factor,), constant)
+        factors = term.data if factor == 1 else tuple([each * factor for each in term.data])
+        return self._sum(term.args, factors, term.constant * factor + constant)
 
     def multiply(self, a: Term, b: Term) -> Term:
         if a.is_constant or b.is_constant:

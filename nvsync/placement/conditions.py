@@ -172,6 +172,8 @@ class Conditions:
         self, sources: Sequence[Node], target: Node, loop: Cycle | None
     ) -> tuple[set[Term], list[Term]]:
         """What holds on all the edges, and what else holds on each."""
+        if len(sources) == 1:
+            return {self._edge(sources[0], target, loop)}, [self.algebra.one]
         edges = [set(conjuncts(self._edge(source, target, loop))) for source in sources]
         common = set.intersection(*edges)
         return common, [self.algebra.connect("all", edge - common) for edge in edges]

@@ -178,10 +178,7 @@ class Question:
         slack = sorted(self.slack, key=lambda part: abs(part[1]))
         for count in range(len(slack) + 1):
             if count in (0, len(slack)) or abs(slack[count][1]) != abs(slack[count - 1][1]):
-                lo = hi = 0
-                for atom, factor in slack[:count]:
-                    more = weighted_range({atom: factor})
-                    lo, hi = lo + more[0], hi + more[1]
+                lo, hi = weighted_range(slack[:count])
                 period = gcd(self._period, *(factor for _, factor in slack[count:]))
                 if count and max(hi, -lo) >= _FAR:
                     return

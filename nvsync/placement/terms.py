@@ -16,7 +16,7 @@ A term is an unbounded integer, so wrapping is spelt out with `mod`. A condition
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
 from math import gcd
 from typing import Any, NamedTuple
@@ -181,9 +181,9 @@ def compute(term: Term, given: dict[Term, Any]) -> Any:
     return given[term]
 
 
-def weighted_range(parts: Mapping[Term, int]) -> tuple[int, int]:
+def weighted_range(parts: Iterable[tuple[Term, int]]) -> tuple[int, int]:
     lo = hi = 0
-    for atom, factor in parts.items():
+    for atom, factor in parts:
         if factor > 0:
             lo, hi = lo + factor * atom.lo, hi + factor * atom.hi
         else:
