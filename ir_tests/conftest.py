@@ -1,3 +1,4 @@
+import ctypes
 import re
 
 import pytest
@@ -22,8 +23,18 @@ def pytest_pyfunc_call():
 
 @pytest.fixture(params=[pytest.param("gpu", marks=pytest.mark.gpu), "simulator"])
 def run(request):
-    """`nvsync.launch` or `nvsync.simulate`: one test holds both to the same reference."""
-    return nvsync.launch if request.param == "gpu" else nvsync.simulate
+    """`nvsync.launch` or `nvsync.simulate`: one test holds both to the same reference.
+
+    The simulator's results do not depend on fences, so its kernels must pass the checker too.
+    """
+    return nvsync.launch if request.param == "gpu" else check_and_simulate
+
+
+def check_and_simulate(source, *arguments, **options):
+    given = [ctypes.c_void_p() if each is None else each for each in arguments]
+    report = nvsync.check(source, *given, **options, schedules=4)
+    nvsync.simulate(source, *arguments, **options)
+    assert report.ok, str(report)
 
 
 @pytest.fixture(autouse=True)

@@ -67,7 +67,7 @@ def test_a_trap_that_is_not_taken_does_nothing(run, predicated):
 def test_a_trap_fails_the_launch(run, predicated):
     # In a process of its own, since a trap spoils the CUDA context.
     script = f"import nvsync, {__name__} as t; t.trapping({predicated})"
-    script += f".check(nvsync.{run.__name__}, 7)"
+    script += f".check(nvsync.{'launch' if run is nvsync.launch else 'simulate'}, 7)"
     options = {"capture_output": True, "text": True, "cwd": ROOT, "timeout": 120}
     done = subprocess.run([sys.executable, "-c", script], check=False, **options)
     assert "nvsync.errors.LaunchError" in done.stderr

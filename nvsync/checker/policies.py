@@ -17,7 +17,6 @@ class Policy(Schedule):
     """A schedule that can look at what the threads know."""
 
     monitor: Monitor
-    chooses = False  # whether a read may find an older value
 
     def locations(self, access: Access) -> Iterator[Location]:
         """Of each element, for threads at one address."""

@@ -85,6 +85,8 @@ def hold(strand: Strand) -> Op:
     world, sleep = strand.cta.world, Sleep(strand, [], strand.op)
     world.held.append(sleep)
     if not world.schedule.splits_warps:
+        warps, ready = whole(strand.lanes.bits), strand.cta.ready
+        ready += [x.split(warps) for x in ready if x.lanes.bits & warps and x.lanes.bits & ~warps]
         sleep.keep_warps()
     return STOP
 

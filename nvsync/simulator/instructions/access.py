@@ -154,8 +154,9 @@ def note_write(
 
 
 def communicate(strand: Strand, pieces: Sequence[Piece]) -> None:
-    """Through global memory each cluster can learn something else."""
-    if strand.cta.world.listens and any(piece[0].region.space == "global" for piece in pieces):
+    """Through global memory each cluster can learn something else. So it can by a choice."""
+    world, is_global = strand.cta.world, any(piece[0].region.rank is None for piece in pieces)
+    if world.schedule.chooses or (world.listens and is_global):
         strand.cta.cohort.dissolve()
 
 

@@ -121,6 +121,8 @@ def _scheduled(op: Op, run: Run) -> Run:
     def run_scheduled(strand: Strand) -> Op | None:
         schedule = strand.cta.world.schedule
         if op in schedule.deferred and not strand.is_admitted:
+            if op.instruction.opcode != "mbarrier":  # so that they can come one at a time
+                strand.cta.cohort.dissolve()
             return hold(strand)
         if schedule.chooses_at(op):
             strand.cta.cohort.dissolve()
