@@ -146,7 +146,8 @@ PEER_COPY = "@first cp.async.bulk.shared::{}.shared::cta.mbarrier::complete_tx::
             "wrong-space",
         ),
         (
-            f"{TO_PEER} cvt.u64.u32 e, w; cvta.shared::cluster.u64 e, e; @first mbarrier.arrive.b64 d, [e];",
+            f"""{TO_PEER} cvt.u64.u32 e, w; cvta.shared::cluster.u64 e, e;
+            @first mbarrier.arrive.b64 d, [e];""",
             2,
             "wrong-space",
         ),
