@@ -34,6 +34,29 @@ def can_end(queue: Sequence[Task], needed: Clock, memory: Memory, limits: Limits
     return batch
 
 
+def stages(batch: Sequence[Task]) -> list[list[Task]]:
+    """Parts that cannot overlap. A grid that may need many schedules then repeats no other."""
+    clocks = [dict(task.after) for task in batch]
+    found: list[list[Task]] = []
+    last: Clock = {}
+    for at, task in enumerate(batch):
+        is_worth_it = not (at and _runs_once(task) and _runs_once(batch[at - 1]))
+        if is_worth_it and all(
+            clock.get(stream, 0) >= number
+            for clock in clocks[at:]
+            for stream, number in last.items()
+        ):
+            found.append([])
+            last = {}
+        found[-1].append(task)
+        last[task.stream] = task.number
+    return found
+
+
+def _runs_once(task: Task) -> bool:
+    return is_plain(task) and task.traits.is_synchronous
+
+
 def is_stuck(queue: Sequence[Task], needed: Clock, memory: Memory, limits: Limits) -> bool:
     """Whether a wait for `needed` would never end, unless more is launched."""
     if not any(task.traits.listens for task in queue):

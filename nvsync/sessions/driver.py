@@ -19,7 +19,7 @@ from nvsync.launches.shape import is_count
 from nvsync.ptx.model import Function
 from nvsync.reports import Collector
 from nvsync.reports.findings import MAX_FINDINGS
-from nvsync.sessions.batches import can_end, is_plain, is_stuck
+from nvsync.sessions.batches import can_end, is_plain, is_stuck, stages
 from nvsync.sessions.ledger import Ledger
 from nvsync.sessions.library import Library
 from nvsync.sessions.order import Clock, Mark, Order, Stream
@@ -308,9 +308,9 @@ class Driver:
             self._leave_parent()
             limits = self._limits(sum(isinstance(task, Grid) for task in self._queue))
             try:
-                batch = can_end(self._queue, needed, self.memory, limits)
-                while batch:
-                    batch = self._explore(batch, limits)
+                for batch in stages(can_end(self._queue, needed, self.memory, limits)):
+                    while batch:
+                        batch = self._explore(batch, limits)
             except BaseException:  # the report says that they were not checked
                 self._queue = []
                 raise
