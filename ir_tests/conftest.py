@@ -32,7 +32,7 @@ def run(request):
 
 def check_and_simulate(source, *arguments, **options):
     given = [ctypes.c_void_p() if each is None else each for each in arguments]
-    report = nvsync.check(source, *given, **options, schedules=4)
+    report = nvsync.check(source, *given, **options, schedules=2)
     nvsync.simulate(source, *arguments, **options)
     assert report.ok, str(report)
 

@@ -7,7 +7,8 @@ import pytest
 from ir_tests.releases.surface import surface
 
 # Eight random schedules gave wrong verdicts. By default there are now as many as the races need.
-CORRECTED = ["check has lost schedules=8"]
+# No `shared` is still no bytes, but a search must tell that from a 0 that was given.
+CORRECTED = ["check has lost schedules=8", "check has lost shared=0"]
 
 
 def broken(released, current):

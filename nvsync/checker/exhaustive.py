@@ -261,10 +261,10 @@ class Exhaustive(Policy):
 
     def _after_access(self, event: Access) -> None:
         thread, mode = _thread(event.actor), event.mode
-        state, found = self._state(thread), self.monitor.locations_of(event).found
+        state, found = self._state(thread), self.monitor.locations_of(event)
         writes = mode.writes and (event.wrote is None or event.wrote.all())
         for at, place in enumerate(_places(event) if writes and not state.spins_on else ()):
-            location = found[place[2], mode.element]
+            location = found.at(place[2], mode.element)
             index = len(location.versions) - 1 - (event.back[at] if event.back else 0)
             new = location.versions[index]
             if new.data != location.versions[index - 1].data:

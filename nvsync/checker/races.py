@@ -328,7 +328,7 @@ class RaceCheck:
         ):
             for place in range(offset // size * size, end, size):
                 if (place, second) not in observed:
-                    location = self._locations.found.get((place, size))
+                    location = self._locations.get(place, size)
                     observed[place, second] = (
                         location.observed_by(self._order, later.actor.rank, 1 << second, clock)
                         if location

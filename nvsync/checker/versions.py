@@ -5,6 +5,7 @@ Each lane and each element of a vector is an access of its own.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from nvsync.checker import clocks
 from nvsync.checker.clocks import VISIBLE, Clock, join
 from nvsync.checker.ordering import ANYWHERE, Order, Releases, Step, domain_name, reached
 from nvsync.checker.sequencing import Forced
-from nvsync.ptx.effects import Mode, Scope
+from nvsync.ptx.effects import Scope
 from nvsync.simulator.events import PROMISED, Access
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.lanes import Array, Lanes
@@ -56,7 +57,7 @@ class Version(Forked):
     writer: Witness | None = None
     releases: Releases = field(default_factory=dict)
     is_update: bool = False
-    continues: bool = False  # whoever observes it observes the one before
+    continues: bool = False  # its access is morally strong with the write before
     readers: list[Witness] = field(default_factory=list)
 
 
@@ -94,180 +95,184 @@ class Location(Forked):
                     break
             if observer and writer:
                 found[writer.step.stamp, writer.step.actor.lanes.first] = observer
-            observer = observer if version.continues else None
+            observer = observer if version.is_update and version.continues else None
         return found
 
 
 class Locations(Forked):
-    """Those of one region, by offset and size."""
+    """Those of one region, by offset and size.
+
+    Relaxed accesses by many threads are data, not signals. They are only logged, until it matters.
+    """
 
     def __init__(self, is_global: bool, keeps_all: bool) -> None:
-        self._is_global, self._keeps_all = is_global, keeps_all
-        self.found: dict[tuple[int, int], Location] = {}
+        self.is_global, self.keeps_all = is_global, keeps_all
+        self._found: dict[tuple[int, int], Location] = {}
         self._sizes: tuple[int, ...] = ()
+        self._log: list[tuple[Access, int, int] | tuple[Array, int]] = []
+        self._has_signals = keeps_all
+
+    def get(self, offset: int, size: int) -> Location | None:
+        self._catch_up()
+        return self._found.get((offset, size))
 
     def at(self, offset: int, size: int, data: bytes | None = None) -> Location:
-        if (offset, size) not in self.found:
-            self.found[offset, size] = Location(Version(data))
+        if (offset, size) not in self._found:
+            self._found[offset, size] = Location(Version(data))
             self._sizes += (size,) * (size not in self._sizes)
-        return self.found[offset, size]
+        return self._found[offset, size]
 
     def inherit(self, earlier: Locations) -> None:
-        """Starts from the last versions of an earlier batch."""
-        self._sizes = earlier._sizes
-        for place, location in earlier.found.items():
-            last = location.versions[-1]
-            self.found[place] = Location(Version(None, last.writer, last.releases))
+        """Starts from the last signals of an earlier batch."""
+        if earlier._has_signals:
+            self._sizes, self._has_signals = earlier._sizes, True
+            for place, location in earlier._found.items():
+                last = location.versions[-1]
+                self._found[place] = Location(Version(None, last.writer, last.releases))
 
     def overwrite(self, offsets: Array, size: int, sparing: int = 0) -> None:
         """A weak write, or one with elements of another size, ends their versions."""
-        for element in self._sizes if self.found else ():
-            if element == sparing:
-                continue
-            if offsets.size * -(-size // element) <= 4 * len(self.found):
+        if self._log:
+            self._log.append((offsets, size))
+            return
+        for element in {*self._sizes} - {sparing} if self._found else ():
+            if offsets.size * -(-size // element) <= 4 * len(self._found):
                 for offset in offsets.ravel().tolist():
                     for at in range(offset // element * element, offset + size, element):
-                        self.found.pop((at, element), None)
+                        self._found.pop((at, element), None)
                 continue
-            starts = np.array([at for at, width in self.found if width == element], int)
+            starts = np.array([at for at, width in self._found if width == element], int)
             ranked = np.sort(offsets, None)
-            is_hit = ranked.searchsorted(starts - size, "right") < ranked.searchsorted(
-                starts + element
-            )
-            for at in starts[is_hit].tolist():
-                del self.found[at, element]
+            first = ranked.searchsorted(starts - size, "right")
+            for at in starts[first < ranked.searchsorted(starts + element)].tolist():
+                del self._found[at, element]
 
     def access(
         self, event: Access, order: Order, stamp: int, patterns: dict[Hashable, Releases]
     ) -> None:
         """`patterns` holds what each thread has released, or found, at each location before."""
-        mode, lanes = event.mode, event.actor.lanes
-        if (mode.writes and len(self._sizes) > 1) or (
-            mode.element not in self._sizes and mode.writes
-        ):
-            self.overwrite(event.offsets, event.size, sparing=mode.element)
-        # The elements of a vector come in no order, so none releases another.
-        released_at = stamp - (event.size > mode.element)
-        traces = lanes.count <= _MOST_SIGNALS
-        is_busy = traces or mode.releases or order.has_fenced or bool(patterns)
-        unobserved: dict[int, tuple[Releases, int]] = {}
-        for at, part, offset, writes in _in_turn(event):
-            step = Step(event.actor if part is lanes else event.actor._replace(lanes=part), stamp)
-            witness = Witness(order.key if self._is_global else -1, step, mode.scope)
-            for element in range(event.size // mode.element):
-                place = offset + element * mode.element
-                location = self.at(place, mode.element, self._bytes(event.found, at, element, mode))
-                back = (
-                    event.back[element * len(event.back) * mode.element // event.size]
-                    if event.back
-                    else 0
-                )
+        mode, key = event.mode, order.key if self.is_global else -1
+        is_few = event.actor.lanes.count <= _MOST_SIGNALS
+        signals = mode.writes and (is_few or mode.releases or order.has_fenced or bool(patterns))
+        self._has_signals |= signals or bool(order.setting.sequences)
+        if not self._has_signals:
+            self._log.append((event._replace(values=(), found=()), key, stamp))
+            return
+        self._catch_up()
+        passing = _Passing(event, order, stamp, patterns, self.is_global)
+        for location, old, new, step, place in self._enter(event, key, stamp):
+            is_strong = new.continues
+            if mode.observes:
+                passing.find(old.releases if is_strong else _in_time(old.releases), step, place)
+            if order.setting.sequences and not self.keeps_all:
+                location.forced.pass_on(order, step, self.is_global, new.writer is not None)
+            if new.writer:
+                if mode.updates:
+                    new.releases = old.releases if is_strong else _in_time(old.releases)
+                if signals:
+                    new.releases = _joined(new.releases, passing.release(step, place, is_few))
+                old.releases = old.releases if self.keeps_all else {}
+        passing.observe()
+
+    def _catch_up(self) -> None:
+        log, self._log = self._log, []
+        for entry in log:
+            if len(entry) == 2:
+                self.overwrite(*entry)
+            else:
+                deque(self._enter(*entry), 0)
+
+    def _enter(
+        self, event: Access, key: int, stamp: int
+    ) -> Iterator[tuple[Location, Version, Version, Step, int]]:
+        """For each element in turn, the version that it follows and its own.
+
+        That of a mere read has no writer. It `continues` if the two are morally strong.
+        """
+        mode, actor, size = event.mode, event.actor, event.mode.element
+        if mode.writes and self._sizes != (size,):
+            self.overwrite(event.offsets, event.size, sparing=size)
+        for at, lanes, offset, writes in _in_turn(event):
+            step = Step(actor if lanes is actor.lanes else actor._replace(lanes=lanes), stamp)
+            witness = Witness(key, step, mode.scope)
+            for element, place in enumerate(range(offset, offset + event.size, size)):
+                location = self.at(place, size, self._bytes(event.found, at, element, size))
+                back = event.back[element] if event.back else 0
                 if back == PROMISED:
                     continue
                 index = len(location.versions) - 1 - back
-                old = location.versions[index]
-                is_strong = old.writer is not None and old.writer.is_strong_with(witness)
-                name = event.region, place, step.rank
+                old, new = location.versions[index], Version(None, is_update=mode.updates)
+                new.continues = old.writer is not None and old.writer.is_strong_with(witness)
                 if mode.observes:
                     old.readers.append(witness)
-                    for releases, bits in self._found(
-                        old.releases if is_strong else _in_time(old.releases),
-                        name,
-                        part,
-                        mode,
-                        patterns,
-                    ):
-                        unobserved[id(releases)] = (
-                            releases,
-                            unobserved.get(id(releases), ({}, 0))[1] | bits,
-                        )
-                if order.setting.sequences and not self._keeps_all:
-                    location.forced.pass_on(order, step, self._is_global, writes)
-                if not writes:
-                    continue
-                continues = mode.updates and is_strong
-                new = Version(
-                    self._bytes(event.values, at, element, mode),
-                    witness,
-                    old.releases if continues else _in_time(old.releases) if mode.updates else {},
-                    mode.updates,
-                    continues,
-                )
-                if event.unknown is not None:
-                    new.data = None
-                if is_busy:
-                    if mode.acquires and mode.releases:
-                        self._observe(unobserved, order, step, mode, lanes)
-                    new.releases = self._released(
-                        new.releases,
-                        order,
-                        Step(step.actor, released_at),
-                        mode,
-                        name,
-                        patterns,
-                        traces,
-                    )
-                location.versions.insert(index + 1, new)
-                if not self._keeps_all:
-                    old.releases = {}
-        self._observe(unobserved, order, Step(event.actor, stamp), mode, lanes)
+                if writes:
+                    values = event.values if event.unknown is None else ()
+                    new.data, new.writer = self._bytes(values, at, element, size), witness
+                    location.versions.insert(index + 1, new)
+                yield location, old, new, step, place
 
-    def _found(
-        self,
-        releases: Releases,
-        name: Hashable,
-        lanes: Lanes,
-        mode: Mode,
-        patterns: dict[Hashable, Releases],
-    ) -> Iterator[tuple[Releases, int]]:
-        """An acquire also completes the pattern of its thread's earlier reads of the location."""
-        if releases:
-            yield releases, lanes.bits
-        if not (releases or (mode.acquires and patterns)):
-            return
-        for thread in lanes.index.tolist():
-            earlier = patterns.get((name, thread, "read"))
-            if earlier and mode.acquires and earlier is not releases:
-                yield earlier, 1 << thread
-            if releases and (not mode.acquires or mode.scope < Scope.GPU):
-                patterns[name, thread, "read"] = _joined(earlier, releases)
-
-    def _observe(
-        self,
-        found: dict[int, tuple[Releases, int]],
-        order: Order,
-        step: Step,
-        mode: Mode,
-        lanes: Lanes,
-    ) -> None:
-        for releases, bits in found.values():
-            reader = Step(step.actor._replace(lanes=lanes.only(bits)), step.stamp)
-            order.observe(releases, reader, mode, is_global=self._is_global)
-        found.clear()
-
-    def _released(
-        self,
-        inherited: Releases,
-        order: Order,
-        step: Step,
-        mode: Mode,
-        name: Hashable,
-        patterns: dict[Hashable, Releases],
-        traces: bool,
-    ) -> Releases:
-        """A strong write also completes the pattern of its thread's last release there."""
-        key, own = (name, step.actor.lanes.first, "wrote"), Releases()
-        order.publish(own, step, mode, is_global=self._is_global, traces=traces)
-        own = _joined(patterns.get(key), own)
-        if mode.releases:
-            patterns[key] = own
-        return _joined(inherited, own)
-
-    def _bytes(self, values: Sequence[Array], at: int, element: int, mode: Mode) -> bytes | None:
-        if not (self._keeps_all and values):
+    def _bytes(self, values: Sequence[Array], at: int, element: int, size: int) -> bytes | None:
+        if not (self.keeps_all and values):
             return None
         held = b"".join(each[min(at, len(each) - 1)].tobytes() for each in values)
-        return held[element * mode.element :][: mode.element]
+        return held[element * size :][:size]
+
+
+class _Passing:
+    """What one strong access acquires and releases, as its lanes take their turns."""
+
+    def __init__(
+        self,
+        event: Access,
+        order: Order,
+        stamp: int,
+        patterns: dict[Hashable, Releases],
+        is_global: bool,
+    ) -> None:
+        self._event, self._order, self._stamp = event, order, stamp
+        self._patterns, self._is_global = patterns, is_global
+        self._unobserved: dict[int, tuple[Releases, int]] = {}
+
+    def find(self, releases: Releases, step: Step, place: int) -> None:
+        """An acquire also completes the pattern of its thread's earlier reads of the location."""
+        mode, patterns = self._event.mode, self._patterns
+        self._add(releases, step.bits)
+        is_unfinished = releases.keys() - {ANYWHERE} and (
+            not mode.acquires or mode.scope < Scope.GPU
+        )
+        if is_unfinished or (mode.acquires and patterns):
+            for thread in step.actor.lanes.index.tolist():
+                key = self._event.region, place, step.rank, thread, "read"
+                earlier = patterns.get(key, {})
+                self._add(earlier if mode.acquires else {}, 1 << thread)
+                if is_unfinished:
+                    patterns[key] = _joined(earlier, releases)
+
+    def observe(self) -> None:
+        actor, mode = self._event.actor, self._event.mode
+        for releases, bits in self._unobserved.values():
+            step = Step(actor._replace(lanes=actor.lanes.only(bits)), self._stamp)
+            self._order.observe(releases, step, mode, is_global=self._is_global)
+        self._unobserved.clear()
+
+    def release(self, step: Step, place: int, traces: bool) -> Releases:
+        """A strong write also completes the pattern of its thread's last release there."""
+        event, mode, own = self._event, self._event.mode, Releases()
+        if mode.acquires:
+            self.observe()
+        # The elements of a vector come in no order, so none releases another.
+        step = Step(step.actor, step.stamp - (event.size > mode.element))
+        self._order.publish(own, step, mode, is_global=self._is_global, traces=traces)
+        key = event.region, place, step.rank, step.actor.lanes.first, "wrote"
+        own = _joined(self._patterns.get(key), own)
+        if mode.releases:
+            self._patterns[key] = own
+        return own
+
+    def _add(self, releases: Releases, bits: int) -> None:
+        if releases:
+            _, others = self._unobserved.get(id(releases), (releases, 0))
+            self._unobserved[id(releases)] = releases, others | bits
 
 
 def _in_turn(event: Access) -> Iterator[tuple[int, Lanes, int, bool]]:
