@@ -219,3 +219,14 @@ def test_modules_of_ptx_are_linked():
     out = np.zeros(64, np.uint32)
     nvsync.simulate(binary, out, None, None, block=64)
     np.testing.assert_array_equal(out, 7)
+
+
+@pytest.mark.parametrize(("row", "found"), [("0", "same-value-store"), ("lane", "missing-wait")])
+def test_a_warp_may_issue_one_tensor_store_but_not_overlapping_ones(row, found):
+    body = f"""st.shared.u32 [slot], t; fence.proxy.async; bar.sync 0; cvta.param.u64 e, map;
+        cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [e, {{0, {row}}}], [tile];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    binary = assembled(body, parameters=", .param .align 64 .b8 map[128]")
+    tensor = nvsync.TensorMap(np.zeros((64, 16), np.uint32), box=(2, 16))
+    report = nvsync.check(binary, None, None, None, tensor, block=32)
+    assert {finding.code for finding in report.findings} == {found}

@@ -17,7 +17,7 @@ from nvsync.simulator.instructions.arithmetic import joined
 from nvsync.simulator.instructions.atomics import Update
 from nvsync.simulator.instructions.mbarriers import MBarrier
 from nvsync.simulator.instructions.pairs import ctas_of
-from nvsync.simulator.lanes import Array, Lanes
+from nvsync.simulator.lanes import WARP, Array, Lanes
 from nvsync.simulator.memory import RANK_SHIFT, STORAGE, Buffer
 from nvsync.simulator.operands import S32, Decoder, Reader, Run, unknown_fault
 from nvsync.simulator.problems import Fault
@@ -62,7 +62,7 @@ class OneByOne:
 
     def run(self, strand: Strand) -> Op | None:
         self.prepare(strand)
-        threads = [strand.lanes.only(1 << lane) for lane in strand.lanes.index.tolist()]
+        threads = self.issuers(strand)
         signalled = [self._barriers(strand, thread) for thread in threads]
         if not mbarriers.usable(strand, [barrier for each in signalled for barrier in each]):
             return STOP
@@ -74,6 +74,9 @@ class OneByOne:
 
     def prepare(self, strand: Strand) -> None:
         """Forks the cohort, if its clusters cannot issue it as one."""
+
+    def issuers(self, strand: Strand) -> list[Lanes]:
+        return [strand.lanes.only(1 << lane) for lane in strand.lanes.index.tolist()]
 
     def issue(self, strand: Strand, thread: Lanes, barriers: Sequence[MBarrier]) -> int:
         """Returns how many bytes each barrier is told of."""
@@ -143,6 +146,21 @@ class _Bulk(OneByOne):
     def prepare(self, strand: Strand) -> None:
         for read in (self._target, self._source, *self._numbers):
             read(strand)
+
+    def issuers(self, strand: Strand) -> list[Lanes]:
+        """CUTLASS has a whole warp issue one tensor store. Its first lane stands for the others."""
+        threads = super().issuers(strand)
+        if len(threads) == 1 or not (self._stores and self._is_tensor) or self.d.has("reduce"):
+            return threads
+        operands = [read(strand) for read in (self._target, self._source, *self._numbers)]
+        first: dict[object, Lanes] = {}
+        for thread in threads:
+            given = (thread.take(each).tobytes() for each in operands)
+            first.setdefault((int(thread.index[0]) // WARP, *given), thread)
+        if len(first) < len(threads):
+            message = "several lanes issue the same tensor store, which the ISA counts as a race"
+            strand.warn("same-value-store", message, "let one lane issue it", "copying")
+        return [*first.values()]
 
     def issue(self, strand: Strand, thread: Lanes, barriers: Sequence[MBarrier]) -> int:
         given = [thread.take(read(strand)) for read in (self._target, self._source, *self._numbers)]
