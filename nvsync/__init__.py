@@ -8,7 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nvsync.forking import guard_forks
+from nvsync.fork_guard import guard_forks
 
 __version__ = "0.1.0"
 

@@ -1,6 +1,6 @@
 """Every use of llvmlite's private parts. Each is here because llvmlite has no public way.
 
-They are the reason for llvmlite's upper bound in pyproject.toml.
+They are the reason for llvmlite's upper bound in pyproject.toml: run the tests before raising it.
 """
 
 from __future__ import annotations

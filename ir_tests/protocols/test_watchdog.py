@@ -17,8 +17,8 @@ from ir_tests.protocols.stresses import STRESSES
 from ir_tests.support import ROOT
 from nvsync import flags, watchdog
 from nvsync.ops.operands import I32
+from nvsync.ops.watchdog_record import encode_site
 from nvsync.runtime import watchdog as runtime_watchdog
-from nvsync.watchdog_record import encode_site
 
 # The name, index, expected and seen value of each wait that expires.
 REPORTS = {

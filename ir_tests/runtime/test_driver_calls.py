@@ -11,8 +11,8 @@ import pytest
 from cuda.bindings import driver
 
 import nvsync
-from nvsync import watchdog_record
 from nvsync.launches import checked_arguments
+from nvsync.ops import watchdog_record
 from nvsync.ptx.signatures import read_signatures
 from nvsync.runtime import device, gpu_kernel, launching, watchdog
 from nvsync.runtime.shortcuts import Shortcuts

@@ -6,8 +6,7 @@ import pytest
 
 import nvsync
 from ir_tests.upgrade import fuzz
-from nvsync import quoting
-from nvsync.upgrader import lexer
+from nvsync.upgrader import lexer, quoting
 
 CALL = "call void @llvm.nvvm.barrier0() "
 

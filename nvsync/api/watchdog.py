@@ -4,8 +4,8 @@ With the watchdog on, every mbarrier, flag and grid wait that the builders emit 
 One that expires writes a report to host memory and traps. With it off, nothing is emitted.
 """
 
+from nvsync.ops.watchdog_record import Expiry, WatchdogError, decode
 from nvsync.protocols.watchdog import check, enable, start
 from nvsync.runtime.watchdog import Record, attach
-from nvsync.watchdog_record import Expiry, WatchdogError, decode
 
 __all__ = ["Expiry", "Record", "WatchdogError", "attach", "check", "decode", "enable", "start"]

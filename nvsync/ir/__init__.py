@@ -18,7 +18,7 @@ from nvsync.ir.module import Module
 from nvsync.ir.operands import Asm
 from nvsync.ir.types import Type
 from nvsync.ir.values import Constant, Parameter, Symbol, Value, Variable
-from nvsync.quoting import quote, unquote
+from nvsync.upgrader.quoting import quote, unquote
 
 __all__ = [
     "Asm",

@@ -30,7 +30,7 @@ from nvsync.ir.phrases import typed
 from nvsync.ir.tokens import NAME
 from nvsync.ir.types import Type
 from nvsync.ir.values import Value
-from nvsync.quoting import unquote
+from nvsync.upgrader.quoting import unquote
 
 if TYPE_CHECKING:
     from nvsync.ir.functions import Block, Function

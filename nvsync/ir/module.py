@@ -14,8 +14,8 @@ from nvsync.ir.phrases import Phrases
 from nvsync.ir.tokens import END, NAME
 from nvsync.ir.types import Type
 from nvsync.ir.values import Constant, Symbol, Value, Variable, mentioned
-from nvsync.quoting import unquote
 from nvsync.target import LINE_METADATA
+from nvsync.upgrader.quoting import unquote
 
 # A definition's body ends at the first line that is a brace.
 _ENTITY = re.compile(

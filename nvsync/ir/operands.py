@@ -10,7 +10,7 @@ from nvsync.ir.phrases import Phrases
 from nvsync.ir.tokens import END
 from nvsync.ir.types import I1, LABEL, VOID, Type
 from nvsync.ir.values import Value
-from nvsync.quoting import quote, unquote
+from nvsync.upgrader.quoting import quote, unquote
 
 CALLS = frozenset(["call", "invoke", "callbr"])
 CASTS = frozenset(

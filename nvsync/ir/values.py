@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from nvsync.errors import Location
 from nvsync.ir.tokens import NAME
 from nvsync.ir.types import Type, pointer
-from nvsync.quoting import unquote
+from nvsync.upgrader.quoting import unquote
 
 if TYPE_CHECKING:
     from nvsync.ir.functions import Function

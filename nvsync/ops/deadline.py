@@ -8,8 +8,8 @@ from numbers import Real
 
 from llvmlite import ir
 
-from nvsync import watchdog_record as layout
 from nvsync.errors import BuilderError
+from nvsync.ops import watchdog_record as layout
 from nvsync.ops.emit import available
 from nvsync.ops.lines import user_location
 from nvsync.ops.operands import ADDRESS_SPACES, I8, I64, describe

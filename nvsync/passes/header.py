@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nvsync.errors import TargetError
-from nvsync.ir import Module
+from nvsync.ir import Module, unquote
 from nvsync.passes.program import Program
-from nvsync.quoting import unquote
 from nvsync.target import TARGET_METADATA, TARGETS, Target
 
 _STORED = f"!{TARGET_METADATA}"

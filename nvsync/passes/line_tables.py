@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nvsync.ir import Function, Instruction, Module
-from nvsync.quoting import quote
+from nvsync.ir import Function, Instruction, Module, quote
 from nvsync.target import LINE_METADATA
 
 _VERSION_FLAG = '!"Debug Info Version"'

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nvsync.errors import TargetError
+from nvsync.ir import unquote
 from nvsync.passes.float_literals import float_edits
-from nvsync.quoting import unquote
 from nvsync.target import TRIPLE
 from nvsync.upgrader.lexer import Edit, Lexer, apply_edits
 from nvsync.upgrader.spans import keyword

@@ -13,9 +13,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from nvsync.errors import InputError, Location
-from nvsync.ir import Function, Instruction, Module, Symbol
+from nvsync.ir import Function, Instruction, Module, Symbol, unquote
 from nvsync.ir.module import Origin
-from nvsync.quoting import unquote
 from nvsync.upgrader.lexer import GAP, Lexer
 from nvsync.upgrader.spans import OPCODES, Call, keyword, owner, parse_function
 

@@ -418,10 +418,6 @@ def conjuncts(condition: Term) -> tuple[Term, ...]:
     return () if condition.lo == 1 else (condition,)
 
 
-def spread_of(terms: Iterable[Term]) -> int:
-    return max((term.spread for term in terms), default=UNIFORM)
-
-
 def _share_no_bit(small: Term, coarse: Term) -> bool:
     if coarse.is_constant and small.lo >= 0:
         low = small.stride & -small.stride

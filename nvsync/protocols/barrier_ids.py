@@ -16,13 +16,10 @@ from nvsync.ops.inline_asm import LateConstant
 from nvsync.ops.lines import user_location
 from nvsync.ops.operands import I32, known_integer
 from nvsync.ops.settings import settings_of
+from nvsync.ptx.asm import integer, placeholder, read_asm
+from nvsync.upgrader.quoting import unquote
 
 _INTRINSIC = re.compile(r"llvm\.nvvm\.(?:bar\.sync|barrier(?:\.n|\.sync(?:\.cnt)?|\.cta\..*)?)")
-_INSTRUCTION = re.compile(
-    r"\bbar(?:rier)?(?:\.cta)?\.(?:(?:sync|arrive)(?:\.aligned)?\b|red[\w.]*[^,;]*,)"
-    r"\s*(?:\$\{?(?P<operand>\d+)|(?P<number>0[xXbB][\da-fA-F]+|\d+))"
-)
-_ESCAPE = re.compile(r"\\[\da-fA-F]{2}")
 
 
 class NamedId(LateConstant):
@@ -215,11 +212,17 @@ def _scan_call(call: ir.CallInstr, uses: _Uses) -> None:
 
 def _ids_in_asm(asm: ir.InlineAsm, arguments: list[ir.Value]) -> Iterator[int]:
     results = asm.constraint.count("=") - asm.constraint.count("=*")
-    for match in _INSTRUCTION.finditer(_ESCAPE.sub(" ", asm.asm)):
-        if number := match["number"]:
-            yield int(number, 8 if re.fullmatch("0[0-7]+", number) else 0)
-        elif 0 <= (index := int(match["operand"]) - results) < len(arguments):
-            yield from _possible_constants(arguments[index])
+    for instruction in read_asm(unquote(f'"{asm.asm}"')).instructions:
+        words = set(instruction.qualifiers)
+        is_of_cta = instruction.opcode in ("bar", "barrier") and not words & {"warp", "cluster"}
+        position = int("red" in words)  # a reduction's result comes first
+        if not is_of_cta or position >= len(instruction.operands):
+            continue
+        operand = instruction.operands[position]
+        if (number := integer(operand)) is not None:
+            yield number
+        elif (index := placeholder(operand)) is not None and 0 <= index - results < len(arguments):
+            yield from _possible_constants(arguments[index - results])
 
 
 def _possible_constants(value: ir.Value) -> Iterator[int]:

@@ -4,7 +4,8 @@ from nvsync.reports.findings import Collector
 from nvsync.reports.names import find_kernel, source_name
 from nvsync.reports.never_ran import never_ran
 from nvsync.reports.parameters import parameter_index, parameter_names
-from nvsync.reports.report import MAX_EVENTS, Event, EventKind, Finding, LaunchLabel, Report, Site
+from nvsync.reports.parts import MAX_EVENTS, Event, EventKind, Finding, LaunchLabel, Site
+from nvsync.reports.report import Report
 from nvsync.reports.search_summary import Repeat, Search
 from nvsync.reports.sites import untried_pairs
 from nvsync.reports.sources import Sources

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from nvsync.errors import Location, NvsyncWarning
+from nvsync.reports.parts import Finding, LaunchLabel, Site
 from nvsync.reports.printable import printable
-from nvsync.reports.report import Finding, LaunchLabel, Site
 from nvsync.reports.sites import place_of, site_of, stack_of
 from nvsync.reports.sources import Sources
 from nvsync.reports.waivers import read_waivers
@@ -40,10 +40,6 @@ class Collector:
         other = Collector()
         other._waivers = self._waivers
         return other
-
-    @property
-    def has_ignored_error(self) -> bool:
-        return any(CLASSES[code][1] == "error" for code in self._ignored.codes)
 
     def has(self, *severities: str, ignoring: str = "") -> bool:
         return any(CLASSES[code][1] in severities for code in self._kept.codes - {ignoring})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from nvsync.errors import Location
 from nvsync.ptx.model import Function, Instruction, Module, Symbol
-from nvsync.reports.report import Site
+from nvsync.reports.parts import Site
 from nvsync.reports.sites import inlined_stack, site_at
 from nvsync.reports.sources import Sources
 

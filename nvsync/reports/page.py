@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from importlib.resources import files
 from string import Template
+from typing import TYPE_CHECKING
 
+from nvsync.reports.parts import MAX_EVENTS, Finding, Site
 from nvsync.reports.printable import escape
-from nvsync.reports.report import MAX_EVENTS, Finding, Report, Site
 from nvsync.reports.timeline_chart import render_chart
+
+if TYPE_CHECKING:
+    from nvsync.reports.report import Report
 
 
 def render_page(report: Report) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from nvsync.errors import Location
 from nvsync.ptx.model import Instruction
-from nvsync.reports.report import LaunchLabel, Site
+from nvsync.reports.parts import LaunchLabel, Site
 from nvsync.reports.sources import Sources, quotable
 from nvsync.simulator.problems import Party, group
 

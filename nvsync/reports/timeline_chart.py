@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import TypeAlias
 
+from nvsync.reports.parts import Event, Finding
 from nvsync.reports.printable import escape
-from nvsync.reports.report import Event, Finding
 
 _ROW = 20  # pixels, as in page.html
 _WIDTH = 900  # that a short run is stretched to

@@ -29,7 +29,7 @@ from nvsync.runtime.shortcuts import Shortcuts
 from nvsync.target import Target
 
 if TYPE_CHECKING:
-    from nvsync.api.compiling import Binary
+    from nvsync.toolchain.binary import Binary
 
 _PORTABLE_CLUSTER_CTAS = 8
 _MOST_CONFIGS = 1024

@@ -22,7 +22,7 @@ from nvsync.ptx.syntax import CO_RESIDENT
 from nvsync.runtime.gpu_kernel import GpuKernel
 
 if TYPE_CHECKING:
-    from nvsync.api.compiling import Binary
+    from nvsync.toolchain.binary import Binary
 
 __all__ = ["LoadedKernel", "launch", "load"]
 

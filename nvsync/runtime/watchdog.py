@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from nvsync import watchdog_record as layout
 from nvsync.errors import LaunchError
+from nvsync.ops import watchdog_record as layout
 
 __all__ = ["Record", "attach"]
 

@@ -107,10 +107,6 @@ def read_description(text: str) -> range | Description | Listed:
     return range(low, high + 1, step)
 
 
-def spell_range(values: range) -> str:
-    return f"{values[0]}..{values[-1]}" + f"/{values.step}" * (values.step > 1)
-
-
 def noise(length: int, seed: int) -> Array:
     """SplitMix64, which unlike NumPy's generators is the same in every release."""
     bits = (np.arange(1, length + 1, dtype=np.uint64) + np.uint64(seed << 32)) * 0x9E3779B97F4A7C15

@@ -18,7 +18,7 @@ from nvsync.errors import (
 )
 from nvsync.ptx import text as ptx_text
 from nvsync.target import OLDEST_CUBIN_SM, Target
-from nvsync.toolchain import assembling, llvm_errors
+from nvsync.toolchain import assembling, complaints
 from nvsync.toolchain.assembling import INSTALL_PTXAS, SETMAXNREG, Attempt, Message
 from nvsync.toolchain.generating import generate
 from nvsync.toolchain.job import Job
@@ -54,9 +54,9 @@ class Inputs:
         if self.job.whole_program and len(self.texts) > 1 and re.search("definition|extern", text):
             return CompileError(text, location=Location(self.names[0]), cure=_WHOLE_PROGRAM)
         if found := re.search(r"(?:Undefined reference to|Unresolved extern \w+) '(.+?)'", text):
-            return llvm_errors.undefined(found[1], self._use(found[1]), self.job)
+            return complaints.undefined(found[1], self._use(found[1]), self.job)
         if found := re.search(r"(?:Multiple|Duplicate) definition of (?!label)\w* ?'(.+?)'", text):
-            return llvm_errors.defined_twice(found[1], self._definitions(found[1]))
+            return complaints.defined_twice(found[1], self._definitions(found[1]))
         if found := re.search(r"Unsupported \.version (\S+); current version is '(.*)'", text):
             return ToolchainError(
                 f"the code needs PTX ISA {found[1]}, and the assembler stops at {found[2]}",
@@ -74,10 +74,10 @@ class Inputs:
         same_line = [e.text for e in attempt.errors if message.line and e[:2] == message[:2]]
         reason = "; ".join(same_line or [message.text])
         if ".target" in reason and self._is_generated(message):
-            working = llvm_errors.find_targets(lambda target: self._assembles(message, target))
+            working = complaints.find_targets(lambda target: self._assembles(message, target))
             if working and self.job.target not in working:
                 opcode = re.sub(r"^[{\s]*(?:@\S+ )?|[\s;].*", "", statement)
-                return llvm_errors.lacking(opcode, location, self.job.target, working)
+                return complaints.lacking(opcode, location, self.job.target, working)
         if ambiguous := re.match(r"(Prototype doesn't match for '.*?') in", reason):
             reason = ambiguous[1]  # The rest names the inputs by number, and wrongly.
         is_malformed = message.severity == "fatal" and message.line

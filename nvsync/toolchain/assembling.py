@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nvsync.errors import ToolchainError
+from nvsync.ptx.edits import align_dynamic_shared, as_one_program
 from nvsync.ptx.text import find
 from nvsync.target import OLDEST_CUBIN_SM, Target, ptx_version_text
 from nvsync.toolchain import pool
@@ -15,9 +16,6 @@ from nvsync.toolchain.job import Job
 
 INSTALL_PTXAS = "pip install 'nvidia-cuda-nvcc<14'"
 SETMAXNREG = re.compile(r"setmaxnreg\.(?:inc|dec)")
-_FUNCTION = re.compile(rb"(\.extern|\.visible|\.weak)(\s++\.func\s*+(?:\([^)]*+\)\s*+)?([\w$]++))")
-_DYNAMIC = re.compile(rb"\.extern\s++\.shared\s++\.align\s++(\d{1,9})\s++\.\w++\s++([\w$]++)")
-_KERNEL = re.compile(rb"(\.entry\s++([\w$]++)[^{;]*+\{)((?:[^.]++|\.(?!entry\b))*+)")
 _MESSAGE = re.compile(
     r"^[^\n:]*?(?:(\d+)\.ptx, line (\d+); )?(error|fatal|warning|info) *: *(.*?)\s*$", re.MULTILINE
 )
@@ -67,31 +65,15 @@ def attempt(texts: Sequence[str], target: Target, job: Job) -> Attempt:
     # ptxas refuses what is not ASCII, even in a comment.
     inputs = [text.encode("ascii", "replace") for text in texts]
     if job.whole_program or any(find(text, SETMAXNREG) for text in texts):
-        result = pool.call("nvidia.assemble_whole", _as_one_program(inputs), _arch(target))[0]
+        result = pool.call("nvidia.assemble_whole", as_one_program(inputs), _arch(target))[0]
         if not result and job.whole_program:
             raise ToolchainError("a whole-program compile needs ptxas", cure=INSTALL_PTXAS)
         if result and (job.whole_program or len(texts) == 1 or not Attempt(*result).errors):
             return Attempt(*result)
     linked = _link(inputs, target)
-    padded = [_align_dynamic_shared(text, linked.log) for text in inputs]
+    sizes = {name.encode(): int(size) for name, _, size in LINKER_USAGE.findall(linked.log)}
+    padded = [align_dynamic_shared(text, sizes) for text in inputs]
     return linked if padded == inputs else _link(padded, target)
-
-
-def _align_dynamic_shared(text: bytes, log: str) -> bytes:
-    """nvJitLink 13.0 ignores an alignment above 16, so we pad the static memory that precedes."""
-    wanted = {name: int(align) for align, name in _DYNAMIC.findall(text) if int(align) > 16}
-    if not wanted:
-        return text
-    sizes = {name.encode(): int(size) for name, _, size in LINKER_USAGE.findall(log)}
-
-    def pad(kernel: re.Match[bytes]) -> bytes:
-        header, name, body = kernel.groups()
-        words = set(re.findall(rb"[\w$]+", body))
-        used = (align for array, align in wanted.items() if array in words or b"call" in words)
-        missing = -sizes.get(name, 0) % max(used, default=1)
-        return header + (b".shared .b8 nvsync_padding[%d];" % missing if missing else b"") + body
-
-    return _KERNEL.sub(pad, text)
 
 
 def _link(inputs: list[bytes], target: Target) -> Attempt:
@@ -101,16 +83,6 @@ def _link(inputs: list[bytes], target: Target) -> Attempt:
         return Attempt(None, f"{crash.output}\nfatal : nvJitLink crashed ({crash})\n")
     # The linker's own errors go to stderr, and it returns a cubin all the same.
     return Attempt(cubin, log + printed.replace("@E@", ""))
-
-
-def _as_one_program(texts: list[bytes]) -> list[bytes]:
-    """ptxas reads its inputs as one file, where a function that comes later is not `.extern`."""
-    linkages = {m[3]: m[1] for text in texts[1:] for m in _FUNCTION.finditer(text)}
-
-    def declare(match: re.Match[bytes]) -> bytes:
-        return linkages.get(match[3], match[1]) + match[2] if match[1] == b".extern" else match[0]
-
-    return [_FUNCTION.sub(declare, texts[0]), *texts[1:]]
 
 
 def version_asked_for(errors: Sequence[Message]) -> int | None:

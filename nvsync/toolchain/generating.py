@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from functools import cache
 from typing import NamedTuple
 
 from nvsync.errors import CompileError, NvsyncWarning
@@ -15,10 +14,10 @@ from nvsync.passes.program import Program
 from nvsync.passes.stack_atomics import may_update_stack, updates_stack
 from nvsync.passes.tensor_maps import check_tensor_maps, may_misplace_map
 from nvsync.ptx.text import external_functions, with_version
-from nvsync.source import Source, read_source
 from nvsync.target import LINE_METADATA
-from nvsync.toolchain import llvm_errors, pool
+from nvsync.toolchain import complaints, llvm_errors, pool
 from nvsync.toolchain.job import Job
+from nvsync.toolchain.libdevice import libdevice_of
 from nvsync.toolchain.plain import may_be_plain
 from nvsync.toolchain.reading import Reading
 from nvsync.toolchain.requests import LLVM_VERSIONS, MOST_EXPECTED_BYTES, Output, Rejected, Request
@@ -74,9 +73,9 @@ def generate(unit: Unit, job: Job) -> Generated:
         raise miswritten.get(variable.name, error)
     for name in external_functions(output.ptx):
         if name.startswith("llvm."):
-            raise llvm_errors.unknown_intrinsic(name, unit.use(name))
+            raise complaints.unknown_intrinsic(name, unit.use(name))
         if name.startswith("__nv_") and not job.assemble and len(job.sources) == len(unit.texts):
-            raise llvm_errors.undefined(name, unit.use(name), job)
+            raise complaints.undefined(name, unit.use(name), job)
     if (needed := unit.program.ptx) > LLVM_VERSIONS[-1]:
         output = output._replace(ptx=with_version(output.ptx, needed))
     return Generated(unit, output, [*unit.program.warnings, *llvm_errors.warnings(printed, unit)])
@@ -97,7 +96,8 @@ def _check_tensor_maps(optimised: Program, unit: Unit, job: Job) -> None:
 
 
 def _request(unit: Unit, job: Job) -> Request:
-    arch, libdevice = str(job.target), _libdevice(unit, job)
+    source = libdevice_of(job) if unit.calls_libdevice else None
+    arch, libdevice = str(job.target), source.data if source else None
     learned = _learned.get((arch, unit.intrinsics), 0)
     version = max(learned, min(unit.program.ptx, LLVM_VERSIONS[-1]))
     hidden = frozenset(symbol.name for symbol in unit.program.hidden)
@@ -118,16 +118,3 @@ def _generate_in_lowest_version(unit: Unit, request: Request) -> tuple[Output, s
         if "Cannot select: intrinsic" in crash.output and len(_learned) < _MOST_LEARNED:
             _learned[request.arch, unit.intrinsics] = request.version
     return pool.call("llvm.generate", request)
-
-
-def _libdevice(unit: Unit, job: Job) -> bytes | None:
-    if not (unit.calls_libdevice and job.libdevice):
-        return None
-    source = installed_libdevice() if job.libdevice is True else job.libdevice
-    return source.data if source else None
-
-
-@cache
-def installed_libdevice() -> Source | None:
-    path = pool.call("nvidia.find_libdevice")[0]
-    return read_source(path) if path else None

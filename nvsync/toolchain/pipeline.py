@@ -13,9 +13,9 @@ from nvsync.target import OLDEST_CUBIN_SM, TARGET_METADATA, TARGETS, Target
 from nvsync.toolchain import assembling
 from nvsync.toolchain.assembler_errors import Inputs
 from nvsync.toolchain.binary import Binary
+from nvsync.toolchain.complaints import lacking
 from nvsync.toolchain.generating import generate, let_llvm_start
 from nvsync.toolchain.job import Job, is_ptx, text_of
-from nvsync.toolchain.llvm_errors import lacking
 from nvsync.toolchain.reading import read
 from nvsync.toolchain.unit import Unit
 

@@ -13,7 +13,7 @@ from nvsync.passes.preflight import barrier_mistake
 from nvsync.passes.respelling import respell, retarget
 from nvsync.passes.written import Written
 from nvsync.source import Source
-from nvsync.toolchain import llvm_errors, pool
+from nvsync.toolchain import complaints, pool
 from nvsync.toolchain.bitcode import bitcode_to_text
 from nvsync.toolchain.job import text_of
 from nvsync.toolchain.requests import Rejected
@@ -70,7 +70,7 @@ def _print(text: str, name: str) -> tuple[str, str, str]:
         (printed, complaint), said = pool.call("llvm.reprint", text)
     except pool.Crash as crash:
         if "Broken module found" not in crash.output:
-            raise llvm_errors.crashed(crash, Location(name)) from None
+            raise complaints.crashed(crash, Location(name)) from None
         (printed, complaint), said = pool.call("llvm.reprint_broken", text)
     except UnicodeError:
         raise CompileError("a name in the IR is not UTF-8", location=Location(name)) from None
@@ -94,7 +94,7 @@ def _syntax_error(report: str, name: str, text: str) -> NvsyncError:
     if is_as_written and (call := origin.call_at(line, column)) and (mistake := _mistake(call)):
         return CompileError(mistake.message, location=location, cure=mistake.cure)
     if unknown := re.match("unknown intrinsic '(.*)'", reason):
-        return llvm_errors.unknown_intrinsic(unknown[1], location)
+        return complaints.unknown_intrinsic(unknown[1], location)
     return InputError(f"invalid IR: {reason}: {_shorten(written)}", location=location)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from nvsync.quoting import unquote
 from nvsync.upgrader.barrier_names import Barrier, Spelling
 from nvsync.upgrader.lexer import integer
+from nvsync.upgrader.quoting import unquote
 from nvsync.upgrader.spans import Call
 
 _OPERAND = (

@@ -9,11 +9,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from nvsync.errors import InputError
-from nvsync.quoting import unquote
 from nvsync.target import Dialect
 from nvsync.upgrader.barrier_asm import read_asm, write_asm
 from nvsync.upgrader.barrier_names import ASM, Spelling, belongs, spell, takes
 from nvsync.upgrader.lexer import LOCAL, Edit, Lexer, Span, apply_edits, integer
+from nvsync.upgrader.quoting import unquote
 from nvsync.upgrader.spans import Call, Function, keyword
 
 # Inserted values have names, as an unnamed one would shift every later number.

@@ -10,11 +10,11 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from nvsync.errors import InputError
-from nvsync.quoting import unquote
 from nvsync.target import Dialect
 from nvsync.upgrader.barrier_calls import Rewriter
 from nvsync.upgrader.barrier_names import ASM, SPELLINGS, Spelling, belongs
 from nvsync.upgrader.lexer import Edit, Lexer, apply_edits
+from nvsync.upgrader.quoting import unquote
 from nvsync.upgrader.spans import STATEMENTS, Call, Function, keyword, owner, parse_function
 
 # Any name with an escape may turn out to be a barrier's.

@@ -10,8 +10,8 @@ import re
 from typing import NamedTuple
 
 from nvsync.errors import InputError
-from nvsync.quoting import unquote
 from nvsync.upgrader.lexer import Lexer, Span
+from nvsync.upgrader.quoting import unquote
 
 
 def keyword(*words: str) -> re.Pattern[str]:
