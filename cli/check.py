@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,9 +15,9 @@ from nvsync.reports import Repeat
 from nvsync.source import read_argument
 
 from .arguments import is_open, parse_arguments
-from .reporting import Decorator, Reporting, count_option, report_options
+from .options import count_option, shape_option
+from .reporting import Reporting, report_options
 
-_SHAPE = re.compile(r"[0-9]{1,10}(?:,[0-9]{1,10}){0,2}")
 _REPEATED = (
     "arch",
     "kernel",
@@ -32,25 +31,13 @@ _REPEATED = (
 )
 
 
-def _shape(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
-    if text is None:
-        return None
-    if not _SHAPE.fullmatch(text.replace(", ", ",")):
-        raise click.BadParameter(f"expected X, X,Y or X,Y,Z, such as 16,16, not {text!r:.40}")
-    return tuple(map(int, text.split(",")))
-
-
-def _shape_option(name: str, meaning: str) -> Decorator:
-    return click.option(name, metavar="X[,Y[,Z]]", callback=_shape, help=meaning)
-
-
 @click.command("check")
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--arch", metavar="A", help="The target to compile IR for, such as sm_90a.")
 @click.option("--kernel", metavar="K", help="The kernel to check, if the file has several.")
-@_shape_option("--block", "Threads in a CTA. Default: the kernel's own.")
-@_shape_option("--grid", "CTAs in the grid. Default: one cluster.")
-@_shape_option("--cluster", "CTAs in a cluster. Default: the kernel's own.")
+@shape_option("--block", "Threads in a CTA. Default: the kernel's own.")
+@shape_option("--grid", "CTAs in the grid. Default: one cluster.")
+@shape_option("--cluster", "CTAs in a cluster. Default: the kernel's own.")
 @count_option("--shared", "BYTES", 0, "Dynamic shared memory. Default: none.")
 @count_option("--resident", "CTAS", 1, "How many CTAs can run at once. Default: all.")
 @click.option(

@@ -14,31 +14,21 @@ from nvsync.errors import NvsyncError, NvsyncWarning, PlacementError
 from nvsync.source import read_argument
 from nvsync.target import DIALECTS, Dialect
 
+from .options import shape_option
+
 _JSON_VERSION = 1
-
-
-def _sizes(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
-    try:
-        return None if text is None else [int(size) for size in text.split(",")]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not X, X,Y or X,Y,Z") from None
 
 
 @click.command("place")
 @click.argument("file")
-@click.option(
-    "--block",
-    metavar="X[,Y[,Z]]",
-    callback=_sizes,
-    help="The only block that the result is for.  [default: the kernel's, else any]",
-)
+@shape_option("--block", "The only block that the result is for. Default: the kernel's, else any.")
 @click.option("--prune", is_flag=True, help="Also remove plain barriers that order nothing.")
 @click.option("--to", type=click.Choice(DIALECTS), help="The reader.  [default: the module's]")
 @click.option("-o", "--output", metavar="OUT", help="Write to OUT, not to stdout.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON report, not the text.")
 def command(
     file: str,
-    block: list[int] | None,
+    block: tuple[int, ...] | None,
     prune: bool,
     to: Dialect | None,
     output: str | None,

@@ -19,13 +19,9 @@ from nvsync.api.files import replace_file
 from nvsync.reports import Report
 from nvsync.reports.sources import SOURCE_SUFFIXES
 
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+from .options import Decorator, count_option
 
 _PROGRESS_SECONDS = 5
-
-
-def count_option(name: str, metavar: str, least: int, meaning: str) -> Decorator:
-    return click.option(name, metavar=metavar, type=click.IntRange(least), help=meaning)
 
 
 _OPTIONS: tuple[Decorator, ...] = (

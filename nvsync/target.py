@@ -25,7 +25,9 @@ LINE_METADATA = "nvsync.line"
 TRIPLE = "nvptx64-nvidia-cuda"
 
 MAX_THREADS = 1024  # of a CTA
+WARPGROUP = 128  # threads
 MAX_CLUSTER_CTAS = 16
+PORTABLE_CLUSTER_CTAS = 8  # a kernel must opt in to more
 OLDEST_CUBIN_SM = 75  # nvJitLink 13 assembles for nothing older
 _OLDEST_PTX = {
     50: 60, 52: 60, 53: 60, 60: 60, 61: 60, 62: 60, 70: 60, 72: 61, 75: 63,

@@ -64,7 +64,7 @@ def test_an_error_writes_nothing_and_a_warning_does(tmp_path):
     ("text", "options", "words"),
     [
         (RACY, ["--block", "32"], "requires the block (64, 1, 1)"),
-        (RACY, ["--block", "64x2"], "is not X, X,Y or X,Y,Z"),
+        (RACY, ["--block", "64x2"], "expected X, X,Y or X,Y,Z"),
         (RACY, ["--block", "2048"], "must lie between"),
         (RACY, ["--json", "-o", "-"], "would mix"),
         (RACY.replace("xor", "xxor"), [], "invalid IR"),

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from nvsync.api.simulating import blame_bad_ptx, limits_of, prepare
-from nvsync.api.subject import Subject, deadline_of, read_subject, require_integer
+from nvsync.api.options import deadline_of, limits_of, require_integer
+from nvsync.api.simulating import blame_bad_ptx, prepare
+from nvsync.api.subject import Subject, read_subject
 from nvsync.checker.exploring import Explorer
 from nvsync.errors import InputError
 from nvsync.launches import Sizes

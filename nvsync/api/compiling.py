@@ -75,7 +75,7 @@ def compile(
         CompileError: It is valid, but cannot become correct code for this target.
         ToolchainError: A tool that it needs is missing or too old.
     """
-    binary = _compile(
+    binary = compile_quietly(
         source,
         arch,
         opt_level=opt_level,
@@ -158,7 +158,7 @@ def compiling_each(
 
     def compile_one(index: int, source: Sources) -> _Result:
         try:
-            binary = _compile(source, arch, **options)
+            binary = compile_quietly(source, arch, **options)
         except NvsyncError as error:
             return finish(index, error)
         return finish(index, binary)
@@ -174,7 +174,7 @@ def compiling_each(
             raise
 
 
-def _compile(
+def compile_quietly(
     source: Sources,
     arch: str | Target | None,
     *,
@@ -187,6 +187,7 @@ def _compile(
     libdevice: bool | str | os.PathLike[str] = True,
     cache: bool | Cache = True,
 ) -> Binary:
+    """`compile`, whose warnings stay in the binary."""
     if opt_level is not None and (type(opt_level) is not int or not 0 <= opt_level <= 3):
         raise InputError(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
     if export not in get_args(Export):
@@ -196,7 +197,7 @@ def _compile(
             f"cache must be True, False or a Cache, not {cache!r}",
             cure="for a folder, pass nvsync.Cache(folder)",
         )
-    sources = _read_all(source)
+    sources = read_sources(source)
     target = _default_target(sources) if arch is None else Target.parse(arch)
     library = libdevice if isinstance(libdevice, bool) else _read_libdevice(libdevice)
     job = Job(
@@ -230,7 +231,7 @@ def _build(job: Job) -> Binary:
     return build(job)
 
 
-def _read_all(source: Sources) -> tuple[Source, ...]:
+def read_sources(source: Sources) -> tuple[Source, ...]:
     if not isinstance(source, list | tuple):
         return (read_source(source),)
     if not source:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from nvsync.api.subject import Subject, deadline_of, read_ptx, require_integer
+from nvsync.api.options import DEFAULT_ARCH, deadline_of, require_integer
+from nvsync.api.subject import Subject, read_ptx
 from nvsync.errors import InputError
 from nvsync.launches import Sizes, TensorMap, checked_shared
 from nvsync.launches.allocations import allocation_of
@@ -19,6 +20,7 @@ from nvsync.reports import Sources, find_kernel
 from nvsync.reports.waivers import read_waivers
 from nvsync.sessions import Driver, HostArrays, Mark, SessionReport, Settings, Stream
 from nvsync.sessions.callers import caller
+from nvsync.sessions.device_arrays import DeviceArray, OwnedBuffer
 from nvsync.sessions.driver import MAX_GPUS
 from nvsync.sessions.report import report_on
 from nvsync.simulator.aggregates import Packer, arrays_in, is_aggregate
@@ -34,45 +36,6 @@ if TYPE_CHECKING:
     from nvsync.source import SourceLike
 
 __all__ = ["DeviceArray", "Session", "SessionReport"]
-
-
-class _Allocation:
-    """A buffer that is freed with its last view. It keeps alive what its contents point to."""
-
-    def __init__(self, driver: Driver, buffer: Buffer) -> None:
-        self.driver, self.buffer, self.start = driver, buffer, buffer.data.ctypes.data
-        self.targets: dict[int, object] = {}
-
-
-class DeviceArray:
-    """Memory of a simulated GPU. It is sliced like a NumPy array, and lives while a view does."""
-
-    def __init__(self, allocation: _Allocation, view: Array) -> None:
-        self._allocation, self._view = allocation, view
-        self.shape, self.dtype, self.strides = view.shape, view.dtype, view.strides
-        self.ndim, self.itemsize = view.ndim, view.itemsize
-
-    @property
-    def address(self) -> int:
-        """As a kernel sees it."""
-        return self._address(self._view.ctypes.data)
-
-    @property
-    def device(self) -> int:
-        return self._allocation.buffer.region.device or 0
-
-    def __getitem__(self, index: Any) -> DeviceArray:
-        parts = index if isinstance(index, tuple) else (index,)
-        if not all(isinstance(part, int | np.integer | slice) for part in parts):
-            raise InputError("a DeviceArray takes integers and slices as indices")
-        return DeviceArray(self._allocation, self._view[*parts, ...])
-
-    def __repr__(self) -> str:
-        name = self._allocation.buffer.region.name
-        return f"<DeviceArray {name} on device {self.device}: {self.shape} of {self.dtype}>"
-
-    def _address(self, host_address: int) -> int:
-        return self._allocation.buffer.base + host_address - self._allocation.start
 
 
 class Session:
@@ -130,7 +93,7 @@ class Session:
         buffer = self._driver.allocate(
             name or f"allocation {self._allocations}", raw, device=device
         )
-        allocation = _Allocation(self._driver, buffer)
+        allocation = OwnedBuffer(self._driver, buffer)
         weakref.finalize(allocation, self._driver.free, buffer)
         return DeviceArray(allocation, own)
 
@@ -147,7 +110,7 @@ class Session:
         buffer = self._driver.variable(code.library, name, device)
         if buffer.size % np.dtype(dtype).itemsize:
             raise InputError(f"{name} has {buffer.size} bytes, so it cannot hold {np.dtype(dtype)}")
-        allocation = code.variables.setdefault(buffer, _Allocation(self._driver, buffer))
+        allocation = code.variables.setdefault(buffer, OwnedBuffer(self._driver, buffer))
         return DeviceArray(allocation, buffer.data.view(dtype))
 
     def stream(self, device: int = 0, *, blocking: bool = False) -> Stream:
@@ -353,7 +316,7 @@ class LoadedCode:
     def __init__(self, driver: Driver, source: Binary | Source, arch: Target | None = None) -> None:
         texts, _, binary = read_ptx(source, arch)
         self.library = driver.load(texts, binary.warnings if binary else ())
-        self.variables: dict[Buffer, _Allocation] = {}
+        self.variables: dict[Buffer, OwnedBuffer] = {}
         self._ir = binary.ir if binary else ""
         self._subjects: dict[str | None, Subject] = {}
 
@@ -382,7 +345,7 @@ def settings_of(
     is_several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
     waivers: Any = tuple(ignore) if is_several else (ignore,)
     read_waivers(waivers)
-    target = Target.parse("sm_90a" if arch is None else arch)
+    target = Target.parse(DEFAULT_ARCH if arch is None else arch)
     return Settings(target, gpus, schedules, max_steps, deadline_of(timeout), waivers, timeline)
 
 

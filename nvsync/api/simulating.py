@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nvsync.api.subject import Subject, deadline_of, read_subject, require_integer
+from nvsync.api.options import deadline_of, limits_of, require_integer
+from nvsync.api.subject import Subject, read_subject
 from nvsync.errors import CompileError, InputError, LaunchError, NvsyncError
 from nvsync.launches import LaunchShape, Sizes, checked_arguments, checked_shared
 from nvsync.ptx.model import Variable
 from nvsync.simulator.arguments import Arguments, holds_address
-from nvsync.simulator.machine import Limits, Machine
+from nvsync.simulator.machine import Machine
 from nvsync.simulator.memory import Memory
 from nvsync.simulator.problems import Problem
 from nvsync.simulator.program import MAX_SHARED_BYTES, Image, Program
@@ -91,11 +92,6 @@ def prepare(
     given = Arguments(program, values, subject.names)
     unknown = given.unknown if given.unknown.any() else None
     return Grid(program, shape, given.data, unknown, resident), given
-
-
-def limits_of(max_steps: int, deadline: float, progress: Callable[[str], None] | None) -> Limits:
-    require_integer("max_steps", max_steps, 1)
-    return Limits(max_steps, deadline, progress and (lambda steps: progress(f"{steps:,} steps")))
 
 
 def blame_bad_ptx(subject: Subject, problems: Iterable[Problem]) -> None:

@@ -1,4 +1,4 @@
-"""Reads the kernel that `check` or `simulate` is to run, and the options that both take."""
+"""Reads the kernel that `check` or `simulate` is to run."""
 
 from __future__ import annotations
 
@@ -6,12 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import inf, prod
-from numbers import Integral, Real
+from math import prod
 from os import PathLike
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from nvsync.api.options import DEFAULT_ARCH, require_integer
 from nvsync.errors import InputError, NvsyncWarning
 from nvsync.launches import LaunchShape, Sizes, launch_shape
 from nvsync.launches.triton import TritonKernel, is_triton_kernel
@@ -27,7 +26,6 @@ from nvsync.toolchain.job import is_ptx, text_of
 if TYPE_CHECKING:
     from nvsync.source import SourceLike
 
-_DEFAULT_ARCH = "sm_90a"
 _FIELD = re.compile(r"(?:([0-9]{1,9})|(.+))\+([0-9]{1,9})")  # of a struct, by its offset
 
 
@@ -184,27 +182,14 @@ def read_ptx(
     return _texts(binary, f"<ptx of {read.name.strip('<>')}"), own, binary
 
 
-def deadline_of(timeout: float | None) -> float:
-    """On the clock of `time.monotonic`."""
-    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
-        raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    return monotonic() + (timeout or inf)
-
-
-def require_integer(name: str, value: object, least: int, most: int | None = None) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= (most or int(value)):
-        bounds = f"from {least} to {most}" if most else f"of at least {least}"
-        raise InputError(f"{name} must be an integer {bounds}, not {value!r}")
-
-
 def _texts(binary: Binary, name: str) -> dict[str, str]:
     others = {f"{name} {number}>": text for number, text in enumerate(binary.extra_ptx, 2)}
     return {f"{name}>": binary.ptx, **others}
 
 
 def _compile(source: Source, arch: str | Target | None) -> Binary:
-    from nvsync.api.compiling import _compile as compile_quietly
+    from nvsync.api.compiling import compile_quietly
     from nvsync.toolchain.pipeline import own_target
 
     # The local GPU has no say, so that every machine gives the same verdict.
-    return compile_quietly(source, arch or own_target([source]) or _DEFAULT_ARCH, lines=True)
+    return compile_quietly(source, arch or own_target([source]) or DEFAULT_ARCH, lines=True)

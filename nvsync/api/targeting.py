@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nvsync.api.compiling import Sources, _compile, _read_all
+from nvsync.api.compiling import Sources, compile_quietly, read_sources
 from nvsync.errors import CompileError, TargetError, ToolchainError
 from nvsync.target import TARGETS
 
@@ -20,12 +20,12 @@ def targets(source: Sources) -> set[str]:
         CompileError: It compiles for no target, and not just for want of an operation.
         ToolchainError: It compiles for no target, and a tool is missing or too old.
     """
-    sources = _read_all(source)
+    sources = read_sources(source)
     found: set[str] = set()
     fault = None
     for name in TARGETS:
         try:
-            _compile(sources, name, cache=False)
+            compile_quietly(sources, name, cache=False)
         except TargetError:
             continue
         except (CompileError, ToolchainError) as error:

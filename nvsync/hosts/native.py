@@ -23,8 +23,8 @@ def patch_launching(module: Any) -> None:
 
 
 def patch_compiling(module: Any) -> None:
-    compile_ = module._compile
-    module._compile = lambda *args, **options: compile_(*args, **options | {"lines": True})
+    compile_ = module.compile_quietly
+    module.compile_quietly = lambda *args, **options: compile_(*args, **options | {"lines": True})
 
 
 def patch_settings(module: Any) -> None:

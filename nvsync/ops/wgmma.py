@@ -23,7 +23,7 @@ from nvsync.ops.operands import I32, Bool, exact, immediate, known_integer, pred
 from nvsync.ops.packing import elements, vector
 from nvsync.ops.records import Fields, Op
 from nvsync.ops.settings import settings_of
-from nvsync.target import needs
+from nvsync.target import WARPGROUP, needs
 
 __all__ = [
     "Accumulator",
@@ -41,7 +41,6 @@ Registers: TypeAlias = Accumulator | Sequence[Accumulator | ir.Value]
 Left: TypeAlias = ir.Value | Sequence[ir.Value]
 
 MAX_PENDING = (1 << 31) - 1
-_WARPGROUP = 128
 _HOPPER = needs("90a", 80)
 _SWIZZLE_MODES = {"none": 0, "128B": 1, "64B": 2, "32B": 3}
 
@@ -266,10 +265,10 @@ def _read(b: ir.IRBuilder, accumulator: Accumulator) -> tuple[ir.Value, ...]:
 
 
 def require_warpgroup(b: ir.IRBuilder) -> None:
-    threads = settings_of(b.module).max_threads.get(b.function.name, _WARPGROUP)
-    if threads < _WARPGROUP:
+    threads = settings_of(b.module).max_threads.get(b.function.name, WARPGROUP)
+    if threads < WARPGROUP:
         raise BuilderError(
-            f"all {_WARPGROUP} threads of a warpgroup must take part, but the block has {threads}",
+            f"all {WARPGROUP} threads of a warpgroup must take part, but the block has {threads}",
             cure="enlarge the block",
         )
 

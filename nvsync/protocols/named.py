@@ -19,11 +19,9 @@ from nvsync.ops.emit import available
 from nvsync.ops.operands import I32, Int, immediate, integer, known_integer, wrong_type
 from nvsync.ops.settings import settings_of
 from nvsync.protocols import barrier_ids
-from nvsync.target import CLUSTERS, MAX_THREADS
+from nvsync.target import CLUSTERS, MAX_THREADS, WARPGROUP
 
 __all__ = ["Group", "arrive", "cluster_sync", "id", "reserve", "sync", "warpgroup_sync"]
-
-_WARPGROUP = 128
 
 
 @dataclass(frozen=True)
@@ -86,11 +84,11 @@ def arrive(
 @builder
 def warpgroup_sync(b: ir.IRBuilder) -> ir.Value:
     """Waits for the 128 threads of the caller's warpgroup. Each warpgroup has its own barrier."""
-    size = max(1, most_threads(b) // _WARPGROUP)
-    index = b.udiv(sreg.thread_index(b), I32(_WARPGROUP)) if size > 1 else 0
+    size = max(1, most_threads(b) // WARPGROUP)
+    index = b.udiv(sreg.thread_index(b), I32(WARPGROUP)) if size > 1 else 0
     # A function that is no kernel allows for more warpgroups than its caller may.
-    own = _id(b, "warpgroup", _WARPGROUP, size, index, may_grow=True)
-    return barrier.sync(b, own, count=_WARPGROUP)
+    own = _id(b, "warpgroup", WARPGROUP, size, index, may_grow=True)
+    return barrier.sync(b, own, count=WARPGROUP)
 
 
 @builder

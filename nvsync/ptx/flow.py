@@ -23,7 +23,7 @@ LATCH = "latch"
 LEAVING = ("ret", "exit")
 _ENDS_BLOCK = frozenset(("bra", "brx", "trap", *LEAVING))
 _WITHOUT_RESULT = frozenset(("bar", "barrier", "brx", "nanosleep", "pmevent", "stackrestore"))
-_LIBRARY_FOLDERS = ("/include/", "-packages/")
+LIBRARY_FOLDERS = ("/include/", "-packages/")
 
 
 class Op:
@@ -47,7 +47,7 @@ class Op:
         """The innermost source line outside a library's headers, or else the line of PTX."""
         source = self.instruction.source
         while source and source.inlined_at:
-            if source.line and not any(folder in source.file for folder in _LIBRARY_FOLDERS):
+            if source.line and not any(folder in source.file for folder in LIBRARY_FOLDERS):
                 break
             source = source.inlined_at
         if source and source.line:

@@ -15,7 +15,7 @@ from nvsync.simulator.codes import CLASSES
 from nvsync.simulator.problems import Party, Problem
 
 MAX_FINDINGS = 50
-_SEVERITIES = ("error", "undecided", "warning")
+SEVERITIES = ("error", "undecided", "warning")
 _KINDS = ("misuse", "deadlock", "race", "limit", "repair")
 
 
@@ -109,7 +109,7 @@ class _Pile:
             site = Site(place, "", source=sources.quote(place), stack=(place,))
             found.append(_finding("compile-warning", repair, [site]))
         return tuple(
-            sorted(found, key=lambda f: (_SEVERITIES.index(f.severity), _KINDS.index(f.kind)))
+            sorted(found, key=lambda f: (SEVERITIES.index(f.severity), _KINDS.index(f.kind)))
         )
 
 

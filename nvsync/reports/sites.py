@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from nvsync.errors import Location
+from nvsync.ptx.flow import LIBRARY_FOLDERS, Op
 from nvsync.ptx.model import Instruction
 from nvsync.reports.parts import LaunchLabel, Site
 from nvsync.reports.sources import Sources, quotable
 from nvsync.simulator.problems import Party, group
 
-if TYPE_CHECKING:
-    from nvsync.ptx.flow import Op
-
 Stack: TypeAlias = tuple[Location, ...]  # innermost first
 
-_LIBRARY_FOLDERS = ("/include/", "-packages/")
-_HOST = Location("<host>")
+HOST = Location("<host>")
 
 
 def inlined_stack(instruction: Instruction) -> Stack:
@@ -50,7 +47,7 @@ def place_of(stack: Stack) -> Stack:
 def site_of(party: Party, sources: Sources, launches: Mapping[int, LaunchLabel]) -> Site:
     launch = launches.get(party.launch)
     if not party.op:
-        location = (launch and launch.location) or _HOST
+        location = (launch and launch.location) or HOST
         return Site(location, party.role, source=sources.quote(location), launch=launch)
     op = party.op
     site = site_at(op.instruction, op.routine.file, stack_of(party), party.role, sources)
@@ -81,6 +78,6 @@ def untried_pairs(
 
 def _own_frame(stack: Stack) -> int | None:
     for at, frame in enumerate(stack):
-        if not any(folder in frame.file for folder in _LIBRARY_FOLDERS):
+        if not any(folder in frame.file for folder in LIBRARY_FOLDERS):
             return at
     return None

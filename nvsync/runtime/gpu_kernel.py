@@ -26,12 +26,11 @@ from nvsync.runtime.device import (
     stream_handle,
 )
 from nvsync.runtime.shortcuts import Shortcuts
-from nvsync.target import Target
+from nvsync.target import PORTABLE_CLUSTER_CTAS, Target
 
 if TYPE_CHECKING:
     from nvsync.toolchain.binary import Binary
 
-_PORTABLE_CLUSTER_CTAS = 8
 _MOST_CONFIGS = 1024
 _ONES = {1: (1, 1), 2: (1,), 3: ()}
 
@@ -220,7 +219,7 @@ class GpuKernel:
             # The limit belongs to the kernel, which others may have loaded too, so never lower it.
             self._set_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES", most)
             self._shared_allowed = most
-        if shape.cluster and prod(shape.cluster) > _PORTABLE_CLUSTER_CTAS:
+        if shape.cluster and prod(shape.cluster) > PORTABLE_CLUSTER_CTAS:
             self._set_attribute("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
 
     def _set_attribute(self, name: str, value: int) -> None:

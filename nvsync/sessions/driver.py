@@ -19,6 +19,7 @@ from nvsync.launches.shape import is_count
 from nvsync.ptx.model import Function
 from nvsync.reports import Collector
 from nvsync.reports.findings import MAX_FINDINGS
+from nvsync.reports.sites import HOST
 from nvsync.sessions.batches import can_end, is_plain, is_stuck, stages
 from nvsync.sessions.ledger import Ledger
 from nvsync.sessions.library import Library
@@ -38,7 +39,6 @@ MAX_GPUS = 64
 _LONGEST_QUEUE = 256
 _EAGER_BATCHES = 8  # each is remembered until the host waits for it
 Output = list[tuple[bytes, bool]]  # each text, and whether it is for stderr
-_HOST = Location("<host>")
 
 
 @dataclass(frozen=True)
@@ -285,9 +285,7 @@ class Driver:
         with self.lock:
             place = self._order.place(stream, is_grid=False)
             self._ledger.labels.add_transfer()
-            self._append(
-                Transfer(host_call(call, location or _HOST), target, size, **what, **place)
-            )
+            self._append(Transfer(host_call(call, location or HOST), target, size, **what, **place))
 
     def _append(self, task: Task) -> None:
         self._queue.append(task)
@@ -379,7 +377,7 @@ class Driver:
 
 
 def _host_party(call: str, location: Location | None) -> Party:
-    return Party(host_call(call, location or _HOST), "called here", {}, 0)
+    return Party(host_call(call, location or HOST), "called here", {}, 0)
 
 
 def _print(output: Output) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 
 from nvsync.errors import Location
 from nvsync.reports import Event, Finding, Report, Site
+from nvsync.reports.findings import SEVERITIES
 from nvsync.simulator.codes import CLASSES
 from nvsync.simulator.problems import count
 
-_SEVERITIES = ("error", "undecided", "warning")
 _NO_SHAPE = (0, 0, 0)
 
 
@@ -106,7 +106,7 @@ def _each_once(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     first: dict[object, Finding] = {}
     for finding in findings:
         first.setdefault(identity(finding), finding)
-    return tuple(sorted(first.values(), key=lambda each: _SEVERITIES.index(each.severity)))
+    return tuple(sorted(first.values(), key=lambda each: SEVERITIES.index(each.severity)))
 
 
 def _coverage(report: SessionReport) -> str:

@@ -23,10 +23,9 @@ from nvsync.ptx.model import (
     Special,
     Vector,
 )
-from nvsync.target import MAX_THREADS
+from nvsync.target import MAX_THREADS, WARPGROUP
 from nvsync.toolchain.ptx_flow import flat, successors
 
-_WARPGROUP = 128
 _REGISTER_FILE = 1 << 16
 _MOST_REGISTERS = 256
 _OPERATIONS: dict[str, Callable[..., int]] = {
@@ -72,9 +71,7 @@ def starved_requests(module: Module) -> Iterator[Starved]:
     for kernel in filter(_has_request, module.kernels.values()):
         stated = kernel.reqntid or kernel.maxntid
         most = min(MAX_THREADS, _REGISTER_FILE // (kernel.maxnreg or _REGISTER_FILE))
-        blocks = (
-            [stated] if stated else [(n, 1, 1) for n in range(_WARPGROUP, most + 1, _WARPGROUP)]
-        )
+        blocks = [stated] if stated else [(n, 1, 1) for n in range(WARPGROUP, most + 1, WARPGROUP)]
         verdicts = [verdict for block in blocks for verdict in _verdict(kernel, block)]
         if verdicts and all(verdicts) and verdicts[-1]:
             yield verdicts[-1]
@@ -89,9 +86,9 @@ def _verdict(kernel: Function, block: tuple[int, int, int]) -> Iterator[Starved 
     threads = prod(block)
     room = _REGISTER_FILE // (threads * (kernel.minnctapersm or 1) or 1) // 8 * 8
     launched = min(-(-kernel.maxnreg // 8) * 8 if kernel.maxnreg else room, _MOST_REGISTERS)
-    if threads % _WARPGROUP or threads > MAX_THREADS:
+    if threads % WARPGROUP or threads > MAX_THREADS:
         return
-    reached = [_requests(kernel, block, first) for first in range(0, threads, _WARPGROUP)]
+    reached = [_requests(kernel, block, first) for first in range(0, threads, WARPGROUP)]
     least = [min(map(_count, requests), default=launched) for requests in reached]
     increases = [(g, r) for g, rs in enumerate(reached) for r in rs if "inc" in r.qualifiers]
     for group, request in increases:

@@ -10,7 +10,6 @@ from nvsync.target import MAX_THREADS, Target
 
 GLOBAL_BYTES = 80 << 30
 DEFAULT_SHARED_BYTES = 48 << 10  # a kernel must opt in to more
-PORTABLE_CLUSTER_CTAS = 8
 REGISTERS = 64 << 10
 MOST_MULTIPROCESSORS = 192  # of any real GPU
 

@@ -12,12 +12,12 @@ from cuda.bindings import runtime
 from nvsync.errors import InputError
 from nvsync.hosts.cuda.call import Call, Refusal, models
 from nvsync.hosts.cuda.calls.kernels import kernel_at, occupancy
-from nvsync.hosts.cuda.hardware import MOST_MULTIPROCESSORS, PORTABLE_CLUSTER_CTAS
+from nvsync.hosts.cuda.hardware import MOST_MULTIPROCESSORS
 from nvsync.hosts.cuda.state import Kernel, Work
 from nvsync.launches import LaunchShape, launch_shape
 from nvsync.reports import source_name
 from nvsync.sessions import MULTIPROCESSORS, Stream
-from nvsync.target import MAX_CLUSTER_CTAS
+from nvsync.target import MAX_CLUSTER_CTAS, PORTABLE_CLUSTER_CTAS
 
 _ATTRIBUTE_BYTES = 72
 _MOST_ATTRIBUTES = 64
