@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 PITCHES = tuple(16 * prime for prime in (257, 263, 269, 271, 277, 281, 283, 293))
 
 _MOST_UNITS, _MOST_MARKS, _LARGEST_UNIT, _LONGEST_RING = 4, 24, 1 << 14, 1024
+_TYPICAL_UNIT = 256
 _SCALING = frozenset(("mov", "cvt", "add", "sub", "mul", "mad", "shl"))
 
 
@@ -45,7 +46,7 @@ class Candidates:
         """The first is large enough for most of the kernel to run."""
         units = [unit for unit, _ in self._units[field].most_common(_MOST_UNITS)]
         units = sorted({1, *units})
-        typical = 3 * max(unit for unit in units if unit <= 4 * self._threads or unit == units[0])
+        typical = 3 * max([unit for unit in units[1:] if unit <= _TYPICAL_UNIT] or units[:2])
         marks = [int(mark) for mark in self._marks[field] if isfinite(mark)]
         near_marks = [mark + step for step in (0, 1, -1) for mark in marks if mark + step >= 0]
         laps = [*range(1, 10)]

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from nvsync.errors import NvsyncError
 from nvsync.simulator.events import Access
+from nvsync.simulator.memory import Region
 
 STEP = 16
 _LAUNCH, _INSTRUCTION, _ELEMENT = 5000, 30, 1 / 32
 _ACCESS, _OTHER_EVENT, _PLAIN_LANE, _STRONG_LANE = 50, 450, 1 / 4, 5
-_ASYNCHRONOUS, _FEWEST_SCHEDULES = 600, 8
+_ASYNCHRONOUS, _BYTE, _FEWEST_SCHEDULES = 600, 1 / 400, 8
 
 
 class Allowance(NamedTuple):
@@ -30,11 +31,15 @@ class Meter:
 
     def __init__(self, allowance: Allowance) -> None:
         self.allowance, self._effort = allowance, 0.0
+        self._extents: dict[Region, int] = {}
 
     def hear(self, event: object) -> None:
         if isinstance(event, Access):
             lanes = event.actor.lanes.count * len(event.actor.roster.clusters)
             self._effort += _ACCESS + lanes * (_STRONG_LANE if event.mode.scope else _PLAIN_LANE)
+            if event.extent > (known := self._extents.get(event.region, 0)):
+                self._extents[event.region] = event.extent
+                self._effort += _BYTE * (event.extent - known)
             self._effort += _ASYNCHRONOUS * (event.ends is not None)
         else:
             self._effort += _OTHER_EVENT

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice, product
-from math import isfinite
+from math import inf, isfinite
 from random import Random
 
 from nvsync.search.fills import Fill
@@ -167,12 +167,9 @@ class Guide:
         dimension, current = self._dimensions.get(origin), trial.get(origin)
         settings: list[Setting | None] = []
         if dimension and isinstance(current, int | float) and len(dimension.candidates) > 1:
-            settings = [
-                *map(
-                    dimension.nearest,
-                    (current + change, guess.value + (guess.origin.kind == "cta")),
-                )
-            ]
+            values = current + change, guess.value + (guess.origin.kind == "cta")
+            most = dimension.allowed[-1] if dimension.allowed else inf
+            settings = [dimension.nearest(value) for value in values if value <= most]
         elif isinstance(current, Fill):
             settings = [*self._refills(origin, current, guess)]
         yield from ({**trial, origin: setting} for setting in settings if setting is not None)

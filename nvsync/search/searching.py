@@ -28,6 +28,7 @@ from nvsync.simulator.problems import Problem
 DEFAULT_BUDGET = 256
 _EFFORT_OF_SEARCHING, _EFFORT_OF_SHRINKING = 5e6, 2e6
 _FIRST_LAUNCH, _LATER_LAUNCH = Allowance(1.5e6, 3e6), Allowance(1e6, 2e5)
+_LAUNCH_THAT_POLLS = Allowance(3e5, 2e5)
 _BATCH, _MOST_SHRINKS = 8, 96
 
 Evaluate = Callable[[Sequence[Trial], Allowance], Iterator[Outcome]]
@@ -74,9 +75,15 @@ class Searcher:
     ) -> None:
         """With `limits_steps`, a launch that the search has made too large is given up early."""
         self._runner, self._dimensions, self._inputs = runner, dimensions, runner.inputs
-        self._allowance = _LATER_LAUNCH
+        # Threads that poll need several schedules, so each run must be shorter.
+        self._allowance = _LAUNCH_THAT_POLLS if self._inputs.steering.has_polls else _LATER_LAUNCH
+        self._first = _FIRST_LAUNCH
+        if not limits_steps:
+            self._allowance = self._allowance._replace(first_run=inf)
         if not limits_steps or all(each.origin.kind != "field" for each in dimensions):
-            self._allowance = _LATER_LAUNCH._replace(first_run=inf)
+            self._first = _FIRST_LAUNCH._replace(first_run=inf)
+        if all(len(each.candidates) == 1 for each in dimensions):
+            self._first = self._first._replace(all_runs=inf)
         self._judge = Judge(runner, dimensions, self._run)
         self._effort = self._searched = 0.0
 
@@ -85,17 +92,11 @@ class Searcher:
     ) -> Results:
         guide, results, launches = Guide(self._runner, self._dimensions), Results(), 0
         most, most_effort = (budget, inf) if budget else (DEFAULT_BUDGET, _EFFORT_OF_SEARCHING)
-        is_alone = all(len(each.candidates) == 1 for each in self._dimensions)
-        first = (
-            Allowance(inf, inf)
-            if is_alone
-            else Allowance(*map(max, _FIRST_LAUNCH, self._allowance))
-        )
         with _evaluator(self._runner, jobs) as evaluate:
             # The first launch goes alone, as it shows how long one takes.
             while trials := guide.propose(min(_BATCH if launches else 1, most - launches)):
                 trials = [*map(self._judge.tied, trials)]
-                outcomes = evaluate(trials, self._allowance if launches else first)
+                outcomes = evaluate(trials, self._allowance if launches else self._first)
                 for trial, outcome in zip(trials, outcomes, strict=True):
                     launches, self._effort = launches + 1, self._effort + outcome.effort
                     judgement = self._judge.judge(trial, outcome)
@@ -108,10 +109,11 @@ class Searcher:
                     is_spent = self._effort > most_effort * (1 if results.passed else 2)
                     if results.failure or results.is_late or is_spent:
                         return results
-                if not results.passed and launches > 1:
-                    self._allowance = self._allowance._replace(
-                        first_run=4 * self._allowance.first_run
-                    )
+                # What the user has given may be large by itself.
+                if launches == 1 and results.passed:
+                    self._allow(2 * outcome.effort / outcome.schedules)
+                elif launches > 1 and not results.passed:
+                    self._allow(4 * self._allowance.first_run)
         return results
 
     def shrink(self, judgement: Judgement, flaw: Flaw) -> Trial:
@@ -138,6 +140,9 @@ class Searcher:
         """A worker cannot hand these over, so the launch runs again."""
         grid = self._inputs.grid(judgement.trial, judgement.outcome.length)
         return self._runner.explore(grid, Meter(judgement.outcome.allowance))[1]
+
+    def _allow(self, first_run: float) -> None:
+        self._allowance = max(self._allowance, self._allowance._replace(first_run=first_run))
 
     def _place(self, flaw: Flaw) -> object:
         """Unrolling gives a line several instructions."""

@@ -15,7 +15,10 @@ from nvsync.search.origins import SHARED_SIZE, Origin
 from nvsync.simulator.program import MAX_SHARED_BYTES
 from nvsync.target import TARGETS
 
-_MOST_CLUSTERS, _MOST_VALUES, _SEEDS = 1024, 4096, 16
+# Along each axis. Clusters that talk to each other cannot be simulated as one.
+_MOST_CLUSTERS, _MOST_THAT_WAIT = (1024, 16, 8), (17, 3, 2)
+_LARGEST_FACTOR, _LARGEST_INDEX = 1 << 14, 1 << 24  # so that no index overflows
+_MOST_VALUES, _SEEDS = 4096, 16
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ def dimensions(inputs: Inputs, *, grid: bool, shared: bool) -> list[Dimension]:
     found = [*_arguments(inputs, candidates)]
     for axis, size in enumerate(inputs.shape.grid if grid else ()):
         if inputs.steering.uses_axis(axis):
-            most = min(_MOST_CLUSTERS, (inputs.resident or 1 << 30) // prod(inputs.shape.grid))
+            most = (_MOST_THAT_WAIT if inputs.steering.has_polls else _MOST_CLUSTERS)[axis]
+            most = min(most, (inputs.resident or 1 << 30) // prod(inputs.shape.grid))
             counts: list[Setting] = [n for n in candidates.clusters(axis, size) if n <= most]
             found.append(Dimension(Origin("cta", axis), counts, range(1, most + 1)))
     if shared and inputs.steering.dynamic_shared:
@@ -76,6 +80,10 @@ def _arguments(inputs: Inputs, candidates: Candidates) -> Iterator[Dimension]:
                 yield Dimension(field, [x for x in candidates.floats(field) if abs(x) <= most])
                 continue
             allowed = range(1 << min(8 * dtype.itemsize, 63))
+            if any(field in value.factors for value in steering.addresses.values()):
+                allowed = allowed[:_LARGEST_FACTOR]
+            elif field in steering.in_addresses:
+                allowed = allowed[:_LARGEST_INDEX]
             sizes = [size for size in candidates.sizes(field) if size < allowed.stop]
             if (
                 steering.is_pitch(field)

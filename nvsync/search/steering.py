@@ -180,6 +180,10 @@ class Steering:
                 found |= loop
         return found
 
+    @property
+    def has_polls(self) -> bool:
+        return any(is_strong(op) for block in self.waits for op in block.ops)
+
     def deciders(self, op: Op) -> list[Op]:
         """The branches after which a thread is bound to reach the trap `op`."""
         if op.instruction.guard:
