@@ -35,7 +35,8 @@ def build(arch, side=SIDE, halo=HALO):
     corner = [b.sub(b.mul(sreg.ctaid(b, axis), I32(side - 2 * halo)), I32(halo)) for axis in "xy"]
     x, y = point = [b.add(*pair) for pair in zip(corner, local, strict=True)]
     exists = within(b, point, 0, n)
-    moves = b.and_(within(b, point, 1, b.sub(n, I32(1))), within(b, local, 1, I32(side - 1)))
+    inner = b.and_(exists, within(b, point, 1, b.sub(n, I32(1))))  # n - 2 wraps if n is below 2
+    moves = b.and_(inner, within(b, local, 1, I32(side - 1)))
     owns = b.and_(moves, within(b, local, halo, I32(side - halo)))
     index, cell = b.select(exists, b.add(b.mul(y, n), x), I32(0)), sreg.thread_index(b)
     neighbours = [b.select(moves, b.add(cell, I32(d)), cell) for d in (-side, side, -1, 1)]

@@ -39,8 +39,7 @@ def test_example(name):
 
 @pytest.mark.parametrize("name", ["gemm", "gemm_blackwell"])
 def test_matrix_product(name):
-    """A search cannot invent tensor maps."""
+    """A search cannot invent tensor maps, so the sizes that go with them are given."""
     own = example(name)
-    maps = own["arguments"](*(np.zeros((256, 256), "f2") for _ in range(3)))[:3]
-    sizes = dict.fromkeys("mnk", range(8, 257, 8))
-    assert_verified(own["build"](), *maps, args=sizes, search=True, budget=2)
+    *given, _ = own["arguments"](*(np.zeros((256, 256), "f2") for _ in range(3)))
+    assert_verified(own["build"](), args=[*given, range(8, 257, 8)], search=True, budget=2)

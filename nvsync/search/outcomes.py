@@ -43,7 +43,7 @@ class Flaw(NamedTuple):
 
     @property
     def is_race(self) -> bool:
-        return self.code in ("data-race", "weak-ordering", "narrow-scope")
+        return self.code in ("data-race", "weak-ordering", "narrow-scope", "missing-wait")
 
 
 class Nearest(NamedTuple):

@@ -186,6 +186,8 @@ def ranges_of(inputs: Inputs, trials: Sequence[Trial]) -> dict[str, str]:
             settings = {inputs.shape_of(trial).grid[origin.number] for trial in trials}
         if origin.kind == "data":
             text = f"with {len(settings)} kind{'s' * (len(settings) > 1)} of data"
+        elif origin == SHARED_SIZE and origin not in inputs.steering.steers:
+            text = "as needed"
         elif len(settings) > 1:
             text = f"{min(settings)}..{max(settings)} ({len(settings)} values)"
         else:
