@@ -139,6 +139,8 @@ def test_products_of_two_warps_need_a_commit_between_them():
         ("mov.u32 s, 0; shl.b32 w, warp, 21;" + alloc() + READ + CLOSE, {"unallocated"}),
         (OPEN + CLOSE + SYNC + READ, {"unallocated"}),
         (OPEN + READ + free(), {"unordered-dealloc"}),
+        (OPEN + STORE + STORED + free(), {"unordered-dealloc"}),
+        (OPEN + STORE + CLOSE, EARLY),
         (OPEN + MMA + COMMIT + CLOSE + WAIT, {"freed-in-use"}),
         (OPEN + MMA + COMMIT + free() + WAIT, {"freed-in-use"}),
     ],
@@ -164,6 +166,13 @@ BOTH = "@issuer tcgen05.commit.GROUP.mbarrier::arrive::one.multicast::cluster.b6
         (PAIR + EVEN + "@q ret;" + free(), {"deadlock"}),
         (CLUSTER + EVEN + "selp.u32 v, 32, 64, q;" + alloc("v"), {"cta-pair"}),
         (alloc() + CLUSTER + ADDRESS + free(), {"cta-pair"}),
+        (PAIR + EVEN + COMMIT + CLUSTER + free(), set()),
+        (PAIR + EVEN + COMMIT + free(), {"cta-pair"}),
+        (PAIR + EVEN + CLUSTER + free() + COMMIT, {"cta-pair"}),
+        (EVEN + SYNC + COMMIT + CLUSTER, {"cta-pair"}),
+        (PAIR + EVEN + PAIR_MMA + BOTH + WAIT + CLUSTER + free(), set()),
+        (PAIR + EVEN + BOTH + WAIT + free(), set()),
+        (PAIR + EVEN + BOTH + CLUSTER + free(), {"exit-while-in-use"}),
     ],
 )
 def test_pairs(body, expected):

@@ -143,6 +143,46 @@ def test_a_fragment_of_wmma_keeps_its_layout(layout, expected):
     assert codes(body) == expected
 
 
+def wmma_sums(action, kind, address):
+    registers = "{c0, c1, c2, c3, c4, c5, c6, c7}" if kind == "f32" else "{a0, a1, a2, a3}"
+    operands = (registers, f"[{address}]")[:: 1 if action == "load.c" else -1]
+    return f"wmma.{action}.sync.aligned.row.m16n16k16.{kind} {', '.join(operands)};"
+
+
+@pytest.mark.parametrize(
+    ("kind", "offset", "expected"),
+    [
+        ("f32", 32, set()),
+        ("f32", 16, {"misaligned"}),
+        ("f16", 16, set()),
+        ("f16", 8, {"misaligned"}),
+    ],
+)
+def test_a_matrix_of_wmma_is_aligned_to_its_fragment(kind, offset, expected):
+    assert codes(".reg .b32 a<4>, c<8>;" + wmma_sums("load.c", kind, f"y+{offset}")) == expected
+
+
+NARROWED = "".join(f"cvt.rn.f16x2.f32 a{i}, c{2 * i + 1}, c{2 * i};" for i in range(4))
+WIDENED = "".join(f"mov.b32 {{h0, h1}}, a{i // 2}; cvt.f32.f16 c{i}, h{i % 2};" for i in range(8))
+SPILLED = "st.local.b32 [spill], c0; ld.local.b32 v, [spill]; cvt.rn.f16x2.f32 a0, v, v;"
+ROUNDED = "cvt.rn.f16.f32 h0, c0; cvt.f32.f16 c0, h0;"
+
+
+@pytest.mark.parametrize(
+    ("loaded", "change", "stored", "verdict"),
+    [
+        ("f32", NARROWED, "f16", "undecided"),
+        ("f16", WIDENED, "f32", "undecided"),
+        ("f32", SPILLED, "f16", "undecided"),
+        ("f32", ROUNDED, "f32", "verified"),
+    ],
+)
+def test_a_fragment_of_wmma_keeps_its_type(loaded, change, stored, verdict):
+    body = ".reg .b32 a<4>, c<8>; .reg .b16 h<2>; .local .b32 spill;"
+    body += wmma_sums("load.c", loaded, "y") + change + wmma_sums("store.d", stored, "x")
+    assert report_of(body, block=32).verdict == verdict
+
+
 @pytest.mark.parametrize(("metadata", "expected"), [(0x44444444, set()), (0, {"sparse-metadata"})])
 def test_a_sparse_product_reads_twice_as_much_of_b(metadata, expected):
     sparse = f"""mov.u32 v, {metadata}; mov.u32 r, dynamic; add.u64 e, d, 128; {FENCE}

@@ -17,7 +17,7 @@ ROW, HALF = ir.ArrayType(I32, WIDTH), ir.ArrayType(I32, WIDTH // 2)
 BOTH = {"producer_ranks": (0, 1), "consumer_ranks": (0, 1)}
 
 
-def own_times_common(route):
+def own_times_common(route, half_bytes=2 * WIDTH):
     """Each CTA loads a row of its own, and half of a row for both."""
     b, own_map, common_map, out = start(*[copy.TENSOR_MAP] * 2, INTS, block=WIDTH + 32, cluster=2)
     own, common = (shared.array(b, ROW, 2, align=128) for _ in range(2))
@@ -30,7 +30,7 @@ def own_times_common(route):
             pipeline.tensor_load(b, pipe, at(b, own, stage), own_map, [0, row], to=to)
             half = b.gep(common, [stage, column])
             to = "consumers" if route == "by name" else 0b11
-            pipeline.tensor_load(b, pipe, half, common_map, [column, index], size=2 * WIDTH, to=to)
+            pipeline.tensor_load(b, pipe, half, common_map, [column, index], size=half_bytes, to=to)
         pipeline.tail(b, pipe)
     with b.if_then(b.icmp_unsigned("<", thread, I32(WIDTH))), tiles.each(b, ROWS) as index:
         stage = pipeline.wait(b, pipe)
@@ -53,6 +53,15 @@ def test_local_and_multicast_bytes_are_counted(run, route):
 
 
 @pytest.mark.filterwarnings("ignore:.*Advisory.*multicast")
+@pytest.mark.filterwarnings("ignore:.*Advisory.*multicast")
+def test_too_many_bytes_are_blamed_on_the_full_barrier():
+    rows = np.zeros((2 * ROWS, WIDTH), "i4")
+    maps = [nvsync.TensorMap(rows, box=(1, width)) for width in (WIDTH, WIDTH // 2)]
+    report = nvsync.check(own_times_common("by name", 4 * WIDTH), args=[*maps, rows.copy()])
+    (error,) = report.errors
+    assert "expects 768 bytes, and gets 512" in error.message
+
+
 def test_only_the_set_up_has_a_device_wide_fence():
     (code,) = machine_code(own_times_common("by name").cubin).values()
     assert "MEMBAR.ALL.GPU" not in code[code.index("UCGABAR_WAIT") :]

@@ -8,6 +8,7 @@ from nvsync.checker import clocks
 from nvsync.checker.clocks import EXECUTED, NOTHING, join
 from nvsync.checker.ordering import Order, Step, reached
 from nvsync.checker.records import Record
+from nvsync.ptx.effects import TCGEN05
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.problems import Party, Problem, merged
 
@@ -21,6 +22,7 @@ class Lifetime(Forked):
         self._exits: list[Step] = []
         self._copies: dict[object, Record] = {}  # the last of each, as of the visits
         self._visits: dict[object, Step] = {}
+        self._commits: dict[object, tuple[Step, bool]] = {}  # and whether it arrives here
         self._greeted = [0] * order.ranks  # the threads of other CTAs that know it has started
 
     def exit(self, step: Step) -> None:
@@ -32,6 +34,10 @@ class Lifetime(Forked):
         self._copies[record.actor.op, record.actor.rank, record.bits, record.track, columns] = (
             record
         )
+
+    def commit(self, step: Step, *, arrives: bool) -> None:
+        """Another CTA's `tcgen05.commit` arrives here later, or else is one of this CTA's pair."""
+        self._commits[step.actor.op, step.rank, step.bits, arrives] = step, arrives
 
     def visit(
         self, step: Step, is_over: bool = True, doing: str = "its shared memory is used"
@@ -63,6 +69,7 @@ class Lifetime(Forked):
                 yield self._too_soon(
                     order.party(step, "using it", late), "end with a cluster barrier"
                 )
+        yield from self._late_commits()
         for record in self._copies.values():
             if late := record.unknown(clocks.near(self._known)):
                 is_remote = order.ranks > 1 and record.phases and not record.mode.writes
@@ -73,11 +80,26 @@ class Lifetime(Forked):
                     order.party(record.step, f"starting a {noun} that uses it", late), cure
                 )
 
+    def _late_commits(self) -> Iterator[Problem]:
+        order, known = self._order, clocks.near(self._known)
+        for step, arrives in self._commits.values():
+            if arrives:
+                track = order.tracks.index(TCGEN05.writes)
+                if late := step.bits & ~reached(known, order.task, step.rank, step.stamp, track):
+                    user = order.party(step, "committing to its mbarrier", late)
+                    yield self._too_soon(user, "wait for that mbarrier before the exit")
+            elif late := order.unknown(step, self._known):
+                message = f"{self._name} may have exited when its pair commits"
+                parties = [order.party(step, "committing", late), *self._exiting()]
+                yield Problem("cta-pair", message, "end with a cluster barrier", parties)
+
+    def _exiting(self) -> list[Party]:
+        return merged(self._order.party(step, "exiting") for step in self._exits)
+
     @property
     def _name(self) -> str:
         return f"CTA {self._order.roster.ctas[self._rank][0]}"
 
     def _too_soon(self, user: Party, cure: str) -> Problem:
         message = f"{self._name} can exit while its shared memory is still in use"
-        exits = merged(self._order.party(step, "exiting") for step in self._exits)
-        return Problem("exit-while-in-use", message, cure, [user, *exits])
+        return Problem("exit-while-in-use", message, cure, [user, *self._exiting()])

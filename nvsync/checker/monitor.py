@@ -413,7 +413,21 @@ class Monitor:
         completion = self.order(event.actor).completion(step, event.engine.writes)
         if event.engine is TCGEN05:
             completion = clocks.join(completion, passed_by_commit(self.order(event.actor), step))
+            self._commit(step, event.slot.region.rank)
         self.phases(event.actor.roster, event.slot).track(step, completion, event.counted)
+
+    def _commit(self, step: Step, target: int | None) -> None:
+        lifetimes = self._running[step.actor.roster].lifetimes
+        if target is not None and target != step.rank:
+            lifetimes[target].commit(step, arrives=True)
+        if "cta_group::2" in step.actor.op.instruction.qualifiers:
+            self._need_peer(step, "its pair commits")
+            lifetimes[step.rank ^ 1].commit(step, arrives=False)
+
+    def _need_peer(self, step: Step, doing: str) -> None:
+        peer = self._running[step.actor.roster].lifetimes[step.rank ^ 1]
+        if problem := peer.visit(step, is_over=False, doing=doing):
+            self.outcome.report(replace(problem, code="cta-pair"))
 
     def _mbarrier_pass(self, event: events.MBarrierPass) -> None:
         step = self.step(event.actor)
@@ -435,9 +449,7 @@ class Monitor:
     def _tensor_access(self, event: events.TensorAccess) -> None:
         actor, step = event.actor, self.step(event.actor)
         if event.kind == "alloc" and "cta_group::2" in actor.op.instruction.qualifiers:
-            peer = self._running[actor.roster].lifetimes[actor.rank ^ 1]
-            if problem := peer.visit(step, is_over=False, doing="its pair allocates"):
-                self.outcome.report(replace(problem, code="cta-pair"))
+            self._need_peer(step, "its pair allocates")
         self._tensors(actor).access(step, event)
 
     def _trigger(self, event: events.Trigger) -> None:

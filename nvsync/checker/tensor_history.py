@@ -154,7 +154,7 @@ class TensorHistory(Forked):
         if self._has_ended(entry, step, EXECUTED):
             if later.kind != "dealloc" and (missing := self._missing_fence(entry, step)):
                 report(tensor_messages.unfenced(order, earlier, later, missing))
-        elif later.kind == "dealloc":
+        elif later.kind == "dealloc" and not self._lacks_store_wait(entry, step):
             report(tensor_messages.freed_in_use(order, earlier, later))
         elif is_pipelined and entry.fenced and self._knows(first, entry.fenced, self._fenced(step)):
             report(tensor_messages.across_warps(order, earlier, later))
@@ -162,6 +162,11 @@ class TensorHistory(Forked):
             is_issued = is_own or self._is_past(first, first.stamp, step, EXECUTED)
             lacks_wait = is_issued or earlier.kind in _BY_COMMIT
             report(tensor_messages.race(order, earlier, later, lacks_wait))
+
+    def _lacks_store_wait(self, entry: _Entry, step: Step) -> bool:
+        """Such a store may land in the next owner's columns, though a barrier follows it."""
+        first, is_pending = entry.use.step, entry.use.kind == "st" and not entry.waited
+        return is_pending and self._is_past(first, first.stamp, step, EXECUTED)
 
     def _missing_fence(self, entry: _Entry, step: Step) -> str:
         """A commit fences by itself."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from nvsync.ptx import model
 from nvsync.ptx.effects import Mode
-from nvsync.ptx.flow import flatten
+from nvsync.ptx.flow import Routine, closure, flatten, register_names
 from nvsync.ptx.model import Instruction, Operand
 from nvsync.simulator import products
 from nvsync.simulator.addressing import locate_one
@@ -19,13 +19,15 @@ from nvsync.simulator.instructions.fragments import Fragment, lanes_and_elements
 from nvsync.simulator.lanes import WARP, Array, units
 from nvsync.simulator.memory import STORAGE, Buffer
 from nvsync.simulator.operands import U32, Decoder, Run
-from nvsync.simulator.problems import Fault
+from nvsync.simulator.problems import Fault, unmodelled
 from nvsync.simulator.products import BITS, Matrix, transposed
 from nvsync.simulator.state import Strand
 
 _READ, _WRITE = Mode(span=WARP), Mode(writes=True, span=WARP)
 _ALIGNMENT = 16
 _LAYOUTS = ("row", "col")
+_OTHER_SUMS = {"f16": "f32", "f32": "f16"}
+_LOCAL = -1  # all local memory, as one more slot
 
 
 def mma(d: Decoder) -> Run:
@@ -47,6 +49,7 @@ def mma(d: Decoder) -> Run:
     if d.opcode == "wmma":
         for at, (layout, kind) in enumerate(zip([*layouts, ""], kinds[1:], strict=True), 1):
             _require_alike(d, d.operands[at], kind, layout)
+            _refuse_converted(d, d.operands[at], kind)
     elif (m, k, kinds[1]) == (8, 4, "f16"):
         _in_quad_pairs([left, right], layouts, [addends, result])
     xor, saturates = d.has("xor"), d.has("satfinite")
@@ -111,6 +114,7 @@ class _Move:
         shape = (m, n) if is_sums else (m if d.has("a") else n, k // packing)
         registers, unit = d.operands[not self._loads], "u8" if packing > 1 else kind
         self._fragment = Fragment(d, registers, unit, shape, is_sums=is_sums, is_result=self._loads)
+        self._held = self._fragment.registers.count * self._fragment.registers.dtype.itemsize
         self._is_turned = d.has("col") != d.has("b")
         self._rows, columns = shape[::-1] if self._is_turned else shape
         self._dtype = STORAGE[BITS[unit] // 8]
@@ -120,6 +124,7 @@ class _Move:
         self._stride = d.known(stride, U32, "a matrix's stride")
         if not self._loads:
             _require_alike(d, registers, kind)
+            _refuse_converted(d, registers, kind)
 
     def prepared(self) -> Run:
         return collective(self._load if self._loads else self._store, self._address, self._stride)
@@ -165,6 +170,11 @@ class _Move:
                 raise Fault("bad-operand", message, bits=warp)
             reach = (self._rows - 1) * step + self._size
             buffer, offset = locate_one(strand.cta, self._space, start, reach, _ALIGNMENT, warp)
+            # A variable may lie on a wider boundary than it declares, and so than it does here.
+            if start % self._held and offset % self._held:
+                place = strand.cta.cohort.roster.place(buffer.region, offset)
+                message = f"{place} is not aligned to the {self._held} bytes of a fragment"
+                raise Fault("misaligned", message, bits=warp)
             offsets, leader = offset + np.arange(self._rows) * step, strand.lanes.only(warp & -warp)
             event = access.describe(strand, buffer, leader, offsets, self._size, mode)
             strand.cta.world.emit(event._replace(threads=leader.index.repeat(self._rows)))
@@ -187,6 +197,33 @@ def _require_alike(d: Decoder, fragment: Operand, kind: str, layout: str = "") -
     if makers and all(x.opcode == "wmma" and not wanted <= {*x.qualifiers} for x in makers):
         message = f"{d.op.instruction.mnemonic} is given a fragment from {makers[0].mnemonic}"
         raise Fault("bad-operand", message, "give both the same shape, type and layout")
+
+
+def _refuse_converted(d: Decoder, fragment: Operand, kind: str) -> None:
+    """Fragments of f16 and f32 need not share a layout, as they do here."""
+    other, routine = _OTHER_SUMS.get(kind), d.op.routine
+    if other is None:
+        return
+    if (key := f"wmma.{other}") not in routine.facts:
+        routine.facts[key] = _derived(routine, other)
+    if any(routine.slots[name] in routine.facts[key] for name in register_names([fragment])):
+        raise unmodelled(f"a fragment of {other} that is converted to one of {kind}")
+
+
+def _derived(routine: Routine, kind: str) -> set[int]:
+    """The slots that may hold what other instructions make of `wmma`'s results of this kind."""
+    results: list[int] = []
+    feeds: dict[int, list[int]] = {}
+    for op in routine.ops:
+        opcode, words = op.instruction.opcode, op.instruction.qualifiers
+        if opcode == "wmma":
+            if next(word for word in words if word in BITS) == kind:
+                results += op.writes
+            continue
+        local = [_LOCAL] * ("local" in words and opcode in ("ld", "st"))
+        for slot in local if opcode == "ld" else op.reads:
+            feeds.setdefault(slot, []).extend(local if opcode == "st" else op.writes)
+    return closure(results, lambda slot: feeds.get(slot, ()))
 
 
 def _in_quad_pairs(factors: list[Fragment], layouts: list[str], sums: list[Fragment]) -> None:
