@@ -165,6 +165,7 @@ def test_a_matrix_of_wmma_is_aligned_to_its_fragment(kind, offset, expected):
 NARROWED = "".join(f"cvt.rn.f16x2.f32 a{i}, c{2 * i + 1}, c{2 * i};" for i in range(4))
 WIDENED = "".join(f"mov.b32 {{h0, h1}}, a{i // 2}; cvt.f32.f16 c{i}, h{i % 2};" for i in range(8))
 SPILLED = "st.local.b32 [spill], c0; ld.local.b32 v, [spill]; cvt.rn.f16x2.f32 a0, v, v;"
+BOTH_SPILLED = "st.local.b32 [spill], c0; st.local.b32 [spill], a0; ld.local.b32 a0, [spill];"
 ROUNDED = "cvt.rn.f16.f32 h0, c0; cvt.f32.f16 c0, h0;"
 
 
@@ -175,6 +176,7 @@ ROUNDED = "cvt.rn.f16.f32 h0, c0; cvt.f32.f16 c0, h0;"
         ("f16", WIDENED, "f32", "undecided"),
         ("f32", SPILLED, "f16", "undecided"),
         ("f32", ROUNDED, "f32", "verified"),
+        ("f32", wmma_sums("load.c", "f16", "y") + BOTH_SPILLED, "f16", "verified"),
     ],
 )
 def test_a_fragment_of_wmma_keeps_its_type(loaded, change, stored, verdict):

@@ -205,13 +205,13 @@ def _refuse_converted(d: Decoder, fragment: Operand, kind: str) -> None:
     if other is None:
         return
     if (key := f"wmma.{other}") not in routine.facts:
-        routine.facts[key] = _derived(routine, other)
+        routine.facts[key] = _converted(routine, other)
     if any(routine.slots[name] in routine.facts[key] for name in register_names([fragment])):
         raise unmodelled(f"a fragment of {other} that is converted to one of {kind}")
 
 
-def _derived(routine: Routine, kind: str) -> set[int]:
-    """The slots that may hold what other instructions make of `wmma`'s results of this kind."""
+def _converted(routine: Routine, kind: str) -> set[int]:
+    """The slots that may hold what is made of `wmma`'s results of this kind, through a `cvt`."""
     results: list[int] = []
     feeds: dict[int, list[int]] = {}
     for op in routine.ops:
@@ -223,7 +223,10 @@ def _derived(routine: Routine, kind: str) -> set[int]:
         local = [_LOCAL] * ("local" in words and opcode in ("ld", "st"))
         for slot in local if opcode == "ld" else op.reads:
             feeds.setdefault(slot, []).extend(local if opcode == "st" else op.writes)
-    return closure(results, lambda slot: feeds.get(slot, ()))
+    derived = closure(results, lambda slot: feeds.get(slot, ()))
+    conversions = (op for op in routine.ops if op.instruction.opcode == "cvt")
+    made = (slot for op in conversions if not derived.isdisjoint(op.reads) for slot in op.writes)
+    return closure(made, lambda slot: feeds.get(slot, ()))
 
 
 def _in_quad_pairs(factors: list[Fragment], layouts: list[str], sums: list[Fragment]) -> None:
