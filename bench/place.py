@@ -23,7 +23,7 @@ import nvsync
 from ir_tests.placement import language, twins
 from ir_tests.placement.counting import compiled, stripped
 from ir_tests.placement.random_programs import Outcome, trial
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.placement.plan import Plan
 from nvsync.source import read_source
 from nvsync.toolchain.reading import read
@@ -73,7 +73,9 @@ def scaling():
         for count in (50, 500):
             text = language.to_ir([each for k in range(count) for each in stage(k)], 128)
             reading = read(read_source(text))
-            programs = (Program([reading.module()], nvsync.Target.parse("sm_90")) for _ in range(3))
+            programs = (
+                IrProgram([reading.module()], nvsync.Target.parse("sm_90")) for _ in range(3)
+            )
             times.append(min(seconds(Plan, each, clock=time.process_time) for each in programs))
         print(
             f"| {name} | {times[0] * 1e3:.0f} | {times[1] * 1e3:.0f} | {times[1] / times[0]:.1f} |"

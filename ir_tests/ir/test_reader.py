@@ -6,7 +6,7 @@ import pytest
 import nvsync
 from ir_tests.passes.test_robustness import SAMPLE
 from ir_tests.support import shared_files
-from nvsync.ir import Function, Module
+from nvsync.ir import IrFunction, IrModule
 from nvsync.passes.respelling import DATA_LAYOUT
 from nvsync.toolchain.reading import read
 
@@ -46,7 +46,7 @@ def printed(source):
 @pytest.mark.parametrize("source", [*TEXTS, *shared_files("corpus/compilers/*.ll")])
 def test_opcodes_types_and_operands(source):
     text = printed(source)
-    module = Module(text)
+    module = IrModule(text)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as theirs:
         for function in theirs.functions:
             ours = module.functions[function.name]
@@ -69,9 +69,9 @@ def spelt(value):
 @pytest.mark.parametrize("source", [*TEXTS, *shared_files("corpus/compilers/*.ll")])
 def test_what_is_printed_again_means_the_same(source):
     text = printed(source)
-    module = Module(text)
+    module = IrModule(text)
     for symbol in module.symbols.values():
-        if isinstance(symbol, Function):
+        if isinstance(symbol, IrFunction):
             symbol.note_header_edit()
             for call in symbol.calls:
                 call.rewrite_call()
@@ -80,7 +80,7 @@ def test_what_is_printed_again_means_the_same(source):
 
 def test_the_layout_of_types():
     text = printed(RARE)
-    kind = Module(text).variables['v;"'].value_type
+    kind = IrModule(text).variables['v;"'].value_type
     layout = llvm.create_target_data(DATA_LAYOUT)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as theirs:
         outer = theirs.get_global_variable('v;"').global_value_type
@@ -91,6 +91,6 @@ def test_the_layout_of_types():
 
 
 def test_a_type_that_is_nested_too_deep():
-    module = Module(f"@g = external global {'[1 x ' * 200}i8{']' * 200}\n")
+    module = IrModule(f"@g = external global {'[1 x ' * 200}i8{']' * 200}\n")
     with pytest.raises(nvsync.InputError, match="nested more than 100 deep"):
         _ = module.variables["g"].value_type

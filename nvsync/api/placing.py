@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from nvsync.errors import InputError, Location, NvsyncWarning, PlacementError
 from nvsync.launches.shape import Sizes, dim3
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.passes.written import Written
 from nvsync.placement import messages
 from nvsync.placement.plan import Addition, Plan, memory_of
@@ -131,7 +131,7 @@ def attempt(
     if reading.complaint:
         raise invalid(reading)
     module = reading.module()
-    plan = Plan(Program([module], max(TARGETS.values())), shape, bool(prune))
+    plan = Plan(IrProgram([module], max(TARGETS.values())), shape, bool(prune))
     errors, warnings = messages.diagnostics(plan)
     if module.definitions and not plan.kernels:
         warnings.append(messages.no_kernel(module.definitions[0]))

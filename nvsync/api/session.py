@@ -18,7 +18,7 @@ from nvsync.launches.arguments import checked_argument
 from nvsync.launches.host_memory import host_as_numpy
 from nvsync.reports import Sources, find_kernel
 from nvsync.reports.waivers import read_waivers
-from nvsync.sessions import Driver, HostArrays, Mark, SessionReport, Settings, Stream
+from nvsync.sessions import Driver, DriverSettings, HostArrays, Mark, SessionReport, Stream
 from nvsync.sessions.callers import caller
 from nvsync.sessions.device_arrays import DeviceArray, OwnedBuffer
 from nvsync.sessions.driver import MAX_GPUS
@@ -56,7 +56,7 @@ class Session:
         *,
         gpus: int = 1,
         schedules: int | None = None,
-        max_steps: int = Settings.max_steps,
+        max_steps: int = DriverSettings.max_steps,
         timeout: float | None = None,
         ignore: str | Iterable[str] = (),
     ) -> None:
@@ -333,11 +333,11 @@ def settings_of(
     gpus: int,
     *,
     schedules: int | None = None,
-    max_steps: int = Settings.max_steps,
+    max_steps: int = DriverSettings.max_steps,
     timeout: float | None = None,
     ignore: str | Iterable[str] = (),
     timeline: bool = False,
-) -> Settings:
+) -> DriverSettings:
     require_integer("gpus", gpus, 1, MAX_GPUS)
     require_integer("max_steps", max_steps, 1)
     if schedules is not None:
@@ -346,7 +346,9 @@ def settings_of(
     waivers: Any = tuple(ignore) if is_several else (ignore,)
     read_waivers(waivers)
     target = Target.parse(DEFAULT_ARCH if arch is None else arch)
-    return Settings(target, gpus, schedules, max_steps, deadline_of(timeout), waivers, timeline)
+    return DriverSettings(
+        target, gpus, schedules, max_steps, deadline_of(timeout), waivers, timeline
+    )
 
 
 def _require_size(size: int, given: int) -> None:

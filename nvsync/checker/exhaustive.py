@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from nvsync.checker.ordering import ANYWHERE, Step
 from nvsync.checker.policies import Policy
-from nvsync.checker.versions import Location, Version, Witness
+from nvsync.checker.versions import Version, VersionedCell, Witness
 from nvsync.ptx import idioms
 from nvsync.ptx.effects import Mode, is_sequential
 from nvsync.ptx.flow import Op
@@ -81,8 +81,8 @@ class _State:
     has_read: bool = False
     has_fenced: bool = False  # since it was last promised a value
     seen: set[object] | None = None  # while it waits, the versions that it has passed over
-    lap: list[tuple[Op, Location | None, Version | None]] = field(default_factory=list)
-    spins_on: dict[Location, bytes | None] = field(default_factory=dict)  # for ever
+    lap: list[tuple[Op, VersionedCell | None, Version | None]] = field(default_factory=list)
+    spins_on: dict[VersionedCell, bytes | None] = field(default_factory=dict)  # for ever
 
 
 class Exhaustive(Policy):
@@ -186,7 +186,9 @@ class Exhaustive(Policy):
                 key = actor.roster.task.number, cta
                 self._exited[key] = self._exited.get(key, 0) | actor.lanes.bits
 
-    def _options(self, access: Access, location: Location, expected: bytes | None) -> list[int]:
+    def _options(
+        self, access: Access, location: VersionedCell, expected: bytes | None
+    ) -> list[int]:
         """The versions that it can follow, the last first. An update stays next to its read."""
         versions = location.versions
         return [
@@ -200,7 +202,7 @@ class Exhaustive(Policy):
     def _read(
         self,
         access: Access,
-        location: Location,
+        location: VersionedCell,
         place: Place,
         options: list[int],
         *,
@@ -278,7 +280,7 @@ class Exhaustive(Policy):
         if writes:
             self._require_spinners_stuck()
 
-    def _keep(self, promise: _Promise, event: Access, location: Location, index: int) -> None:
+    def _keep(self, promise: _Promise, event: Access, location: VersionedCell, index: int) -> None:
         version, load = location.versions[index], promise.reader.step
         has_acquired = promise.mode.acquires or self._state(_thread(load.actor)).has_fenced
         if version.data != promise.data or promise.oldest not in location.versions[:index]:
@@ -335,7 +337,7 @@ class Exhaustive(Policy):
         return self._threads.get(thread) or self._threads.setdefault(thread, _State())
 
     @staticmethod
-    def _choice(location: Location, at: int) -> Choice:
+    def _choice(location: VersionedCell, at: int) -> Choice:
         return Choice(len(location.versions) - 1 - at, location.versions[at].data or b"")
 
 

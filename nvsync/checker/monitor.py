@@ -103,7 +103,7 @@ class Monitor:
             events.End: self._end,
             events.Note: lambda e: outcome.report(e.problem),
             events.Timing: self._timing,
-            events.Block: lambda e: None,
+            events.WaitStart: lambda e: None,
             events.Commit: lambda e: self._groups(e).commit(self.step(e.actor)),
             events.Drain: lambda e: self._groups(e).drain(
                 self.order(e.actor), self.step(e.actor), e.pending, e.reads_only

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from nvsync.checker.monitor import Monitor
 from nvsync.checker.ordering import Step
-from nvsync.checker.versions import Location
+from nvsync.checker.versions import VersionedCell
 from nvsync.ptx.effects import is_sequential
 from nvsync.ptx.flow import Op
 from nvsync.simulator.events import Access, Actor, Slot
@@ -18,7 +18,7 @@ class Policy(Schedule):
 
     monitor: Monitor
 
-    def locations(self, access: Access) -> Iterator[Location]:
+    def locations(self, access: Access) -> Iterator[VersionedCell]:
         """Of each element, for threads at one address."""
         held, size = b"".join(each[0].tobytes() for each in access.found), access.mode.element
         locations, offset = self.monitor.locations_of(access), int(access.offsets[0])
@@ -27,7 +27,7 @@ class Policy(Schedule):
             location.versions[-1].data = held[at : at + size]
             yield location
 
-    def oldest(self, access: Access, location: Location) -> int:
+    def oldest(self, access: Access, location: VersionedCell) -> int:
         return location.oldest_for(self.monitor.order(access.actor), Step(access.actor, 0))
 
 
@@ -59,7 +59,9 @@ class Stale(Policy):
     def __init__(self, ops: Iterable[Op]) -> None:
         self._ops = frozenset(ops)
         self._last: dict[object, int] = {}  # the version that threads found
-        self._in_vain: dict[tuple[Op, Location], int] = {}  # the newest that did not end a poll
+        self._in_vain: dict[
+            tuple[Op, VersionedCell], int
+        ] = {}  # the newest that did not end a poll
 
     def chooses_at(self, op: Op) -> bool:
         return op in self._ops or is_sequential(op.instruction)

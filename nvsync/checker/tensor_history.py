@@ -26,7 +26,7 @@ from nvsync.checker.ordering import Order, Step, reached
 from nvsync.checker.outcome import Outcome
 from nvsync.checker.tensor_messages import Use
 from nvsync.ptx.effects import TCGEN05
-from nvsync.simulator.events import Footprint, TensorAccess, TensorOrder
+from nvsync.simulator.events import TensorAccess, TensorCells, TensorOrder
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.lanes import whole
 from nvsync.simulator.problems import Problem
@@ -220,7 +220,7 @@ def passed_by_commit(order: Order, step: Step) -> Clock:
     return Node({plane: known for plane, known in planes.items() if known is not NOTHING})
 
 
-def _overlap(entry: _Entry, footprint: Footprint) -> bool:
+def _overlap(entry: _Entry, footprint: TensorCells) -> bool:
     return bool(entry.columns & footprint.columns and entry.use.footprint.lanes & footprint.lanes)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nvsync.checker.ordering import Order, Step
 from nvsync.ptx.effects import TCGEN05
-from nvsync.simulator.events import Footprint
+from nvsync.simulator.events import TensorCells
 from nvsync.simulator.lanes import runs
 from nvsync.simulator.problems import Party, Problem, spell
 
@@ -20,7 +20,7 @@ _BEFORE_DEALLOC = "wait for every access, and put a barrier (for a pair, the clu
 class Use(NamedTuple):
     step: Step
     kind: str
-    footprint: Footprint
+    footprint: TensorCells
     chain: Hashable = None
 
     def party(self, order: Order) -> Party:

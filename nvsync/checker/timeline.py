@@ -22,9 +22,9 @@ class Timeline:
         match event:
             case events.Exit(actor):
                 self._record(actor, "exit")
-            case events.Block(actor, "") if not self._waits(actor):
+            case events.WaitStart(actor, "") if not self._waits(actor):
                 self._record(actor, "spin", waits=True)
-            case events.Block(actor, name, phase) if name:
+            case events.WaitStart(actor, name, phase) if name:
                 self._record(actor, "wait", name, phase, waits=True)
             case events.Access(actor, mode=mode, ends=Engine() as engine) if engine.noun != "copy":
                 self._record_product(actor, engine, mode.span)

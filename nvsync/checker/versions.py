@@ -61,7 +61,7 @@ class Version(Forked):
     readers: list[Witness] = field(default_factory=list)
 
 
-class Location(Forked):
+class VersionedCell(Forked):
     def __init__(self, first: Version) -> None:
         self.versions = [first]  # in coherence order
         self.forced = Forced()
@@ -107,18 +107,18 @@ class Locations(Forked):
 
     def __init__(self, is_global: bool, keeps_all: bool) -> None:
         self.is_global, self.keeps_all = is_global, keeps_all
-        self._found: dict[tuple[int, int], Location] = {}
+        self._found: dict[tuple[int, int], VersionedCell] = {}
         self._sizes: tuple[int, ...] = ()
         self._log: list[tuple[Access, int, int] | tuple[Array, int]] = []
         self._has_signals = keeps_all
 
-    def get(self, offset: int, size: int) -> Location | None:
+    def get(self, offset: int, size: int) -> VersionedCell | None:
         self._catch_up()
         return self._found.get((offset, size))
 
-    def at(self, offset: int, size: int, data: bytes | None = None) -> Location:
+    def at(self, offset: int, size: int, data: bytes | None = None) -> VersionedCell:
         if (offset, size) not in self._found:
-            self._found[offset, size] = Location(Version(data))
+            self._found[offset, size] = VersionedCell(Version(data))
             self._sizes += (size,) * (size not in self._sizes)
         return self._found[offset, size]
 
@@ -128,7 +128,7 @@ class Locations(Forked):
             self._sizes, self._has_signals = earlier._sizes, True
             for place, location in earlier._found.items():
                 last = location.versions[-1]
-                self._found[place] = Location(Version(None, last.writer, last.releases))
+                self._found[place] = VersionedCell(Version(None, last.writer, last.releases))
 
     def overwrite(self, offsets: Array, size: int, sparing: int = 0) -> None:
         """A weak write, or one with elements of another size, ends their versions."""
@@ -184,7 +184,7 @@ class Locations(Forked):
 
     def _enter(
         self, event: Access, key: int, stamp: int
-    ) -> Iterator[tuple[Location, Version, Version, Step, int]]:
+    ) -> Iterator[tuple[VersionedCell, Version, Version, Step, int]]:
         """For each element in turn, the version that it follows and its own.
 
         That of a mere read has no writer. It `continues` if the two are morally strong.

@@ -16,7 +16,7 @@ from typing import Any
 from nvsync.errors import InputError, Location
 from nvsync.hosts.intercepting import ATTACHED_FILE, FOLDER_VARIABLE
 from nvsync.hosts.supervising import Supervisor
-from nvsync.sessions import Run, SessionReport, Settings
+from nvsync.sessions import DriverSettings, Run, SessionReport
 
 _PYTHON = re.compile(r"python[0-9.]*t?")
 _STARTUP = Path(__file__).with_name("startup")
@@ -24,7 +24,7 @@ _STARTUP = Path(__file__).with_name("startup")
 
 def run_program(
     command: Sequence[str],
-    settings: Settings,
+    settings: DriverSettings,
     *,
     progress: Callable[[str], None] | None = None,
     stdout: int | None = None,

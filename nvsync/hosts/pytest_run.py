@@ -10,7 +10,7 @@ import pytest
 from nvsync.errors import NvsyncError
 
 if TYPE_CHECKING:
-    from nvsync.sessions import Settings
+    from nvsync.sessions import DriverSettings
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -47,7 +47,7 @@ def _begin(config: pytest.Config, options: Any) -> None:
 
 
 class _Checks:
-    def __init__(self, settings: Settings, options: Any) -> None:
+    def __init__(self, settings: DriverSettings, options: Any) -> None:
         from nvsync.hosts.intercepting import intercept
         from nvsync.sessions import Driver
         from nvsync.sessions.baseline import Baseline

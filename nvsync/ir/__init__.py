@@ -1,6 +1,6 @@
 """The one reader of LLVM IR. It reads only what LLVM 22 prints, where each thing has one spelling.
 
-    module = Module(str(llvm_module), "kernel.ll")
+    module = IrModule(str(llvm_module), "kernel.ll")
     for function in module.definitions:
         for instruction in function.instructions:
             if instruction.opcode == "store" and instruction.pointer.type.space == 3:
@@ -12,28 +12,28 @@ printed back as it was read.
 """
 
 from nvsync.ir.cfg import Cfg, Loop
-from nvsync.ir.functions import Block, Function
-from nvsync.ir.instructions import Instruction
-from nvsync.ir.module import Module
-from nvsync.ir.operands import Asm
+from nvsync.ir.functions import BasicBlock, IrFunction
+from nvsync.ir.instructions import IrInstruction
+from nvsync.ir.module import IrModule
+from nvsync.ir.operands import InlineAsm
 from nvsync.ir.types import Type
-from nvsync.ir.values import Constant, Parameter, Symbol, Value, Variable
+from nvsync.ir.values import Constant, IrParameter, IrSymbol, IrVariable, Value
 from nvsync.upgrader.quoting import quote, unquote
 
 __all__ = [
-    "Asm",
-    "Block",
+    "BasicBlock",
     "Cfg",
     "Constant",
-    "Function",
-    "Instruction",
+    "InlineAsm",
+    "IrFunction",
+    "IrInstruction",
+    "IrModule",
+    "IrParameter",
+    "IrSymbol",
+    "IrVariable",
     "Loop",
-    "Module",
-    "Parameter",
-    "Symbol",
     "Type",
     "Value",
-    "Variable",
     "parameter_names",
     "quote",
     "unquote",
@@ -42,5 +42,5 @@ __all__ = [
 
 def parameter_names(text: str, kernel: str) -> list[str]:
     """The names of a function's parameters in printed IR, such as a binary's. Some are numbers."""
-    function = Module(text).functions.get(kernel)
+    function = IrModule(text).functions.get(kernel)
     return [parameter.name for parameter in function.parameters] if function else []

@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nvsync.errors import Location
-from nvsync.ir.instructions import Instruction
+from nvsync.ir.instructions import IrInstruction
 from nvsync.ir.phrases import typed
 from nvsync.ir.tokens import END, NAME
 from nvsync.ir.types import LABEL, Type, pointer
-from nvsync.ir.values import Parameter, Symbol, Value, linkage_in
+from nvsync.ir.values import IrParameter, IrSymbol, Value, linkage_in
 
 # These follow the function attributes, and these precede them.
 _TRAILING = ("section ", "partition ", "comdat", "align ", "gc ")
@@ -21,22 +21,22 @@ _LEADING = ("unnamed_addr", "local_unnamed_addr", "addrspace(")
 _LABEL = re.compile(rf'label (%{NAME})|"[^"]*+"')
 
 
-class Block(Value):
-    def __init__(self, function: Function, spelling: str) -> None:
+class BasicBlock(Value):
+    def __init__(self, function: IrFunction, spelling: str) -> None:
         self.function = function
         self.spelling = spelling
-        self.instructions: list[Instruction] = []
+        self.instructions: list[IrInstruction] = []
 
     @property
     def type(self) -> Type:
         return LABEL
 
     @property
-    def terminator(self) -> Instruction:
+    def terminator(self) -> IrInstruction:
         return self.instructions[-1]
 
     @property
-    def successors(self) -> list[Block]:
+    def successors(self) -> list[BasicBlock]:
         labels = self.function.labels
         return [
             labels[each] for each in dict.fromkeys(_LABEL.findall(self.terminator.text)) if each
@@ -46,14 +46,14 @@ class Block(Value):
 class _Header(NamedTuple):
     keywords: list[str]
     result: Type
-    parameters: list[Parameter]
+    parameters: list[IrParameter]
     is_variadic: bool
     attributes: list[str]
     constants: str  # `personality ptr @f` and the like
     metadata: dict[str, str]
 
 
-class Function(Symbol):
+class IrFunction(IrSymbol):
     """A declaration or a definition. As an operand it is a pointer."""
 
     _is_edited = False
@@ -80,11 +80,11 @@ class Function(Symbol):
             metadata[name] = phrases.take()
         keywords, result = phrases.attributes(), phrases.type()
         phrases.at += 2
-        parameters: list[Parameter] = []
+        parameters: list[IrParameter] = []
         while phrases.next not in (")", "..."):
             kind, attributes = phrases.type(), phrases.attributes()
             spelling = phrases.take() if phrases.next[0] == "%" else ""
-            parameters.append(Parameter(self, len(parameters), kind, attributes, spelling))
+            parameters.append(IrParameter(self, len(parameters), kind, attributes, spelling))
             phrases.accept(",")
         is_variadic = phrases.accept("...")
         phrases.at += 1
@@ -110,7 +110,7 @@ class Function(Symbol):
         return self._header.result
 
     @property
-    def parameters(self) -> list[Parameter]:
+    def parameters(self) -> list[IrParameter]:
         return self._header.parameters
 
     @property
@@ -140,10 +140,10 @@ class Function(Symbol):
         return self.module.source_location(self.metadata, self.name) or self.ir_location
 
     @cached_property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[BasicBlock]:
         """In the order of the text, so the entry is the first. A declaration has none."""
-        blocks: list[Block] = []
-        instructions: list[Instruction] = []
+        blocks: list[BasicBlock] = []
+        instructions: list[IrInstruction] = []
         records, position = "", 0
         lines = self.text.split("\n")[1:-1]
         if lines and lines[0].startswith(" "):  # An unnamed entry has the next number.
@@ -154,10 +154,10 @@ class Function(Symbol):
                 continue
             if line[0] != " ":
                 end = line.index(":", line.find('"', 1) if line[0] == '"' else 0)
-                blocks.append(Block(self, f"%{line[:end]}"))
+                blocks.append(BasicBlock(self, f"%{line[:end]}"))
                 instructions = blocks[-1].instructions
             elif line[2] not in " ]":
-                instructions.append(Instruction(blocks[-1], line[2:], position, number))
+                instructions.append(IrInstruction(blocks[-1], line[2:], position, number))
                 position += 1
                 if records:
                     instructions[-1].records, records = records, ""
@@ -168,16 +168,16 @@ class Function(Symbol):
         return blocks
 
     @cached_property
-    def instructions(self) -> Sequence[Instruction]:
+    def instructions(self) -> Sequence[IrInstruction]:
         """As they are now: an edit leaves the list that a loop is running over alone."""
         return [instruction for block in self.blocks for instruction in block.instructions]
 
     @cached_property
-    def calls(self) -> Sequence[Instruction]:
+    def calls(self) -> Sequence[IrInstruction]:
         return [instruction for instruction in self.instructions if instruction.is_call]
 
     @cached_property
-    def labels(self) -> dict[str, Block]:
+    def labels(self) -> dict[str, BasicBlock]:
         return {block.spelling: block for block in self.blocks}
 
     @cached_property
@@ -187,7 +187,7 @@ class Function(Symbol):
         return {value.spelling: value for value in values}
 
     @cached_property
-    def users(self) -> dict[Value, list[tuple[Instruction, int]]]:
+    def users(self) -> dict[Value, list[tuple[IrInstruction, int]]]:
         """Each use of a value as an operand, with the operand's index. It parses the whole body."""
         users = defaultdict(list)
         for instruction in self.instructions:

@@ -25,7 +25,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, cast
 
 from nvsync.errors import Location
-from nvsync.ir.operands import CALLS, Asm, Parts, read_parts
+from nvsync.ir.operands import CALLS, InlineAsm, Parts, read_parts
 from nvsync.ir.phrases import typed
 from nvsync.ir.tokens import NAME
 from nvsync.ir.types import Type
@@ -33,7 +33,7 @@ from nvsync.ir.values import Value
 from nvsync.upgrader.quoting import unquote
 
 if TYPE_CHECKING:
-    from nvsync.ir.functions import Block, Function
+    from nvsync.ir.functions import BasicBlock, IrFunction
 
 _HEAD = re.compile(rf"(?:(%{NAME}) = )?(?:(?:tail|musttail|notail) )?(\w++)")
 # Up to the callee there are only types and attributes, where no `(` follows a name.
@@ -44,15 +44,15 @@ _CALLEE = re.compile(
 _POINTER_OPERAND = {"load": 0, "store": 1, "atomicrmw": 0, "cmpxchg": 0}
 
 
-class Instruction(Value):
+class IrInstruction(Value):
     """`position` counts the function's instructions as read. An added one has its anchor's."""
 
     records = ""  # the lines of debug records that stand before it
     is_expansion = False  # whether LLVM made it of a call to an old intrinsic
     callee: str | None = None  # the name of the symbol that it calls
-    asm: Asm | None = None
+    asm: InlineAsm | None = None
 
-    def __init__(self, block: Block, text: str, position: int, printed_line: int) -> None:
+    def __init__(self, block: BasicBlock, text: str, position: int, printed_line: int) -> None:
         self.block = block
         self.position = position
         self.printed_line = printed_line
@@ -75,7 +75,7 @@ class Instruction(Value):
         return f"<{self.text}>"
 
     @property
-    def function(self) -> Function:
+    def function(self) -> IrFunction:
         return self.block.function
 
     @property
@@ -103,8 +103,8 @@ class Instruction(Value):
         return self._parts.operand_types
 
     @property
-    def labels(self) -> Sequence[Block]:
-        return cast("Sequence[Block]", self._parts.labels)
+    def labels(self) -> Sequence[BasicBlock]:
+        return cast("Sequence[BasicBlock]", self._parts.labels)
 
     @property
     def flags(self) -> Sequence[str]:
@@ -161,7 +161,7 @@ class Instruction(Value):
 
     @property
     def metadata(self) -> dict[str, str]:
-        """Such as {"dbg": "!7"}. `Module.node` reads a node."""
+        """Such as {"dbg": "!7"}. `IrModule.node` reads a node."""
         attachments = self.text[self._metadata_start :].split(", !")[1:]
         return {name: node for name, _, node in (each.partition(" ") for each in attachments)}
 
@@ -191,7 +191,7 @@ class Instruction(Value):
     def rewrite_call(
         self,
         *,
-        asm: Asm | None = None,
+        asm: InlineAsm | None = None,
         attributes: Sequence[str] | None = None,
         argument_attributes: Sequence[Sequence[str]] | None = None,
     ) -> None:
@@ -218,15 +218,15 @@ class Instruction(Value):
         self.text = self.text[: self._metadata_start] + attachments
         self.function.note_edit()
 
-    def insert_before(self, text: str) -> Instruction:
+    def insert_before(self, text: str) -> IrInstruction:
         """Adds an instruction that is blamed on this one's line. A result needs a name."""
         return self._insert(text, 0)
 
-    def insert_after(self, text: str) -> Instruction:
+    def insert_after(self, text: str) -> IrInstruction:
         return self._insert(text, 1)
 
-    def _insert(self, text: str, distance: int) -> Instruction:
-        added = Instruction(self.block, text, self.position, self.printed_line)
+    def _insert(self, text: str, distance: int) -> IrInstruction:
+        added = IrInstruction(self.block, text, self.position, self.printed_line)
         lines = {k: node for k, node in self.metadata.items() if k in ("dbg", "nvsync.line")}
         added.set_metadata(lines | added.metadata)
         instructions = self.block.instructions
@@ -245,5 +245,5 @@ class Instruction(Value):
 
 
 @lru_cache(maxsize=4096)
-def _asm(flags: str, template: str, constraints: str) -> Asm:
-    return Asm(tuple(flags.split()), unquote(template), unquote(constraints))
+def _asm(flags: str, template: str, constraints: str) -> InlineAsm:
+    return InlineAsm(tuple(flags.split()), unquote(template), unquote(constraints))

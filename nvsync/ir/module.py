@@ -8,12 +8,12 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from nvsync.errors import Location
-from nvsync.ir.functions import Function
-from nvsync.ir.instructions import Instruction
+from nvsync.ir.functions import IrFunction
+from nvsync.ir.instructions import IrInstruction
 from nvsync.ir.phrases import Phrases
 from nvsync.ir.tokens import END, NAME
 from nvsync.ir.types import Type
-from nvsync.ir.values import Constant, Symbol, Value, Variable, mentioned
+from nvsync.ir.values import Constant, IrSymbol, IrVariable, Value, mentioned
 from nvsync.target import LINE_METADATA
 from nvsync.upgrader.quoting import unquote
 
@@ -28,20 +28,20 @@ _ENTITY = re.compile(
 )
 
 
-class Origin:
+class IrOrigin:
     """Where things stand in the IR that the user gave. Here, that is the printed text itself."""
 
-    def of_symbol(self, symbol: Symbol) -> Location:
-        function = symbol.name if isinstance(symbol, Function) and symbol.is_definition else None
+    def of_symbol(self, symbol: IrSymbol) -> Location:
+        function = symbol.name if isinstance(symbol, IrFunction) and symbol.is_definition else None
         return Location(symbol.module.name, symbol.printed_line, 1, function)
 
-    def of_instruction(self, instruction: Instruction, spot: str = "") -> Location:
+    def of_instruction(self, instruction: IrInstruction, spot: str = "") -> Location:
         """`spot` is a text to point at, inside the instruction."""
         function = instruction.function
         column = 3 + max(instruction.text.find(spot), 0)
         return Location(function.module.name, instruction.printed_line, column, function.name)
 
-    def header(self, declaration: Symbol) -> str:
+    def header(self, declaration: IrSymbol) -> str:
         """Its text, before LLVM gave an intrinsic its attributes."""
         return declaration.text
 
@@ -50,28 +50,28 @@ class Origin:
         return None
 
 
-class LineTables(Origin):
+class LineTables(IrOrigin):
     """For a module that LLVM has optimised, whose own lines mean nothing to the user."""
 
-    def of_instruction(self, instruction: Instruction, spot: str = "") -> Location:
+    def of_instruction(self, instruction: IrInstruction, spot: str = "") -> Location:
         function = instruction.function
         return instruction.source_location or Location(function.module.name, function=function.name)
 
 
-class Module:
+class IrModule:
     """`text` is as LLVM 22 prints it. `name` is what messages call it."""
 
-    def __init__(self, text: str, name: str = "<module>", origin: Origin | None = None) -> None:
+    def __init__(self, text: str, name: str = "<module>", origin: IrOrigin | None = None) -> None:
         self.text = text
         self.name = name
-        self.origin = origin or Origin()
-        self.symbols: dict[str, Symbol] = {}  # by spelling
-        self.functions: dict[str, Function] = {}  # by name, as are the variables and aliases
-        self.variables: dict[str, Variable] = {}
+        self.origin = origin or IrOrigin()
+        self.symbols: dict[str, IrSymbol] = {}  # by spelling
+        self.functions: dict[str, IrFunction] = {}  # by name, as are the variables and aliases
+        self.variables: dict[str, IrVariable] = {}
         self.named_types: dict[str, Type | str] = {}  # text, until it is first used
         self.constants: dict[tuple[str, str], Constant] = {}
         self._groups: dict[str, list[str] | str] = {}
-        self._pieces: list[Symbol | str] = []
+        self._pieces: list[IrSymbol | str] = []
         self._read_locations: dict[str, tuple[str, int, int | None] | None] = {}
         end = text.find("\n!")  # All metadata stands last.
         self._metadata_text = text[end:] if end >= 0 else ""
@@ -85,15 +85,15 @@ class Module:
             match = _ENTITY.match(text, start)
             assert match
             stop = match.end()
-            piece: Symbol | str = match[0]
+            piece: IrSymbol | str = match[0]
             if spelling := match["symbol"]:
                 if text.startswith("define", start):
                     stop = text.index("\n}", stop) + 2
-                piece = self.symbols[spelling] = Function(self, spelling, text[start:stop], line)
+                piece = self.symbols[spelling] = IrFunction(self, spelling, text[start:stop], line)
                 self.functions[piece.name] = piece
                 line += piece.text.count("\n")
             elif spelling := match["variable"]:
-                piece = self.symbols[spelling] = Variable(self, spelling, match[0], line)
+                piece = self.symbols[spelling] = IrVariable(self, spelling, match[0], line)
                 self.variables[piece.name] = piece
             elif match["type"]:
                 self.named_types[match["type"]] = match["fields"]
@@ -103,16 +103,16 @@ class Module:
             start, line = stop + 1, line + 1
 
     @property
-    def kernels(self) -> list[Function]:
+    def kernels(self) -> list[IrFunction]:
         return [function for function in self.definitions if function.is_kernel]
 
-    def symbol(self, name: str) -> Symbol | None:
+    def symbol(self, name: str) -> IrSymbol | None:
         return self.functions.get(name) or self.variables.get(name)
 
     def search(self, pattern: re.Pattern[str]) -> Location | None:
         """The first variable, function header or instruction whose text has a match."""
         for symbol in (*self.variables.values(), *self.definitions):
-            if not isinstance(symbol, Function):
+            if not isinstance(symbol, IrFunction):
                 if pattern.search(symbol.text):
                     return symbol.location
             elif pattern.search(" ".join((symbol.header_text, *symbol.attributes))):
@@ -205,26 +205,26 @@ class Module:
         self.metadata[spelling] = f"!{{{', '.join((*self.node(spelling), node))}}}"
 
     @property
-    def mentioned_in_metadata(self) -> list[Symbol]:
+    def mentioned_in_metadata(self) -> list[IrSymbol]:
         return mentioned(self, self._metadata_text) if " @" in self._metadata_text else []
 
-    def add(self, text: str) -> Function:
+    def add(self, text: str) -> IrFunction:
         """Adds a function, spelt as LLVM prints it, whose name is new."""
         match = _ENTITY.match(text)
         assert match and match["symbol"], text
-        function = Function(self, match["symbol"], text, 0)
+        function = IrFunction(self, match["symbol"], text, 0)
         self.symbols[function.spelling] = self.functions[function.name] = function
         self._pieces.append(function)
         self.definitions += [function] * function.is_definition
         return function
 
-    def declare(self, text: str) -> Function:
+    def declare(self, text: str) -> IrFunction:
         """Adds `declare void @f(i32)`, unless the module has a function of that name."""
         match = _ENTITY.match(text)
         assert match and match["symbol"], text
         return self.functions.get(unquote(match["symbol"])) or self.add(text)
 
-    def remove(self, symbols: Collection[Symbol]) -> None:
+    def remove(self, symbols: Collection[IrSymbol]) -> None:
         """Nothing that stays may mention them."""
         self._pieces = [p for p in self._pieces if isinstance(p, str) or p not in symbols]
         self.definitions = [each for each in self.definitions if each not in symbols]

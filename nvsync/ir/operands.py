@@ -24,7 +24,7 @@ ARITHMETIC = frozenset(
 _ORDERINGS = frozenset(["unordered", "monotonic", "acquire", "release", "acq_rel", "seq_cst"])
 
 
-class Asm(NamedTuple):
+class InlineAsm(NamedTuple):
     flags: tuple[str, ...]  # sideeffect, alignstack, inteldialect, unwind
     template: str
     constraints: str
@@ -34,7 +34,7 @@ class Asm(NamedTuple):
 
 
 class Parts:
-    """All that an instruction's text says. `Instruction` explains the fields."""
+    """All that an instruction's text says. `IrInstruction` explains the fields."""
 
     type: Type = VOID
     flags: Sequence[str] = ()
@@ -46,7 +46,7 @@ class Parts:
     scope = ""
     orderings: Sequence[str] = ()
     alignment: int | None = None
-    called: Value | Asm | None = None
+    called: Value | InlineAsm | None = None
     signature = ""  # the `(ptr, ...)` of a variadic call
     argument_attributes: Sequence[list[str]] = ()
     attributes: Sequence[str] = ()
@@ -193,12 +193,12 @@ def _call(phrases: Phrases, parts: Parts) -> None:
         parts.ending = phrases.since(start)
 
 
-def read_asm(phrases: Phrases) -> Asm:
+def read_asm(phrases: Phrases) -> InlineAsm:
     flags = []
     while phrases.next[0] != '"':
         flags.append(phrases.take())
     template, _, constraints = phrases.take(), phrases.take(), phrases.take()
-    return Asm(tuple(flags), unquote(template), unquote(constraints))
+    return InlineAsm(tuple(flags), unquote(template), unquote(constraints))
 
 
 def _typed_first(phrases: Phrases, parts: Parts) -> None:

@@ -14,7 +14,7 @@ from nvsync.ir.types import METADATA, SCALARS, Type
 from nvsync.ir.values import Constant, Value
 
 if TYPE_CHECKING:
-    from nvsync.ir.module import Module
+    from nvsync.ir.module import IrModule
 
 MAX_DEPTH = 100  # of a type or a constant
 
@@ -38,7 +38,7 @@ _TAKES_WORD = frozenset(["align", "cc", "section", "partition", "gc"])
 class Phrases:
     """A cursor. `scope` has the function's parameters, blocks and instructions by spelling."""
 
-    def __init__(self, module: Module, line: str, scope: Mapping[str, Value]) -> None:
+    def __init__(self, module: IrModule, line: str, scope: Mapping[str, Value]) -> None:
         self.module = module
         self.tokens = tokenise(line)
         self.at = 0

@@ -12,8 +12,8 @@ from nvsync.ir.types import Type, pointer
 from nvsync.upgrader.quoting import unquote
 
 if TYPE_CHECKING:
-    from nvsync.ir.functions import Function
-    from nvsync.ir.module import Module
+    from nvsync.ir.functions import IrFunction
+    from nvsync.ir.module import IrModule
     from nvsync.ir.phrases import Phrases
 
 _LINKAGES = frozenset(
@@ -80,9 +80,9 @@ class Constant(Value):
         return self.spelling in ("undef", "poison")
 
 
-class Parameter(Value):
+class IrParameter(Value):
     def __init__(
-        self, function: Function, index: int, kind: Type, attributes: list[str], spelling: str
+        self, function: IrFunction, index: int, kind: Type, attributes: list[str], spelling: str
     ) -> None:
         self.function = function
         self.index = index
@@ -99,10 +99,10 @@ class Parameter(Value):
         return any(attribute.startswith("byval(") for attribute in self.attributes)
 
 
-class Symbol(Value):
+class IrSymbol(Value):
     """A function, a variable or an alias."""
 
-    def __init__(self, module: Module, spelling: str, text: str, line: int) -> None:
+    def __init__(self, module: IrModule, spelling: str, text: str, line: int) -> None:
         self.module = module
         self.spelling = spelling
         self.text = text
@@ -129,7 +129,7 @@ class Symbol(Value):
         return self.linkage in ("internal", "private")
 
     @property
-    def mentions(self) -> list[Symbol]:
+    def mentions(self) -> list[IrSymbol]:
         """The symbols that its text names, itself among them. No instruction is parsed for it."""
         return mentioned(self.module, self.text)
 
@@ -146,12 +146,12 @@ def linkage_in(keywords: list[str]) -> str:
     return keywords[0] if keywords and keywords[0] in _LINKAGES else "external"
 
 
-def mentioned(module: Module, text: str) -> list[Symbol]:
+def mentioned(module: IrModule, text: str) -> list[IrSymbol]:
     found = map(module.symbols.get, dict.fromkeys(_MENTION.findall(text)))
     return [symbol for symbol in found if symbol]
 
 
-class Variable(Symbol):
+class IrVariable(IrSymbol):
     """A global variable or an alias. As an operand it is a pointer to a `value_type`."""
 
     def _phrases(self) -> tuple[Phrases, list[str]]:

@@ -28,7 +28,7 @@ from nvsync.ops.operands import (
     space_of,
 )
 from nvsync.ops.packing import from_words, named, to_words
-from nvsync.ops.records import FieldValue, Op
+from nvsync.ops.records import FieldValue, OpRecord
 from nvsync.ops.settings import get_target
 from nvsync.target import CLUSTERS, Needs, Target, lacking, needs
 
@@ -72,7 +72,7 @@ def data(value: Float, what: str, address: ir.Value) -> ir.Value:
     return exact(value, what, pointee(address, f"give {what} a type, as in ir.IntType(32)(1)"))
 
 
-class Access(NamedTuple):
+class MemoryOperand(NamedTuple):
     """Where and how memory is accessed, and whether with a `cache_hint` and a `pred`."""
 
     target: Target | None
@@ -96,7 +96,7 @@ class Access(NamedTuple):
                 cure=f"leave out {options[0]}",
             )
 
-    def spell(self, op: Op, guard: str = "", /, **fields: FieldValue) -> str:
+    def spell(self, op: OpRecord, guard: str = "", /, **fields: FieldValue) -> str:
         """The PTX of one instruction. Before sm_70 its ordering is spelled with `membar`."""
         before = after = ""
         sem, scope = None if self.sem == "weak" else self.sem, self.scope
@@ -122,11 +122,13 @@ def access_of(
     scope: str | None,
     cache_hint: Int | None = None,
     pred: Bool | None = None,
-) -> Access:
-    return Access(get_target(b.module), space, sem, scope, cache_hint is not None, pred is not None)
+) -> MemoryOperand:
+    return MemoryOperand(
+        get_target(b.module), space, sem, scope, cache_hint is not None, pred is not None
+    )
 
 
-class Plan(NamedTuple):
+class AccessPlan(NamedTuple):
     """An access as a statement for each piece of `length` words."""
 
     texts: tuple[str, ...]
@@ -170,12 +172,14 @@ def _immediate_if_known(word: ir.Value) -> Operand:
 
 
 class Statement:
-    """The PTX names of the operands that `Plan.emit` passes, for a piece of `count` words.
+    """The PTX names of the operands that `AccessPlan.emit` passes, for a piece of `count` words.
 
     A word of 128 bits crosses as two halves, since libNVVM's asm takes no wider operand.
     """
 
-    def __init__(self, access: Access, bits: int, count: int, *, loads: bool, values: int) -> None:
+    def __init__(
+        self, access: MemoryOperand, bits: int, count: int, *, loads: bool, values: int
+    ) -> None:
         self._halves = bits == 128
         self._bits, self._count = (64, 2) if self._halves else (bits, count)
         self._operands = (f"${number}" for number in itertools.count())
@@ -194,12 +198,12 @@ class Statement:
         self.pred = next(self._operands) if access.guarded else None
         self.guard = f"@{self.pred} " if self.pred else ""
 
-    def plan(self, bits: int, lines: Callable[[str], list[str]]) -> Plan:
+    def plan(self, bits: int, lines: Callable[[str], list[str]]) -> AccessPlan:
         """Covers a value of `bits`, with `lines(address)` for each piece."""
         offsets = range(0, bits // 8, self._bits * self._count // 8)
         addresses = [f"{self.address}+{offset}" if offset else self.address for offset in offsets]
         texts = ("\n\t".join([*self._before, *lines(at), *self._after]) for at in addresses)
-        return Plan(tuple(texts), ir.IntType(self._bits), self._count, self._hinted)
+        return AccessPlan(tuple(texts), ir.IntType(self._bits), self._count, self._hinted)
 
     def _piece(self, register: str, *, is_result: bool = False) -> str:
         words = ", ".join(itertools.islice(self._operands, self._count))

@@ -22,16 +22,16 @@ from nvsync.ops.settings import settings_of
 from nvsync.ops.stack import slot
 
 
-class Groups:
+class GroupCounts:
     """How many groups a function has committed, and how many of those it has waited for."""
 
     def __init__(self) -> None:
         self.committed = self.finished = 0
 
 
-def groups_of(b: ir.IRBuilder) -> Groups:
-    by_function: dict[str, Groups] = settings_of(b.module).state.setdefault(__name__, {})
-    return by_function.setdefault(b.function.name, Groups())
+def groups_of(b: ir.IRBuilder) -> GroupCounts:
+    by_function: dict[str, GroupCounts] = settings_of(b.module).state.setdefault(__name__, {})
+    return by_function.setdefault(b.function.name, GroupCounts())
 
 
 class Accumulator:

@@ -9,12 +9,12 @@ from llvmlite import ir
 from nvsync.errors import BuilderError
 from nvsync.ops.emit import emit
 from nvsync.ops.operands import I32, I64, Int, cast_pointer, integer, origin_space, space_of
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.ops.settings import settings_of
 from nvsync.target import CLUSTERS, MAX_CLUSTER_CTAS
 
 # LLVM's intrinsic claims not to capture its pointer, although the result may lead to the same CTA.
-MAPA = Op(
+MAPA = OpRecord(
     "mapa<.space>.<type> $0, $1, $2",
     CLUSTERS,
     intrinsic="mapa<.shared><.cluster>",
@@ -22,7 +22,9 @@ MAPA = Op(
     effect="pure",
     convergent=False,
 )
-_TO_CLUSTER = Op("cvta.to.shared::cluster.u64 $0, $1", CLUSTERS, effect="pure", convergent=False)
+_TO_CLUSTER = OpRecord(
+    "cvta.to.shared::cluster.u64 $0, $1", CLUSTERS, effect="pure", convergent=False
+)
 _DERIVED = ("addrspacecast", "bitcast", "getelementptr")
 
 

@@ -17,8 +17,8 @@ from llvmlite import ir
 from nvsync.errors import BuilderError
 from nvsync.ops.access import (
     HINTED,
-    Access,
-    Plan,
+    AccessPlan,
+    MemoryOperand,
     Scope,
     Statement,
     access_of,
@@ -30,7 +30,7 @@ from nvsync.ops.builder import emits
 from nvsync.ops.memory import spell_load
 from nvsync.ops.operands import I16, Bool, Float, Int, Space, exact, wrong_type
 from nvsync.ops.packing import element_count, element_type, size_in_bits
-from nvsync.ops.records import FieldValue, Op
+from nvsync.ops.records import FieldValue, OpRecord
 from nvsync.target import CLUSTERS, needs
 
 __all__ = ["atom", "cas", "red"]
@@ -48,18 +48,18 @@ _TYPES = {
     **dict.fromkeys(("bf16", "bf16x2"), needs(90, 78)),
     **dict.fromkeys(("v2", "v4", "v8"), needs(90, 81)),
 }
-_ATOM = Op(
+_ATOM = OpRecord(
     "atom<.sem><.scope><.space>.<op><.noftz><.hint><.vector>.<type>"
     " <result>, [<address>], <value><policy>",
     qualifiers=_RETURNING | HINTED | _TYPES | _WIDE,
     convergent=False,
 )
-_RED = Op(
+_RED = OpRecord(
     "red<.sem><.scope><.space>.<op><.noftz><.hint><.vector>.<type> [<address>], <value><policy>",
     qualifiers=qualifiers("release") | _SCOPES | HINTED | _TYPES,
     convergent=False,
 )
-_CAS = Op(
+_CAS = OpRecord(
     "atom<.sem><.scope><.space>.cas.<type> <result>, [<address>], <compare>, <new>",
     qualifiers=_RETURNING | {"b16": needs(70, 63)} | _WIDE,
     convergent=False,
@@ -164,7 +164,7 @@ def cas_text(
 
 
 @lru_cache(maxsize=256)
-def _swap(bits: int, access: Access) -> Plan:
+def _swap(bits: int, access: MemoryOperand) -> AccessPlan:
     asm = Statement(access, bits, 1, loads=True, values=2)
     compare, new = asm.values
     fields = {"type": f"b{bits}", "result": asm.result, "compare": compare, "new": new}
@@ -172,7 +172,9 @@ def _swap(bits: int, access: Access) -> Plan:
 
 
 @lru_cache(maxsize=1024)
-def _update(record: Op, op: str, typ: ir.Type, signed: bool, bf16: bool, access: Access) -> Plan:
+def _update(
+    record: OpRecord, op: str, typ: ir.Type, signed: bool, bf16: bool, access: MemoryOperand
+) -> AccessPlan:
     """A read-modify-write, as the widest instructions that the target has, or else as loops."""
     kind, size = _kind(op, typ, signed, bf16), size_in_bits(typ) or 0
     if access.hinted:
@@ -183,7 +185,7 @@ def _update(record: Op, op: str, typ: ir.Type, signed: bool, bf16: bool, access:
     fields: dict[str, FieldValue] = {"op": op, "noftz": "f16" in kind, "type": ptx_type}
     fields |= {**asm.fields, "value": asm.values[0]}
 
-    def direct(access: Access, address: str) -> list[str]:
+    def direct(access: MemoryOperand, address: str) -> list[str]:
         if shape:
             return [access.spell(record, asm.guard, address=address, **fields)]
         by_integers = op in ("min", "max") and kind not in _HALVES
@@ -248,7 +250,7 @@ def _bits(ptx_type: str) -> int:
     return 32 if ptx_type.endswith("x2") else int(ptx_type.lstrip("bsuf"))
 
 
-def _widest(access: Access, op: str, kind: str, elements: int) -> tuple[str, int] | None:
+def _widest(access: MemoryOperand, op: str, kind: str, elements: int) -> tuple[str, int] | None:
     """The PTX type and vector length that cover the most elements in one instruction."""
     if kind == "b128":  # no loop can stand in for it, so it is left to be refused
         return kind, 1
@@ -267,7 +269,12 @@ def _widest(access: Access, op: str, kind: str, elements: int) -> tuple[str, int
 
 
 def _loop(
-    access: Access, asm: Statement, kind: str, address: str, first: list[str], again: list[str]
+    access: MemoryOperand,
+    asm: Statement,
+    kind: str,
+    address: str,
+    first: list[str],
+    again: list[str],
 ) -> list[str]:
     """Repeats `again`, which sets `old` and `new`, until a compare-and-swap of them succeeds."""
     word = f"b{_bits(kind)}"
@@ -286,7 +293,7 @@ def _loop(
 
 
 def _by_swapping(
-    access: Access, asm: Statement, op: str, kind: str, address: str
+    access: MemoryOperand, asm: Statement, op: str, kind: str, address: str
 ) -> tuple[list[str], list[str]]:
     word = f"b{_bits(kind)}"
     first = [spell_load(access._replace(sem="relaxed"), "seen", address, word)]
@@ -294,7 +301,7 @@ def _by_swapping(
 
 
 def _by_integers(
-    access: Access, asm: Statement, op: str, kind: str, address: str
+    access: MemoryOperand, asm: Statement, op: str, kind: str, address: str
 ) -> tuple[list[str], list[str]]:
     """Float min or max as one integer atomic.
 
@@ -322,7 +329,7 @@ def _by_integers(
     ]
 
 
-def _combine(access: Access, op: str, kind: str, value: str) -> list[str]:
+def _combine(access: MemoryOperand, op: str, kind: str, value: str) -> list[str]:
     """PTX that sets `new` from `old` and `value`."""
     op = "add.rn" if op == "add" else op
     if kind == "b16":

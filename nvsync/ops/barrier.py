@@ -16,7 +16,7 @@ from nvsync.errors import BuilderError
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit
 from nvsync.ops.operands import I1, I32, Bool, Int, integer, known_integer, predicate
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.ops.settings import settings_of
 from nvsync.target import MAX_THREADS
 
@@ -25,21 +25,21 @@ __all__ = ["arrive", "red", "sync"]
 IDS = (0, 15)
 WARP_SIZE = 32
 
-_SYNC_ALL = Op(
+_SYNC_ALL = OpRecord(
     "barrier.sync<.aligned> $0", intrinsic="barrier.cta.sync<.aligned>.all", since="llvm21"
 )
-_SYNC_COUNT = Op(
+_SYNC_COUNT = OpRecord(
     "barrier.sync<.aligned> $0, $1", intrinsic="barrier.cta.sync<.aligned>.count", since="llvm21"
 )
-_ARRIVE = Op(
+_ARRIVE = OpRecord(
     "barrier.arrive<.aligned> $0, $1",
     intrinsic="barrier.cta.arrive<.aligned>.count",
     since="llvm21",
 )
-_RED_ALL = Op(
+_RED_ALL = OpRecord(
     "barrier.red.<op><.aligned>.<type> $0, $1, $2", intrinsic="barrier.cta.red.<op><.aligned>.all"
 )
-_RED_COUNT = Op(
+_RED_COUNT = OpRecord(
     "barrier.red.<op><.aligned>.<type> $0, $1, $2, $3",
     intrinsic="barrier.cta.red.<op><.aligned>.count",
 )

@@ -16,7 +16,7 @@ from nvsync.errors import BuilderError
 from nvsync.llvmlite_internals import Checkpoint
 from nvsync.ops import lines
 from nvsync.ops.operands import printable
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.ops.settings import settings_of
 from nvsync.target import Needs
 
@@ -25,7 +25,7 @@ R = TypeVar("R")
 Option = tuple[int, str, tuple[Any, ...]]
 Check = Callable[[Any], Any]  # gives an argument as the builder expects it, or raises
 
-EMITTED: dict[Callable[..., Any], tuple[tuple[Op, ...], Needs | None]] = {}
+EMITTED: dict[Callable[..., Any], tuple[tuple[OpRecord, ...], Needs | None]] = {}
 
 
 def builder(function: Callable[P, R]) -> Callable[P, R]:
@@ -84,7 +84,7 @@ def builder(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def emits(
-    *records: Op, fallback: Needs | None = None
+    *records: OpRecord, fallback: Needs | None = None
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """`builder`, for one that `nvsync ops` and the reference list.
 

@@ -32,7 +32,7 @@ from nvsync.ops.operands import (
     pointer,
     wrong_type,
 )
-from nvsync.ops.records import Fields, Op
+from nvsync.ops.records import Fields, OpRecord
 from nvsync.ops.wgmma import MAX_PENDING
 from nvsync.target import needs
 
@@ -45,7 +45,7 @@ _INTO_OWN_CTA = dict.fromkeys(("shared::cta", "cta"), needs(90, 86))
 
 # The copies are asm: their intrinsics take address space 7, which older readers lack, and let
 # accesses through other pointers cross them.
-_LOAD = Op(
+_LOAD = OpRecord(
     f"cp.async.bulk.<space>.global.{_ON_MBARRIER}<.multicast><.hint>"
     " [$0], [$2], $3, [$1]<optional>",
     BULK_COPIES,
@@ -53,19 +53,19 @@ _LOAD = Op(
     intrinsic="cp.async.bulk.global.to.shared.<space>",
     since=None,
 )
-_STORE = Op(
+_STORE = OpRecord(
     "cp.async.bulk.global.shared::cta.bulk_group<.hint> [$0], [$1], $2<optional>",
     BULK_COPIES,
     intrinsic="cp.async.bulk.shared.cta.to.global<.bytemask>",
     since=None,
 )
-_TO_PEER = Op(
+_TO_PEER = OpRecord(
     f"cp.async.bulk.shared::cluster.shared::cta.{_ON_MBARRIER} [$0], [$2], $3, [$1]",
     BULK_COPIES,
     intrinsic="cp.async.bulk.shared.cta.to.cluster",
     since=None,
 )
-_TENSOR_LOAD = Op(
+_TENSOR_LOAD = OpRecord(
     f"cp.async.bulk.tensor.<rank>d.<space>.global<.tile>.{_ON_MBARRIER}<.multicast><.pair><.hint>"
     " [$0], [$2, {<coords>}], [$1]<optional>",
     BULK_COPIES,
@@ -73,26 +73,26 @@ _TENSOR_LOAD = Op(
     intrinsic="cp.async.bulk.tensor.g2s<.cta>.<mode>.<rank>",
     since=None,
 )
-_TENSOR_STORE = Op(
+_TENSOR_STORE = OpRecord(
     "cp.async.bulk.tensor.<rank>d.global.shared::cta<.tile>.bulk_group<.hint>"
     " [$1, {<coords>}], [$0]<optional>",
     BULK_COPIES,
     intrinsic="cp.async.bulk.tensor.s2g.<mode>.<rank>",
     since=None,
 )
-_COMMIT_GROUP = Op(
+_COMMIT_GROUP = OpRecord(
     "cp.async.bulk.commit_group",
     BULK_COPIES,
     intrinsic="cp.async.bulk.commit.group",
     since="llvm20",
 )
-_WAIT_GROUP = Op(
+_WAIT_GROUP = OpRecord(
     "cp.async.bulk.wait_group<.read> $0",
     BULK_COPIES,
     intrinsic="cp.async.bulk.wait.group<.read>",
     since="llvm20",
 )
-_PREFETCH = Op(
+_PREFETCH = OpRecord(
     "prefetch.tensormap [$0]",
     BULK_COPIES,
     intrinsic="prefetch.tensormap<.pointer>",
@@ -261,7 +261,7 @@ def optional_operands(
 
 def _start(
     b: ir.IRBuilder,
-    op: Op,
+    op: OpRecord,
     required: Sequence[ir.Value],
     mask: ir.Value | None,
     cache_hint: Int | None,

@@ -17,7 +17,7 @@ from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit
 from nvsync.ops.mbarrier import ALIGN
 from nvsync.ops.operands import ADDRESS_SPACES, I1, I32, I64, Bool, Int, cast_pointer, space_of
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.ops.settings import settings_of
 from nvsync.target import CLUSTERS, needs
 
@@ -29,21 +29,21 @@ _RESPONSE = ir.VectorType(I64, 2)
 _RESPONSE_BYTES = 16
 _SEMANTICS = dict.fromkeys(("relaxed", "release", "acquire"), needs(90, 80))
 
-_ARRIVE = Op(
+_ARRIVE = OpRecord(
     "barrier.cluster.arrive<.relaxed><.aligned>",
     CLUSTERS,
     qualifiers=_SEMANTICS,
     intrinsic="barrier.cluster.arrive<.relaxed><.aligned>",
     since="llvm20",
 )
-_WAIT = Op(
+_WAIT = OpRecord(
     "barrier.cluster.wait<.aligned>",
     CLUSTERS,
     qualifiers=_SEMANTICS,
     intrinsic="barrier.cluster.wait<.aligned>",
     since="llvm20",
 )
-_TRY_CANCEL = Op(
+_TRY_CANCEL = OpRecord(
     "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes<.multicast>"
     ".b128 [$0], [$1]",
     LAUNCH_CONTROL,
@@ -53,9 +53,9 @@ _TRY_CANCEL = Op(
 )
 
 
-def _query(question: str, intrinsic: str, default: str = "") -> Op:
+def _query(question: str, intrinsic: str, default: str = "") -> OpRecord:
     """The response travels in halves, since libNVVM's asm takes no i128."""
-    return Op(
+    return OpRecord(
         f"clusterlaunchcontrol.query_cancel.{question}.b128 $0, response",
         LAUNCH_CONTROL,
         intrinsic=f"clusterlaunchcontrol.query_cancel.{intrinsic}",

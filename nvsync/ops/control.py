@@ -13,24 +13,24 @@ from llvmlite import ir
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, call_intrinsic, emit
 from nvsync.ops.operands import I32, Bool, Int, immediate, integer
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.ops.wgmma import require_warpgroup, tie
 from nvsync.target import ANY, needs
 
 __all__ = ["griddepcontrol", "nanosleep", "setmaxnreg", "tcgen05_wait", "trap"]
 
-_NANOSLEEP = Op(
+_NANOSLEEP = OpRecord(
     "nanosleep.u32 $0", needs(70, 63), intrinsic="nanosleep", since="llvm20", effect="volatile"
 )
-_TRAP = Op("trap", convergent=False)
-_SETMAXNREG = Op(
+_TRAP = OpRecord("trap", convergent=False)
+_SETMAXNREG = OpRecord(
     "setmaxnreg.<action>.sync.aligned.u32 $0",
     needs("90a 100f 110f 120f", 80),
     intrinsic="setmaxnreg.<action>.sync.aligned.u32",
     since="llvm20",
 )
 _GRIDDEPCONTROL = {
-    action: Op(
+    action: OpRecord(
         f"griddepcontrol.{action}",
         needs(90, 78),
         intrinsic=f"griddepcontrol.{action.replace('_', '.')}",
@@ -41,7 +41,7 @@ _GRIDDEPCONTROL = {
 TENSOR_MEMORY = needs("100f 110f", 86)
 # The intrinsics let loads and stores cross them.
 TCGEN05_WAITS = {
-    access: Op(
+    access: OpRecord(
         f"tcgen05.wait::{access}.sync.aligned",
         TENSOR_MEMORY,
         intrinsic=f"tcgen05.wait.{access}",

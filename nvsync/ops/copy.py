@@ -33,7 +33,7 @@ from nvsync.ops.inline_asm import call_asm
 from nvsync.ops.kernel import TENSOR_MAP
 from nvsync.ops.mbarrier import ALIGN
 from nvsync.ops.operands import I32, Bool, Int, immediate, integer, pointer, predicate
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.ops.wgmma import MAX_PENDING
 from nvsync.target import ANY, needs
 
@@ -57,21 +57,23 @@ __all__ = [
 ASYNC_COPIES = needs(80, 70)
 
 # The intrinsics take no hints, and let accesses through other pointers cross them.
-_CP_ASYNC = Op(
+_CP_ASYNC = OpRecord(
     "cp.async.<cache>.shared.global<.hint><.prefetch> [$0], [$1], <size><optional>",
     ASYNC_COPIES,
     qualifiers={f"L2::{hint}": needs(80, 74) for hint in ("cache_hint", "64B", "128B", "256B")},
     intrinsic="cp.async.<cache>.shared.global.<size><.s>",
     since=None,
 )
-_COMMIT_GROUP = Op(
+_COMMIT_GROUP = OpRecord(
     "cp.async.commit_group", ASYNC_COPIES, intrinsic="cp.async.commit.group", since="llvm20"
 )
-_WAIT_GROUP = Op(
+_WAIT_GROUP = OpRecord(
     "cp.async.wait_group $0", ASYNC_COPIES, intrinsic="cp.async.wait.group", since="llvm20"
 )
-_WAIT_ALL = Op("cp.async.wait_all", ASYNC_COPIES, intrinsic="cp.async.wait.all", since="llvm20")
-_MBARRIER_ARRIVE = Op(
+_WAIT_ALL = OpRecord(
+    "cp.async.wait_all", ASYNC_COPIES, intrinsic="cp.async.wait.all", since="llvm20"
+)
+_MBARRIER_ARRIVE = OpRecord(
     "cp.async.mbarrier.arrive<.noinc><.space>.b64 [$0]",
     ASYNC_COPIES,
     intrinsic="cp.async.mbarrier.arrive<.noinc><.space>",

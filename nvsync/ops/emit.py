@@ -10,7 +10,7 @@ from llvmlite import ir
 from nvsync.errors import BuilderError
 from nvsync.ops.inline_asm import Operand, Result, call_asm, list_results, mark_convergent
 from nvsync.ops.operands import I32, VOID, Bool, known_integer, predicate
-from nvsync.ops.records import FieldValue, Form, Op, fill
+from nvsync.ops.records import FieldValue, Form, OpRecord, fill
 from nvsync.ops.settings import settings_of
 from nvsync.target import DIALECTS, Needs, lacking
 
@@ -19,7 +19,7 @@ _AGE = {dialect: index for index, dialect in enumerate(DIALECTS)}
 
 def emit(
     b: ir.IRBuilder,
-    op: Op,
+    op: OpRecord,
     /,
     *operands: Operand,
     result: Result = None,
@@ -69,7 +69,7 @@ def require(b: ir.IRBuilder, needs: Needs, what: str) -> None:
         raise lacking(what, needs, target)
 
 
-def gated(b: ir.IRBuilder, op: Op, /, **fields: FieldValue) -> Form:
+def gated(b: ir.IRBuilder, op: OpRecord, /, **fields: FieldValue) -> Form:
     """The form, if the target has it: for an instruction that goes into a longer asm text."""
     form = op.form(fields)
     require(b, form.needs, form.opcode)

@@ -25,7 +25,7 @@ from nvsync.ops.packing import (
     to_words,
     typed,
 )
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.target import needs
 
 __all__ = ["add", "ex2", "exp", "fma", "log2", "max", "min", "mul", "popc", "prmt", "rcp", "sub"]
@@ -36,9 +36,9 @@ _PACKED = needs(100, 86)
 _NAN = needs(80, 70)
 
 
-def pure(ptx: str, *arguments: Any, **options: Any) -> Op:
+def pure(ptx: str, *arguments: Any, **options: Any) -> OpRecord:
     """The record of an instruction that only computes a value."""
-    return Op(ptx, *arguments, effect="pure", convergent=False, **options)
+    return OpRecord(ptx, *arguments, effect="pure", convergent=False, **options)
 
 
 _ARITHMETIC = {
@@ -198,7 +198,7 @@ def _arithmetic(b: ir.IRBuilder, op: str, rnd: str | None, ftz: bool, *inputs: F
     return from_words(b, [compute("f32x2", *items) for items in pairs], typ)
 
 
-def _approximate(b: ir.IRBuilder, op: Op, x: Float, ftz: bool) -> ir.Value:
+def _approximate(b: ir.IRBuilder, op: OpRecord, x: Float, ftz: bool) -> ir.Value:
     (x,) = _floats((F32,), x)
     return elementwise(b, lambda item: emit(b, op, item, result=F32, ftz=ftz), x)
 

@@ -15,7 +15,7 @@ from nvsync.errors import BuilderError
 from nvsync.ops.addresses import tensor_map_address
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, emit
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.target import ANY, CLUSTERS, needs
 
 __all__ = [
@@ -31,32 +31,32 @@ __all__ = [
 Scope: TypeAlias = Literal["cta", "cluster", "gpu", "sys"]
 
 _ONE_WAY = needs(90, 86)
-_THREAD = Op(
+_THREAD = OpRecord(
     "fence.<sem>.<scope>",
     needs(70),
     qualifiers={"cluster": CLUSTERS, "acquire": _ONE_WAY, "release": _ONE_WAY},
     intrinsic="fence.sc.cluster",
     since=None,
 )
-_MEMBAR = Op("membar.<level>", intrinsic="membar.<level>", since="llvm20")
-_MBARRIER_INIT = Op(
+_MEMBAR = OpRecord("membar.<level>", intrinsic="membar.<level>", since="llvm20")
+_MBARRIER_INIT = OpRecord(
     "fence.mbarrier_init.release.cluster",
     needs(90, 80),
     intrinsic="fence.mbarrier_init.release.cluster",
 )
-_PROXY_ASYNC = Op(
+_PROXY_ASYNC = OpRecord(
     "fence.proxy.async<.space>", needs(90, 80), intrinsic="fence.proxy.async<.window>"
 )
-_PROXY_ALIAS = Op("fence.proxy.alias", needs(70, 75), intrinsic="fence.proxy.alias")
-_MEMBAR_ALIAS = Op("membar.proxy.alias", needs(60, 75))
-_TENSORMAP_RELEASE = Op(
+_PROXY_ALIAS = OpRecord("fence.proxy.alias", needs(70, 75), intrinsic="fence.proxy.alias")
+_MEMBAR_ALIAS = OpRecord("membar.proxy.alias", needs(60, 75))
+_TENSORMAP_RELEASE = OpRecord(
     "fence.proxy.tensormap::generic.release.<scope>",
     needs(90, 83),
     intrinsic="fence.proxy.tensormap_generic.release.<scope>",
     since="llvm20",
 )
 # The intrinsic lets accesses through other pointers cross it.
-_TENSORMAP_ACQUIRE = Op(
+_TENSORMAP_ACQUIRE = OpRecord(
     "fence.proxy.tensormap::generic.acquire.<scope> [$0], 128",
     needs(90, 83),
     intrinsic="fence.proxy.tensormap_generic.acquire.<scope>",

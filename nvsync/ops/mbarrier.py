@@ -33,7 +33,7 @@ from nvsync.ops.operands import (
     predicate,
     wrong_type,
 )
-from nvsync.ops.records import Fields, Op
+from nvsync.ops.records import Fields, OpRecord
 from nvsync.ops.settings import settings_of
 from nvsync.target import CLUSTERS, needs
 
@@ -71,14 +71,14 @@ _ARRIVAL_NEEDS = {
 }
 
 
-def _arrival(kind: str, drop: bool, token: bool) -> Op:
+def _arrival(kind: str, drop: bool, token: bool) -> OpRecord:
     """Always asm: given the intrinsic, ptxas recomputes the address in each turn of a loop."""
     suffix = f".{kind}" if kind in ("noComplete", "expect_tx") else ""
     state, address, number = ("$0", "[$1]", "$2") if token else ("_", "[$0]", "$1")
     operands = ", ".join((state, address) if kind == "once" else (state, address, number))
     old = kind in ("once", "noComplete")
     variants = "<.space>" if old else "<.sem>.scope.<scope>.space.<space>"
-    return Op(
+    return OpRecord(
         f"mbarrier.arrive{'_drop' * drop}{suffix}<.sem><.scope><.space>.b64 {operands}",
         _ARRIVAL_NEEDS[kind] & (MBARRIERS if token else _SINK),
         qualifiers=_SPACE | _RELEASE if kind == "noComplete" else _ARRIVING,
@@ -87,9 +87,9 @@ def _arrival(kind: str, drop: bool, token: bool) -> Op:
     )
 
 
-def _poll(verb: str, sm: int, ptx: int) -> Op:
+def _poll(verb: str, sm: int, ptx: int) -> OpRecord:
     """Always asm: LLVM merges two relaxed polls into one."""
-    return Op(
+    return OpRecord(
         f"mbarrier.{verb}_wait<.parity><.sem><.scope><.space>.b64 $0, [$1], $2<hint>",
         needs(sm, ptx),
         qualifiers=_POLLING,
@@ -98,8 +98,8 @@ def _poll(verb: str, sm: int, ptx: int) -> Op:
     )
 
 
-def _transaction(verb: str) -> Op:
-    return Op(
+def _transaction(verb: str) -> OpRecord:
+    return OpRecord(
         f"mbarrier.{verb}_tx.relaxed.<scope><.space>.b64 [$0], $1",
         TRANSACTIONS,
         intrinsic=f"mbarrier.{verb}.tx.scope.<scope>.space.<space>",
@@ -107,21 +107,21 @@ def _transaction(verb: str) -> Op:
     )
 
 
-_INIT = Op(
+_INIT = OpRecord(
     "mbarrier.init<.space>.b64 [$0], $1",
     MBARRIERS,
     qualifiers=_SPACE,
     intrinsic="mbarrier.init<.space>",
     since="llvm20",
 )
-_INVAL = Op(
+_INVAL = OpRecord(
     "mbarrier.inval<.space>.b64 [$0]",
     MBARRIERS,
     qualifiers=_SPACE,
     intrinsic="mbarrier.inval<.space>",
     since="llvm20",
 )
-_PENDING_COUNT = Op(
+_PENDING_COUNT = OpRecord(
     "mbarrier.pending_count.b64 $0, $1",
     MBARRIERS,
     intrinsic="mbarrier.pending.count",
@@ -354,7 +354,7 @@ def _arrive_all_but_once(
 
 def _count_bytes(
     b: ir.IRBuilder,
-    op: Op,
+    op: OpRecord,
     barrier: ir.Value,
     size: Int,
     rank: Int | None,
@@ -374,7 +374,7 @@ def _attempt(
     sem: str,
     scope: Scope,
     suspend_ns: Int | None,
-) -> tuple[Op, list[ir.Value], Fields]:
+) -> tuple[OpRecord, list[ir.Value], Fields]:
     """The target's best instruction for one attempt at a wait, with its operands and fields."""
     if (parity is None) == (token is None):
         raise BuilderError("exactly one of parity and token must name the phase")

@@ -18,8 +18,8 @@ from nvsync.errors import BuilderError
 from nvsync.ops.access import (
     CACHE_HINTS,
     HINTED,
-    Access,
-    Plan,
+    AccessPlan,
+    MemoryOperand,
     Scope,
     Statement,
     access_of,
@@ -43,7 +43,7 @@ from nvsync.ops.operands import (
     wrong_type,
 )
 from nvsync.ops.packing import element_type, size_in_bits
-from nvsync.ops.records import FieldValue, Op
+from nvsync.ops.records import FieldValue, OpRecord
 from nvsync.target import ANY, needs
 
 __all__ = ["createpolicy", "ld", "st"]
@@ -65,19 +65,19 @@ _QUALIFIERS = {
     "b128": needs(70, 83),
     "sys.b128": needs(70, 84),
 }
-_LD = Op(
+_LD = OpRecord(
     "ld<.mmio><.sem><.scope><.space><.cache><.nc><.evict><.outer_evict><.hint><.prefetch>"
     "<.vector>.<type> <result>, [<address>]<policy>",
     qualifiers=qualifiers("acquire") | _QUALIFIERS | _PREFETCHES,
     convergent=False,
 )
-_ST = Op(
+_ST = OpRecord(
     "st<.mmio><.sem><.scope><.space><.cache><.evict><.outer_evict><.hint>"
     "<.vector>.<type> [<address>], <value><policy>",
     qualifiers=qualifiers("release") | _QUALIFIERS,
     convergent=False,
 )
-_CREATEPOLICY = Op(
+_CREATEPOLICY = OpRecord(
     "createpolicy.fractional.<primary>.<secondary>.b64 $0, $1",
     CACHE_HINTS,
     effect="pure",
@@ -196,7 +196,7 @@ def ld_text(
     return spell_load(access_of(b, space, sem, scope), result, address, type)
 
 
-def spell_load(access: Access, result: str, address: str, type: str) -> str:
+def spell_load(access: MemoryOperand, result: str, address: str, type: str) -> str:
     return access.spell(_LD, **_PLAIN_LOAD, type=type, result=result, address=address)
 
 
@@ -210,7 +210,7 @@ class _Options(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _plan(op: Op, typ: ir.Type, access: Access, options: _Options) -> Plan:
+def _plan(op: OpRecord, typ: ir.Type, access: MemoryOperand, options: _Options) -> AccessPlan:
     bits = size_in_bits(typ)
     if bits not in (8, 16, 32, 64, 128, 256):
         raise BuilderError(
@@ -246,12 +246,12 @@ def _plan(op: Op, typ: ir.Type, access: Access, options: _Options) -> Plan:
     return asm.plan(bits, lambda address: [access.spell(op, asm.guard, address=address, **fields)])
 
 
-def _hint(access: Access, spelling: str, value: object) -> str | None:
+def _hint(access: MemoryOperand, spelling: str, value: object) -> str | None:
     qualifier = spelling.format(value) if value else None
     return qualifier if qualifier and access.has(_LD.qualifiers[qualifier]) else None
 
 
-def _check_options(access: Access, options: _Options) -> None:
+def _check_options(access: MemoryOperand, options: _Options) -> None:
     sem, scope = access.sem, access.scope
     if scope and sem not in _STRONG:
         raise BuilderError(

@@ -21,7 +21,7 @@ from nvsync.ops.inline_asm import require_values
 from nvsync.ops.matrix import ELEMENT_BYTES, ROW_ALIGN, Element, Position, numbered, words
 from nvsync.ops.operands import F16, F32, I32, Float, exact, immediate, wrong_type
 from nvsync.ops.packing import elements, vector
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.target import needs
 
 __all__ = ["address_layout", "layout", "ldmatrix", "pack", "stmatrix", "sync"]
@@ -31,7 +31,7 @@ _FP8 = dict.fromkeys(("e4m3", "e5m2"), needs(89, 84))
 _FP8 |= {f"{fp8}.{other}": needs(89, 87) for fp8 in _FP8 for other in ("f16", "m16n8k16")}
 _AMPERE = needs(80, 70)
 _PRODUCTS = {
-    k: Op(
+    k: OpRecord(
         f"mma.sync.aligned.m16n8k{k}.row.col<.satfinite>.<sums>.<left>.<right>.<sums> <operands>",
         least,
         qualifiers=qualifiers,
@@ -44,8 +44,12 @@ _PRODUCTS = {
         (32, _AMPERE, _FP8),
     )
 }
-_LDMATRIX = Op("ldmatrix.sync.aligned.m8n8.x<count><.trans>.shared.b16 <operands>", needs(75, 65))
-_STMATRIX = Op("stmatrix.sync.aligned.m8n8.x<count><.trans>.shared.b16 <operands>", needs(90, 78))
+_LDMATRIX = OpRecord(
+    "ldmatrix.sync.aligned.m8n8.x<count><.trans>.shared.b16 <operands>", needs(75, 65)
+)
+_STMATRIX = OpRecord(
+    "stmatrix.sync.aligned.m8n8.x<count><.trans>.shared.b16 <operands>", needs(90, 78)
+)
 
 
 @emits(*_PRODUCTS.values())

@@ -27,7 +27,7 @@ Fields = dict[str, Any]  # of FieldValues, which mypy would match against emit's
 _FIELD = re.compile(r"<(\.?)([a-z_]+)>")
 _GUARD = re.compile(r"^\s*@!?\S+\s+")
 _BRACKETED = re.compile(r"\{[^{}]*\}|\[[^][]*\]")
-_RECORDS: list[Op] = []
+_RECORDS: list[OpRecord] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Form:
 
 
 @dataclass(frozen=True, eq=False)
-class Op:
+class OpRecord:
     """One PTX instruction.
 
     `ptx` and `intrinsic` are templates. `<field>` stands for the field's value. `<.field>` stands
@@ -114,7 +114,7 @@ def fill(template: str, fields: Mapping[str, FieldValue]) -> str:
 
 
 @cache
-def all_records() -> tuple[Op, ...]:
+def all_records() -> tuple[OpRecord, ...]:
     for family in FAMILIES:
         import_module(f"{__package__}.{family}")
     return tuple(_RECORDS)
@@ -153,7 +153,7 @@ def needs_of_intrinsic(name: str) -> Needs | None:
 
 
 @cache
-def _by_mnemonic() -> dict[str, list[Op]]:
+def _by_mnemonic() -> dict[str, list[OpRecord]]:
     index = defaultdict(list)
     for op in all_records():
         index[re.split(r"[.< ]", op.ptx)[0]].append(op)

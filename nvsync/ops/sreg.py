@@ -13,7 +13,7 @@ from llvmlite import ir
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit
 from nvsync.ops.operands import I1, I32, I64, immediate
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.ops.settings import settings_of
 from nvsync.target import ANY, CLUSTERS, Dialect, Needs, needs
 
@@ -60,8 +60,8 @@ def _register(
     since: Dialect | None = None,
     type: str = "u32",
     changes: bool = False,
-) -> Op:
-    return Op(
+) -> OpRecord:
+    return OpRecord(
         f"mov.{type} $0, %{register}",
         needs,
         intrinsic="read.ptx.sreg."

@@ -37,7 +37,7 @@ from nvsync.ops.operands import (
     predicate,
     wrong_type,
 )
-from nvsync.ops.records import Fields, Op
+from nvsync.ops.records import Fields, OpRecord
 from nvsync.ops.settings import settings_of
 from nvsync.target import MAX_THREADS, needs
 
@@ -64,9 +64,9 @@ _SHAPE_REGISTERS = {"32x32b": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
 _MOST_REGISTERS = 128
 
 
-def _record(text: str, **qualifiers: str) -> Op:
+def _record(text: str, **qualifiers: str) -> OpRecord:
     extra = {f"kind::{kind}": needs(archs, 86) for kind, archs in qualifiers.items()}
-    return Op(f"tcgen05.{text}", TENSOR_MEMORY, qualifiers=extra)
+    return OpRecord(f"tcgen05.{text}", TENSOR_MEMORY, qualifiers=extra)
 
 
 _ALLOC = _record("alloc.cta_group::<group>.sync.aligned.shared::cta.b32 [$0], $1")

@@ -32,7 +32,7 @@ from nvsync.ops.operands import (
 )
 from nvsync.ops.operators import Combine, Operator, combiner
 from nvsync.ops.packing import from_words, named, size_in_bits, to_words, typed
-from nvsync.ops.records import Op
+from nvsync.ops.records import OpRecord
 from nvsync.ops.settings import get_target
 from nvsync.target import ANY, needs
 
@@ -52,46 +52,46 @@ __all__ = [
 FULL = 0xFFFF_FFFF
 Mode = Literal["idx", "up", "down", "bfly"]
 
-_SYNC = Op("bar.warp.sync $0", intrinsic="bar.warp.sync", since="libnvvm")
-_ACTIVEMASK = Op(
+_SYNC = OpRecord("bar.warp.sync $0", intrinsic="bar.warp.sync", since="libnvvm")
+_ACTIVEMASK = OpRecord(
     "activemask.b32 $0", needs(50, 62), intrinsic="activemask", since="llvm20", effect="volatile"
 )
-_ELECT = Op(
+_ELECT = OpRecord(
     "elect.sync $0|$1, $2", needs(90, 80), intrinsic="elect.sync", since="llvm20", effect="volatile"
 )
-_VOTE = Op(
+_VOTE = OpRecord(
     "vote.sync.<mode>.<type> $0, $1, $2",
     intrinsic="vote.<mode>.sync",
     since="llvm20",
     effect="volatile",
 )
-_MATCH = Op(
+_MATCH = OpRecord(
     "match.<mode>.sync.<type> $0, $1, $2",
     needs(70),
     intrinsic="match.<mode>.sync.<type>",
     since=None,
     effect="volatile",
 )
-_SHFL = Op(
+_SHFL = OpRecord(
     "shfl.sync.<mode>.b32 $0, $1, $2, $3, $4",
     intrinsic="shfl.sync.<mode>.i32",
     since="llvm20",
     effect="volatile",
 )
-_SHFL_CHECKED = Op(
+_SHFL_CHECKED = OpRecord(
     "shfl.sync.<mode>.b32 $0|$1, $2, $3, $4, $5",
     intrinsic="shfl.sync.<mode>.i32p",
     since="llvm20",
     effect="volatile",
 )
-_REDUX = Op(
+_REDUX = OpRecord(
     "redux.sync.<op>.<type> $0, $1, $2",
     needs(80, 70),
     intrinsic="redux.sync.<unsigned><op>",
     since="llvm20",
     effect="volatile",
 )
-_REDUX_F32 = Op(
+_REDUX_F32 = OpRecord(
     "redux.sync.<op><.abs><.nan>.f32 $0, $1, $2",
     needs("100f", 86),
     intrinsic="redux.sync.f<op><.abs><.nan>",

@@ -21,7 +21,7 @@ from nvsync.ops.lines import user_location
 from nvsync.ops.matrix import Element, Position, Sum, Swizzle
 from nvsync.ops.operands import I32, Bool, exact, immediate, known_integer, predicate, wrong_type
 from nvsync.ops.packing import elements, vector
-from nvsync.ops.records import Fields, Op
+from nvsync.ops.records import Fields, OpRecord
 from nvsync.ops.settings import settings_of
 from nvsync.target import WARPGROUP, needs
 
@@ -45,15 +45,15 @@ _HOPPER = needs("90a", 80)
 _SWIZZLE_MODES = {"none": 0, "128B": 1, "64B": 2, "32B": 3}
 
 
-def _record(verb: str, operand: str = "") -> Op:
+def _record(verb: str, operand: str = "") -> OpRecord:
     opcode = f"wgmma.{verb}.sync.aligned"
-    return Op(opcode + operand, _HOPPER, intrinsic=opcode, since=None)
+    return OpRecord(opcode + operand, _HOPPER, intrinsic=opcode, since=None)
 
 
 _FENCE = _record("fence")
 _COMMIT_GROUP = _record("commit_group")
 _WAIT_GROUP = _record("wait_group", " $0")
-_MMA_ASYNC = Op(
+_MMA_ASYNC = OpRecord(
     "wgmma.mma_async.sync.aligned.m64n<n>k<k><.satfinite>.<sums>.<left>.<right> <operands>",
     _HOPPER,
     qualifiers={"s8.u8": needs("90a", 84)},

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from nvsync.ir import Function, Instruction, Parameter
+from nvsync.ir import IrFunction, IrInstruction, IrParameter
 from nvsync.passes.effects import AWAITS_GRID, ORDERS
-from nvsync.passes.flow import Flow, Use
+from nvsync.passes.flow import Flow, OperandUse
 from nvsync.passes.inline_asm import read_statement
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.passes.synchronization import UNSEEN, Synchronization
 
 _SYNCHRONIZES = ORDERS | UNSEEN
@@ -27,13 +27,13 @@ _WRITES_FIRST = ("llvm.memcpy.", "llvm.memmove.", "llvm.nvvm.cp.async.")
 _CURE = "drop noalias (__restrict__) from a pointer to memory that other threads write"
 
 
-def drop_noalias(program: Program, flow: Flow, synchronization: Synchronization) -> None:
+def drop_noalias(program: IrProgram, flow: Flow, synchronization: Synchronization) -> None:
     if program.mentions(*_ALIAS_METADATA):
         _drop_from_parameters(program, flow, synchronization)
         _drop_from_calls(program, synchronization)
 
 
-def drop_alias_metadata(instruction: Instruction) -> bool:
+def drop_alias_metadata(instruction: IrInstruction) -> bool:
     """Drops what says that an instruction leaves some memory alone. True if it had any."""
     metadata = instruction.metadata
     kept = {name: node for name, node in metadata.items() if name not in _ALIAS_METADATA}
@@ -42,8 +42,8 @@ def drop_alias_metadata(instruction: Instruction) -> bool:
     return kept != metadata
 
 
-def _drop_from_parameters(program: Program, flow: Flow, synchronization: Synchronization) -> None:
-    dropped: dict[Function, list[str]] = defaultdict(list)
+def _drop_from_parameters(program: IrProgram, flow: Flow, synchronization: Synchronization) -> None:
+    dropped: dict[IrFunction, list[str]] = defaultdict(list)
     for parameter in _unsafe_parameters(program, flow, synchronization):
         parameter.attributes.remove("noalias")
         parameter.function.note_header_edit()
@@ -59,8 +59,8 @@ def _drop_from_parameters(program: Program, flow: Flow, synchronization: Synchro
 
 
 def _unsafe_parameters(
-    program: Program, flow: Flow, synchronization: Synchronization
-) -> Iterator[Parameter]:
+    program: IrProgram, flow: Flow, synchronization: Synchronization
+) -> Iterator[IrParameter]:
     effects = synchronization.effects
     parameters = [p for f in program.definitions for p in f.parameters if _may_be_shared(p)]
     of_kernels = [p for p in parameters if p.function.is_kernel]
@@ -86,21 +86,21 @@ def _unsafe_parameters(
                 yield parameter
 
 
-def _may_be_shared(parameter: Parameter) -> bool:
+def _may_be_shared(parameter: IrParameter) -> bool:
     is_private = any(each.startswith(("sret(", "byval(")) for each in parameter.attributes)
     return "noalias" in parameter.attributes and not is_private
 
 
-def _passes_alloca(call: Instruction, index: int) -> bool:
+def _passes_alloca(call: IrInstruction, index: int) -> bool:
     arguments = call.operands[index : index + 1]
-    return any(isinstance(each, Instruction) and each.opcode == "alloca" for each in arguments)
+    return any(isinstance(each, IrInstruction) and each.opcode == "alloca" for each in arguments)
 
 
-def _is_poll(use: Use) -> bool:
+def _is_poll(use: OperandUse) -> bool:
     return use.instruction.opcode == "load" and bool(use.instruction.flags)
 
 
-def _only_reads(use: Use) -> bool:
+def _only_reads(use: OperandUse) -> bool:
     user, operand = use
     if not user.is_call:
         return user.opcode in ("load", "icmp") and not _is_poll(use)
@@ -110,8 +110,8 @@ def _only_reads(use: Use) -> bool:
     return callee.startswith(_ONLY_READS) or (callee.startswith(_WRITES_FIRST) and operand > 0)
 
 
-def _drop_from_calls(program: Program, synchronization: Synchronization) -> None:
-    first: dict[Function, Instruction] = {}
+def _drop_from_calls(program: IrProgram, synchronization: Synchronization) -> None:
+    first: dict[IrFunction, IrInstruction] = {}
     for call, effects in synchronization.calls:
         if not effects & ORDERS:
             continue

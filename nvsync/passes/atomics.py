@@ -6,12 +6,12 @@ Those become inline asm. The others become compare-and-swap loops, which do keep
 
 from __future__ import annotations
 
-from nvsync.ir import Asm, Instruction
+from nvsync.ir import InlineAsm, IrInstruction
 from nvsync.ir.phrases import typed
 from nvsync.passes.aliasing import drop_alias_metadata
 from nvsync.passes.effects import CLOBBER, LOSSY_IF_REMOTE
 from nvsync.passes.flow import Flow, allocas
-from nvsync.passes.program import Program, error
+from nvsync.passes.program import IrProgram, error
 from nvsync.passes.stack_atomics import ONLY_RIGHT_ON_STACK
 from nvsync.target import Target, needs
 
@@ -69,7 +69,7 @@ _ATOMS = {
 }
 
 
-def find_atomics(program: Program) -> list[Instruction]:
+def find_atomics(program: IrProgram) -> list[IrInstruction]:
     """The fences too. Not what LLVM makes of its old intrinsics: those promise no ordering."""
     return [
         each
@@ -81,17 +81,17 @@ def find_atomics(program: Program) -> list[Instruction]:
     ]
 
 
-def is_ordered(atomic: Instruction) -> bool:
+def is_ordered(atomic: IrInstruction) -> bool:
     return any(ordering in _RELEASING + _ACQUIRING for ordering in atomic.orderings)
 
 
-def _kind(atomic: Instruction) -> str:
+def _kind(atomic: IrInstruction) -> str:
     """The key in `_TYPES`."""
     kind = atomic.element_type
     return "" if not kind else "ptr" if kind.kind == "ptr" else kind.text
 
 
-def check_atomic(program: Program, atomic: Instruction) -> None:
+def check_atomic(program: IrProgram, atomic: IrInstruction) -> None:
     if atomic.scope not in _SCOPES:
         meant = _MEANT.get(atomic.scope)
         cure = 'use "block", "cluster" or "device", or no syncscope for the whole system'
@@ -107,7 +107,7 @@ def check_atomic(program: Program, atomic: Instruction) -> None:
         raise error(atomic, message, f"align the address to {size}, and say so")
 
 
-def keep_atomics(program: Program, flow: Flow | None, atomics: list[Instruction]) -> None:
+def keep_atomics(program: IrProgram, flow: Flow | None, atomics: list[IrInstruction]) -> None:
     """Without a `flow`, none of them is on the stack."""
     on_stack = _on_stack(program, flow, atomics) if flow else set()
     # LLVM infers that a helper touches only what its arguments point to, and then moves its
@@ -132,20 +132,20 @@ def keep_atomics(program: Program, flow: Flow | None, atomics: list[Instruction]
         entry.insert_before(CLOBBER)
 
 
-def _is_beyond_llvm(atomic: Instruction, target: Target) -> bool:
+def _is_beyond_llvm(atomic: IrInstruction, target: Target) -> bool:
     """Whether LLVM aborts on the instruction's ordering, or drops it."""
     is_wide = _kind(atomic) == "i128" and list(atomic.orderings) == ["seq_cst"]
     return atomic.opcode != "fence" and (target.sm < 70 or is_wide)
 
 
-def _on_stack(program: Program, flow: Flow, atomics: list[Instruction]) -> set[Instruction]:
+def _on_stack(program: IrProgram, flow: Flow, atomics: list[IrInstruction]) -> set[IrInstruction]:
     """The `atomicrmw`s whose address may come from an alloca."""
     updates = {a for a in atomics if a.opcode == "atomicrmw" and a.operand_types[0].space in (0, 5)}
     roots = (root for f in (program.definitions if updates else ()) for root in allocas(f))
     return updates & {user for _, (user, operand) in flow.final_uses(roots) if operand == 0}
 
 
-def _add_fences(atomic: Instruction) -> None:
+def _add_fences(atomic: IrInstruction) -> None:
     scope = "block" if atomic.scope == "singlethread" else atomic.scope
     fence = f'fence syncscope("{scope}")'
     if any(ordering in _RELEASING for ordering in atomic.orderings):
@@ -154,7 +154,7 @@ def _add_fences(atomic: Instruction) -> None:
         atomic.insert_after(f"{fence} acquire")
 
 
-def _leave_to_llvm(atomic: Instruction, fenced: bool, *, volatile: bool) -> None:
+def _leave_to_llvm(atomic: IrInstruction, fenced: bool, *, volatile: bool) -> None:
     """Gives the instruction a form that LLVM compiles faithfully."""
     if not (fenced or volatile or atomic.scope == "singlethread"):
         return
@@ -168,7 +168,7 @@ def _leave_to_llvm(atomic: Instruction, fenced: bool, *, volatile: bool) -> None
     atomic.rewrite(" ".join(filter(None, words)) + alignment)
 
 
-def _rewrite_as_asm(program: Program, atomic: Instruction) -> bool:
+def _rewrite_as_asm(program: IrProgram, atomic: IrInstruction) -> bool:
     sm, operation, kind = program.target.sm, atomic.flags[-1], _kind(atomic)
     space = _SPACES.get(atomic.operand_types[0].space or 0)
     atom, oldest = _ATOMS.get((operation, kind), ("", 0))
@@ -187,7 +187,7 @@ def _rewrite_as_asm(program: Program, atomic: Instruction) -> bool:
         text = _swap_loop(atom, semantics, scope, space)
     if ordering == "seq_cst" and sm >= 70:
         text = f"fence.sc.{scope}; {text}"
-    asm = Asm(("sideeffect",), text, f"={constraint},l,{constraint},~{{memory}}")
+    asm = InlineAsm(("sideeffect",), text, f"={constraint},l,{constraint},~{{memory}}")
     atomic.rewrite(f"call {atomic.type} {asm}({', '.join(map(typed, atomic.operands))})")
     # On a call it would speak of all that the call orders, and not only of the address.
     drop_alias_metadata(atomic)

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from nvsync.ir import Function, Instruction
+from nvsync.ir import IrFunction, IrInstruction
 from nvsync.ir.cfg import closure
 from nvsync.passes.effects import AWAITS_GRID
 from nvsync.passes.inline_asm import read_statement
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.passes.synchronization import Synchronization
 
 
-def check_non_coherent_loads(program: Program, synchronization: Synchronization) -> None:
+def check_non_coherent_loads(program: IrProgram, synchronization: Synchronization) -> None:
     """`noalias` gives such loads too, but is dropped from these kernels."""
     waiting = [
         f for f, bits in synchronization.effects.items() if bits & AWAITS_GRID and f.is_kernel
     ]
 
-    def callees(function: Function) -> list[Function]:
+    def callees(function: IrFunction) -> list[IrFunction]:
         return [callee for call in function.calls if (callee := program.callee(call))]
 
     reached = closure(waiting, callees)
@@ -32,7 +32,7 @@ def check_non_coherent_loads(program: Program, synchronization: Synchronization)
             )
 
 
-def _is_non_coherent(instruction: Instruction) -> bool:
+def _is_non_coherent(instruction: IrInstruction) -> bool:
     if instruction.asm:
         mnemonics = read_statement(instruction.asm).mnemonics
         return any(n.startswith("ldu.") or (n.startswith("ld.") and ".nc." in n) for n in mnemonics)

@@ -5,30 +5,30 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from nvsync.ir import Function, Module, Symbol
+from nvsync.ir import IrFunction, IrModule, IrSymbol
 from nvsync.ir.cfg import closure
 
 
-def keep_kernels(modules: Sequence[Module], wanted: Collection[str]) -> set[Symbol]:
+def keep_kernels(modules: Sequence[IrModule], wanted: Collection[str]) -> set[IrSymbol]:
     """Keeps the kernels, the symbols named in `wanted`, and all that they reach.
 
     Returns the functions that nothing outside needs. A variable that stays keeps its linkage, as a
     host may look it up by name.
     """
-    definitions: dict[str, list[Symbol]] = defaultdict(list)
-    roots: list[Symbol] = []
+    definitions: dict[str, list[IrSymbol]] = defaultdict(list)
+    roots: list[IrSymbol] = []
     for module in modules:
         roots += module.mentioned_in_metadata
         for symbol in module.symbols.values():
             if symbol.is_definition and not symbol.is_local:
                 definitions[symbol.name].append(symbol)
-            is_kernel = isinstance(symbol, Function) and symbol.is_kernel
+            is_kernel = isinstance(symbol, IrFunction) and symbol.is_kernel
             is_list = symbol.name.startswith("llvm.") and symbol.is_definition
             if is_kernel or is_list or symbol.name in wanted:
                 roots.append(symbol)
                 roots += symbol.mentions if is_list else ()
 
-    def neighbours(symbol: Symbol) -> list[Symbol]:
+    def neighbours(symbol: IrSymbol) -> list[IrSymbol]:
         return symbol.mentions + ([] if symbol.is_local else definitions[symbol.name])
 
     reached = closure(roots, neighbours)
@@ -38,5 +38,7 @@ def keep_kernels(modules: Sequence[Module], wanted: Collection[str]) -> set[Symb
     return {
         symbol
         for symbol in reached
-        if isinstance(symbol, Function) and symbol.name not in visible and definitions[symbol.name]
+        if isinstance(symbol, IrFunction)
+        and symbol.name not in visible
+        and definitions[symbol.name]
     }

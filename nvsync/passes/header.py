@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nvsync.errors import TargetError
-from nvsync.ir import Module, unquote
-from nvsync.passes.program import Program
+from nvsync.ir import IrModule, unquote
+from nvsync.passes.program import IrProgram
 from nvsync.target import TARGET_METADATA, TARGETS, Target
 
 _STORED = f"!{TARGET_METADATA}"
 
 
-def check_short_pointers(program: Program, module: Module, layout: str) -> None:
+def check_short_pointers(program: IrProgram, module: IrModule, layout: str) -> None:
     """Triton's layout has them too, but keeps them in registers, where the width does no harm."""
     short = [space for space in (3, 4, 5, 7) if f"-p{space}:32" in layout]
     for function in module.definitions if short else ():
@@ -29,7 +29,7 @@ def check_short_pointers(program: Program, module: Module, layout: str) -> None:
                     return
 
 
-def check_stored_target(program: Program) -> None:
+def check_stored_target(program: IrProgram) -> None:
     for target, module in stored_targets(program.modules).items():
         if not target.runs_on(program.target):
             message = f"the module was built for {target}, which does not run on {program.target}"
@@ -37,12 +37,12 @@ def check_stored_target(program: Program) -> None:
             raise _error(module, message, cure)
 
 
-def stored_targets(modules: Sequence[Module]) -> dict[Target, Module]:
+def stored_targets(modules: Sequence[IrModule]) -> dict[Target, IrModule]:
     """Each stored architecture, oldest first, with a module that has it.
 
     Targets conflict when no architecture runs them all.
     """
-    stored: dict[Target, Module] = {}
+    stored: dict[Target, IrModule] = {}
     for module in modules:
         for items in map(module.node, module.node(_STORED)):
             if items and (arch := unquote(items[0])):
@@ -56,11 +56,11 @@ def stored_targets(modules: Sequence[Module]) -> dict[Target, Module]:
     return stored
 
 
-def _parse(arch: str, module: Module) -> Target:
+def _parse(arch: str, module: IrModule) -> Target:
     if arch not in TARGETS:
         raise _error(module, f"unknown stored target {arch!r}", f"use one of {', '.join(TARGETS)}")
     return TARGETS[arch]
 
 
-def _error(module: Module, message: str, cure: str) -> TargetError:
+def _error(module: IrModule, message: str, cure: str) -> TargetError:
     return TargetError(message, location=module.origin.of_word(_STORED), cure=cure)

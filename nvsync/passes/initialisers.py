@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterator
 
 from nvsync.errors import NvsyncError
-from nvsync.ir import Constant, Module, Type, Value, Variable
-from nvsync.passes.program import Program, error
+from nvsync.ir import Constant, IrModule, IrVariable, Type, Value
+from nvsync.passes.program import IrProgram, error
 
 _FLOAT_ZEROS = ("0.000000e+00", "0xH0000", "0xR0000")
 _WIDTHS = (1, 8, 16, 32, 64)
 _VECTOR_OR_ODD_WIDTH = re.compile(rf"> |[ \[]i(?!(?:{'|'.join(map(str, _WIDTHS))})\b)\d")
 
 
-def check_shared_value(program: Program, variable: Variable) -> None:
+def check_shared_value(program: IrProgram, variable: IrVariable) -> None:
     value = variable.initialiser
     if not value or (isinstance(value, Constant) and value.is_undefined):
         return
@@ -28,7 +28,7 @@ def check_shared_value(program: Program, variable: Variable) -> None:
     program.warn(variable, f"{message}: it is not zeroed", cure)
 
 
-def misprinted(module: Module) -> Iterator[tuple[Variable, NvsyncError]]:
+def misprinted(module: IrModule) -> Iterator[tuple[IrVariable, NvsyncError]]:
     """An error for each variable that LLVM would lay out otherwise than it loads it."""
     for variable in module.variables.values():
         if variable.is_alias or not _VECTOR_OR_ODD_WIDTH.search(variable.text):

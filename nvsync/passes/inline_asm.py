@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from nvsync.ir import Asm
+from nvsync.ir import InlineAsm
 from nvsync.ops.records import needs_of_instruction
 from nvsync.passes.constants import Bound, bounds_of_instruction
 from nvsync.passes.effects import LOSSY_IF_REMOTE, VOLATILE, effects_of
@@ -29,7 +29,7 @@ class Mistake(NamedTuple):
     spot: str  # the text to point at
 
 
-class Statement(NamedTuple):
+class AsmSummary(NamedTuple):
     name: str  # of its most demanding instruction, for messages
     effects: int
     clobbers_memory: bool
@@ -44,7 +44,7 @@ class Statement(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def read_statement(asm: Asm) -> Statement:
+def read_statement(asm: InlineAsm) -> AsmSummary:
     template = asm.template
     constraints = [code for code in asm.constraints.split(",") if code]
     operands = [code for code in constraints if not code.startswith("~")]
@@ -55,7 +55,7 @@ def read_statement(asm: Asm) -> Statement:
     effects = 0
     for bits, _ in each:
         effects |= bits
-    return Statement(
+    return AsmSummary(
         name=max(each, key=lambda pair: pair[0].bit_count(), default=(0, "asm"))[1],
         effects=effects,
         clobbers_memory="~{memory}" in constraints,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from nvsync.ir import Asm, Instruction
+from nvsync.ir import InlineAsm, IrInstruction
 from nvsync.ops.records import needs_of_instruction
-from nvsync.passes.program import Program, error
+from nvsync.passes.program import IrProgram, error
 
 
 class _Form(NamedTuple):
@@ -40,13 +40,13 @@ _FORMS = {
 }
 
 
-def replace_libnvvm_intrinsics(program: Program) -> None:
+def replace_libnvvm_intrinsics(program: IrProgram) -> None:
     for call in program.calls():
         if call.callee in _FORMS:
             _replace(program, call, _FORMS[call.callee])
 
 
-def _replace(program: Program, call: Instruction, form: _Form) -> None:
+def _replace(program: IrProgram, call: IrInstruction, form: _Form) -> None:
     types = tuple(kind.text for kind in call.operand_types)
     if (call.type.text, types) != ("{ i32, i1 }", form.parameters):
         result = call.type.text.replace("{ ", "{").replace(" }", "}")
@@ -60,5 +60,5 @@ def _replace(program: Program, call: Instruction, form: _Form) -> None:
     text = form.by_mode[mode]
     if needs := needs_of_instruction(text.partition(";")[0]):
         program.require(needs, str(call.callee), call)
-    asm = Asm(("sideeffect",), text, f"=r,=b,{form.constraints}")
+    asm = InlineAsm(("sideeffect",), text, f"=r,=b,{form.constraints}")
     call.rewrite_call(asm=asm, attributes=["convergent", *call.attributes])

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nvsync.ir import Function, Instruction, Module, quote
+from nvsync.ir import IrFunction, IrInstruction, IrModule, quote
 from nvsync.target import LINE_METADATA
 
 _VERSION_FLAG = '!"Debug Info Version"'
 _EMISSION_KINDS = ("NoDebug", "FullDebug", "LineTablesOnly")
 
 
-def add_line_tables(module: Module, *, ir_lines: bool) -> None:
+def add_line_tables(module: IrModule, *, ir_lines: bool) -> None:
     """With `ir_lines`, an instruction that has no source line gets its own line in the IR."""
     has_lines = ir_lines or f"!{LINE_METADATA}" in module.text
     if not has_lines and "!DICompileUnit" not in module.text:
@@ -35,14 +35,14 @@ def add_line_tables(module: Module, *, ir_lines: bool) -> None:
 
 
 class _Tables:
-    def __init__(self, module: Module, ir_lines: bool) -> None:
+    def __init__(self, module: IrModule, ir_lines: bool) -> None:
         self._module = module
         self._ir_lines = ir_lines
         self._nodes: dict[str, str] = {}
         self._locations: dict[tuple[str, int | None, str], str] = {}
         self._unit = ""
 
-    def add_subprogram(self, function: Function) -> str:
+    def add_subprogram(self, function: IrFunction) -> str:
         file = self._file(self._module.name)
         if not self._unit:
             self._add_unit(file)
@@ -65,7 +65,7 @@ class _Tables:
             flag = self._node(f"!{{i32 2, {_VERSION_FLAG}, i32 3}}")
             self._module.extend_named_node("!llvm.module.flags", flag)
 
-    def locate_instructions(self, function: Function, subprogram: str) -> None:
+    def locate_instructions(self, function: IrFunction, subprogram: str) -> None:
         instructions = function.instructions
         attached = [instruction.metadata for instruction in instructions]
         own = [self._own_location(metadata, subprogram) for metadata in attached]
@@ -82,7 +82,7 @@ class _Tables:
         source = self._module.source_location({LINE_METADATA: marker}, "")
         return self._location(source.file, source.line, subprogram) if source else None
 
-    def _fallback(self, instruction: Instruction, subprogram: str) -> str:
+    def _fallback(self, instruction: IrInstruction, subprogram: str) -> str:
         if self._ir_lines:
             return self._location(self._module.name, instruction.ir_location.line, subprogram)
         return self._node(f"!DILocation(line: 0, scope: {subprogram})")
@@ -104,7 +104,7 @@ class _Tables:
         return self._nodes[definition]
 
 
-def _served(instructions: Sequence[Instruction], index: int) -> int:
+def _served(instructions: Sequence[IrInstruction], index: int) -> int:
     """The barrier that one of the upgrader's conversions belongs to; otherwise `index`."""
     if instructions[index].spelling.startswith("%nvsync.pred"):
         return index + 1

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from nvsync.ir import Function, Instruction, Type
-from nvsync.passes.program import Program, error
+from nvsync.ir import IrFunction, IrInstruction, Type
+from nvsync.passes.program import IrProgram, error
 from nvsync.passes.symbols import check_name
 
 
-def check_callee(program: Program, call: Instruction, name: str) -> None:
+def check_callee(program: IrProgram, call: IrInstruction, name: str) -> None:
     module = call.function.module
     if callee := program.definition(module, name):
         _check_convention(call, _convention(callee.keywords))
@@ -21,7 +21,7 @@ def check_callee(program: Program, call: Instruction, name: str) -> None:
             _check_convention(call, "ccc")
 
 
-def check_address_spaces(program: Program) -> None:
+def check_address_spaces(program: IrProgram) -> None:
     """A variable that another module defines is declared in its space, or in the generic one."""
     if len(program.modules) == 1:
         return
@@ -39,7 +39,7 @@ def check_address_spaces(program: Program) -> None:
                 )
 
 
-def _check_convention(call: Instruction, wanted: str) -> None:
+def _check_convention(call: IrInstruction, wanted: str) -> None:
     # LLVM takes a call by another convention for unreachable, and deletes the code around it.
     if (used := _convention(call.flags)) != wanted:
         message = f"{call.callee} has the calling convention {wanted}, but is called with {used}"
@@ -52,7 +52,7 @@ def _convention(keywords: Iterable[str]) -> str:
     return next(found, "ccc")
 
 
-def _check_types(call: Instruction, callee: Function) -> None:
+def _check_types(call: IrInstruction, callee: IrFunction) -> None:
     used = [_shape(kind) for kind in (call.type, *call.operand_types)]
     wanted = [_shape(kind) for kind in (callee.result, *(p.type for p in callee.parameters))]
     if callee.is_variadic:

@@ -7,13 +7,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nvsync.errors import TargetError
-from nvsync.ir import Asm, Instruction, Module, Parameter
+from nvsync.ir import InlineAsm, IrInstruction, IrModule, IrParameter
 from nvsync.ir.tokens import NAME
 from nvsync.ops.records import INTRINSIC_PREFIX, needs_of_intrinsic
 from nvsync.passes.constants import Bound, bounds_of_intrinsic
-from nvsync.passes.inline_asm import Mistake, Statement, read_statement
+from nvsync.passes.inline_asm import AsmSummary, Mistake, read_statement
 from nvsync.passes.linking import check_callee
-from nvsync.passes.program import Program, error
+from nvsync.passes.program import IrProgram, error
 from nvsync.target import Needs
 
 _BARRIERS = frozenset(
@@ -29,7 +29,7 @@ _NARROW_SPACES = range(3, 8)  # their addresses fit 32 bits
 _REFLECTION = ("__nvvm_reflect", "llvm.nvvm.reflect")
 _LOCAL = re.compile(f"%{NAME}")
 _MOST_SHAPES = 1024
-_sound_shapes: set[tuple[Asm | None, str]] = set()  # asm and arguments that were found right
+_sound_shapes: set[tuple[InlineAsm | None, str]] = set()  # asm and arguments that were found right
 
 
 class _Intrinsic(NamedTuple):
@@ -39,7 +39,7 @@ class _Intrinsic(NamedTuple):
     lacks_sync: bool
 
 
-def check_calls(program: Program, module: Module) -> None:
+def check_calls(program: IrProgram, module: IrModule) -> None:
     reflects = any(name in module.functions for name in _REFLECTION)
     for function in module.definitions:
         checked = set()  # A kernel repeats many of its calls to the letter.
@@ -73,7 +73,7 @@ def _intrinsic(name: str) -> _Intrinsic:
     )
 
 
-def _check_intrinsic(program: Program, call: Instruction, name: str, reflects: bool) -> None:
+def _check_intrinsic(program: IrProgram, call: IrInstruction, name: str, reflects: bool) -> None:
     needs, bounds, _, lacks_sync = _intrinsic(name)
     if needs and (not reflects or needs.allows(program.target)):
         program.require(needs, name, call)
@@ -103,7 +103,9 @@ def barrier_mistake(name: str, types: list[str]) -> Mistake | None:
     return None
 
 
-def _check_asm(program: Program, call: Instruction, statement: Statement, reflects: bool) -> None:
+def _check_asm(
+    program: IrProgram, call: IrInstruction, statement: AsmSummary, reflects: bool
+) -> None:
     if mistake := statement.mistake:
         raise error(call, mistake.message, mistake.cure, spot=mistake.spot)
     for name, needs in statement.needs:
@@ -122,7 +124,7 @@ def _check_asm(program: Program, call: Instruction, statement: Statement, reflec
             _sound_shapes.add(shape)
 
 
-def _check_arguments(program: Program, call: Instruction, statement: Statement) -> None:
+def _check_arguments(program: IrProgram, call: IrInstruction, statement: AsmSummary) -> None:
     _check_bounds(call, statement.name, statement.bounds)
     for index, code in enumerate(statement.inputs and statement.inputs[: len(call.operands)]):
         if code in ("i", "n"):
@@ -131,21 +133,21 @@ def _check_arguments(program: Program, call: Instruction, statement: Statement) 
             _check_width(program, call, index, code)
 
 
-def _check_bounds(call: Instruction, name: str, bounds: tuple[tuple[int, Bound], ...]) -> None:
+def _check_bounds(call: IrInstruction, name: str, bounds: tuple[tuple[int, Bound], ...]) -> None:
     for index, bound in bounds:
         for argument in call.operands[index : index + 1]:
             if argument.integer is not None and argument.integer not in bound.values:
                 raise error(call, *bound.complaint(name, argument.integer))
 
 
-def _check_constant(call: Instruction, index: int, code: str) -> None:
+def _check_constant(call: IrInstruction, index: int, code: str) -> None:
     # Any other value may become a constant, by inlining or unrolling.
-    if call.function.is_kernel and isinstance(call.operands[index], Parameter):
+    if call.function.is_kernel and isinstance(call.operands[index], IrParameter):
         message = f"the asm constraint '{code}' takes a constant, but is given a run-time value"
         raise error(call, message, "pass a constant, or use the constraint 'r'")
 
 
-def _check_width(program: Program, call: Instruction, index: int, code: str) -> None:
+def _check_width(program: IrProgram, call: IrInstruction, index: int, code: str) -> None:
     room, kind = _CONSTRAINT_BITS[code], call.operand_types[index]
     if kind.kind == "ptr" and kind.space not in _NARROW_SPACES:
         message = f"the asm constraint '{code}' cuts a 64-bit address down to {room} bits"

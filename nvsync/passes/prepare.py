@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from nvsync.ir import Module
+from nvsync.ir import IrModule
 from nvsync.passes.aliasing import drop_noalias
 from nvsync.passes.atomics import check_atomic, find_atomics, is_ordered, keep_atomics
 from nvsync.passes.dependent_launch import check_non_coherent_loads
@@ -14,7 +14,7 @@ from nvsync.passes.libnvvm_intrinsics import replace_libnvvm_intrinsics
 from nvsync.passes.line_tables import add_line_tables
 from nvsync.passes.linking import check_address_spaces
 from nvsync.passes.preflight import check_calls
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.passes.repair import repair
 from nvsync.passes.stack_atomics import guard_atomics
 from nvsync.passes.symbols import check_symbols
@@ -23,7 +23,7 @@ from nvsync.passes.tensor_maps import check_tensor_maps
 
 
 def prepare(
-    program: Program, layouts: Mapping[Module, str], *, ir_lines: bool, guards_stack: bool
+    program: IrProgram, layouts: Mapping[IrModule, str], *, ir_lines: bool, guards_stack: bool
 ) -> None:
     """Checks and repairs the modules in place. `layouts` are those that their texts stated."""
     for module in program.modules:

@@ -7,17 +7,17 @@ from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 from nvsync.errors import CompileError, NvsyncError, NvsyncWarning, TargetError
-from nvsync.ir import Function, Instruction, Module, Symbol
+from nvsync.ir import IrFunction, IrInstruction, IrModule, IrSymbol
 from nvsync.target import Needs, Target
 
-Place: TypeAlias = Instruction | Symbol
+Place: TypeAlias = IrInstruction | IrSymbol
 _Diagnostic = TypeVar("_Diagnostic", NvsyncError, NvsyncWarning)
 _MAPPING = ("mapa.", "nvvm.mapa", "addrspace(7)")
 
 
-class Program:
+class IrProgram:
     def __init__(
-        self, modules: Sequence[Module], target: Target, hidden: Collection[Symbol] = ()
+        self, modules: Sequence[IrModule], target: Target, hidden: Collection[IrSymbol] = ()
     ) -> None:
         self.modules = modules
         self.target = target
@@ -26,7 +26,7 @@ class Program:
         self.definitions = [function for module in modules for function in module.definitions]
         self.hidden = hidden  # those that become local once all are linked
 
-    def calls(self) -> Iterator[Instruction]:
+    def calls(self) -> Iterator[IrInstruction]:
         for function in self.definitions:
             yield from function.calls
 
@@ -40,17 +40,17 @@ class Program:
         return self.target.sm >= 90 and self.mentions(*_MAPPING)
 
     @cached_property
-    def _exported(self) -> dict[str, Function]:
+    def _exported(self) -> dict[str, IrFunction]:
         return {f.name: f for f in reversed(self.definitions) if not f.is_local}
 
-    def definition(self, module: Module, name: str | None) -> Function | None:
+    def definition(self, module: IrModule, name: str | None) -> IrFunction | None:
         """The function that `name` means in `module` once all are linked."""
         own = module.functions.get(name or "")
         if own and own.is_definition:
             return own
         return self._exported.get(name or "") if own and len(self.modules) > 1 else None
 
-    def callee(self, call: Instruction) -> Function | None:
+    def callee(self, call: IrInstruction) -> IrFunction | None:
         """The definition that a call reaches, through any aliases."""
         module, name = call.function.module, call.callee
         for _ in module.variables:  # which bounds a cycle of aliases
@@ -84,6 +84,6 @@ def _diagnostic(
     location, in_ir = place.location, place.ir_location
     if location != in_ir:
         message += f" (IR line {in_ir.line} of {in_ir.file})"
-    elif spot and isinstance(place, Instruction):
+    elif spot and isinstance(place, IrInstruction):
         location = place.function.module.origin.of_instruction(place, spot)
     return kind(message, location=location, cure=cure)

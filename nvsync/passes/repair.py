@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from nvsync.ir import Function, Instruction
+from nvsync.ir import IrFunction, IrInstruction
 from nvsync.passes.effects import ACCESSES, CLOBBER, COLLECTIVE, HIDDEN, ORDERS, VOLATILE
 from nvsync.passes.inline_asm import read_statement
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.passes.synchronization import UNSEEN, Synchronization
 
 
-def repair(program: Program, synchronization: Synchronization) -> None:
-    repaired: dict[tuple[Function, str, str], list[Instruction]] = defaultdict(list)
+def repair(program: IrProgram, synchronization: Synchronization) -> None:
+    repaired: dict[tuple[IrFunction, str, str], list[IrInstruction]] = defaultdict(list)
     for call, effects in synchronization.calls:
         if faults := _repair_call(call, effects):
             name = f"the call to {call.callee}"
@@ -32,7 +32,7 @@ def repair(program: Program, synchronization: Synchronization) -> None:
             _repair_function(program, function, synchronization)
 
 
-def _repair_call(call: Instruction, effects: int) -> list[str]:
+def _repair_call(call: IrInstruction, effects: int) -> list[str]:
     """Returns what was wrong."""
     asm, attributes, lacks = call.asm, call.attributes, []
     # A call is as convergent as its callee, unless that is asm, a pointer or an alias.
@@ -58,7 +58,7 @@ def _repair_call(call: Instruction, effects: int) -> list[str]:
 
 
 def _repair_function(
-    program: Program, function: Function, synchronization: Synchronization
+    program: IrProgram, function: IrFunction, synchronization: Synchronization
 ) -> None:
     effects = synchronization.of_function(function)
     is_called = function in synchronization.callers

@@ -6,11 +6,11 @@ atomic on a generic address first asks where that address lies.
 
 from __future__ import annotations
 
-from nvsync.ir import Function, Instruction, Module, Parameter, Value
+from nvsync.ir import IrFunction, IrInstruction, IrModule, IrParameter, Value
 from nvsync.ir.cfg import closure
-from nvsync.passes.flow import Flow, Local, Use, on_stack
+from nvsync.passes.flow import Flow, Local, OperandUse, on_stack
 from nvsync.passes.inline_asm import read_statement
-from nvsync.passes.program import Program, error
+from nvsync.passes.program import IrProgram, error
 from nvsync.passes.synchronization import is_harmless
 
 # Marks an atomic that was left to LLVM for being on the stack, and loses its scope anywhere else.
@@ -49,12 +49,12 @@ _OPERATIONS = {
 }
 
 
-def may_update_stack(program: Program) -> bool:
+def may_update_stack(program: IrProgram) -> bool:
     """A quick test, before the optimiser."""
     return program.mentions(*_UPDATES) and program.mentions(*_STACK)
 
 
-def updates_stack(program: Program, *, infers_spaces: bool) -> bool:
+def updates_stack(program: IrProgram, *, infers_spaces: bool) -> bool:
     """Whether the optimised program may hold an atomic that LLVM compiles wrongly.
 
     With `infers_spaces`, LLVM itself lowers an `atomicrmw` that is plainly on an alloca.
@@ -70,7 +70,7 @@ def updates_stack(program: Program, *, infers_spaces: bool) -> bool:
             if not isinstance(pointer, Local) or pointer.type.space not in (0, _LOCAL):
                 continue
             origins = _origins(pointer)
-            is_plain = all(isinstance(o, Instruction) and o.opcode == "alloca" for o in origins)
+            is_plain = all(isinstance(o, IrInstruction) and o.opcode == "alloca" for o in origins)
             if is_plain and infers_spaces and instruction.opcode == "atomicrmw":
                 continue
             if pointer in reached or ONLY_RIGHT_ON_STACK in instruction.metadata:
@@ -80,7 +80,7 @@ def updates_stack(program: Program, *, infers_spaces: bool) -> bool:
     return False
 
 
-def _updated(instruction: Instruction) -> Value | None:
+def _updated(instruction: IrInstruction) -> Value | None:
     if instruction.opcode in _UPDATES:
         return instruction.pointer
     mnemonics = read_statement(instruction.asm).mnemonics if instruction.asm else ()
@@ -88,19 +88,19 @@ def _updated(instruction: Instruction) -> Value | None:
     return instruction.operands[0] if is_atom and instruction.operands else None
 
 
-def _escapes(use: Use) -> bool:
+def _escapes(use: OperandUse) -> bool:
     user, operand = use
     if user.is_call:  # It is a final use only where the callee cannot be seen.
         return _returns_address(user) if user.asm else not is_harmless(user.callee or "")
     return (user.opcode == "store" and operand == 0) or (user.opcode in _UPDATES and operand > 0)
 
 
-def _returns_address(call: Instruction) -> bool:
+def _returns_address(call: IrInstruction) -> bool:
     return call.type.kind == "ptr" or call.type.text == "i64"
 
 
 def _sources(value: Value) -> list[Value]:
-    if isinstance(value, Instruction):
+    if isinstance(value, IrInstruction):
         if value.opcode in ("getelementptr", "addrspacecast"):
             return [value.operands[0]]
         if value.opcode in ("phi", "select"):
@@ -113,14 +113,14 @@ def _origins(pointer: Value) -> list[Value]:
 
 
 def _is_unknown(origin: Value) -> bool:
-    if isinstance(origin, Parameter):
+    if isinstance(origin, IrParameter):
         return not origin.function.is_kernel
-    return isinstance(origin, Instruction) and not origin.type.space
+    return isinstance(origin, IrInstruction) and not origin.type.space
 
 
-def guard_atomics(program: Program) -> None:
+def guard_atomics(program: IrProgram) -> None:
     """Moves each atomic that may be on the stack into a function that tests its address."""
-    helpers: dict[tuple[Module, str], Function] = {}
+    helpers: dict[tuple[IrModule, str], IrFunction] = {}
     for function in list(program.definitions):
         for atomic in function.instructions:
             if atomic.opcode in _UPDATES and atomic.operand_types[0].space in (0, _LOCAL):
@@ -133,7 +133,7 @@ def guard_atomics(program: Program) -> None:
                 atomic.rewrite(f"call {atomic.type} {helpers[module, text].spelling}({arguments})")
 
 
-def _helper(atomic: Instruction) -> str:
+def _helper(atomic: IrInstruction) -> str:
     """No other thread sees the stack, so a load and a store do there."""
     pointer, kind = atomic.operand_types[:2]
     is_swap = atomic.opcode == "cmpxchg"
@@ -160,7 +160,7 @@ def _helper(atomic: Instruction) -> str:
     return "\n".join((*lines, "stack:", *(f"  {line}" for line in on_stack), "}"))
 
 
-def _operation(atomic: Instruction) -> str:
+def _operation(atomic: IrInstruction) -> str:
     name, kind = "cmpxchg" if atomic.opcode == "cmpxchg" else atomic.flags[-1], atomic.type
     if name in _OPERATIONS:
         return _OPERATIONS[name]

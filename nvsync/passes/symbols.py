@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import prod
 
-from nvsync.ir import Constant, Function, Instruction, Module, Symbol, Value, Variable
+from nvsync.ir import Constant, IrFunction, IrInstruction, IrModule, IrSymbol, IrVariable, Value
 from nvsync.ir.cfg import closure
 from nvsync.passes.initialisers import check_shared_value
-from nvsync.passes.program import Place, Program, error
+from nvsync.passes.program import IrProgram, Place, error
 from nvsync.ptx.syntax import RESERVED_NAMES, SYMBOL, integer
 from nvsync.target import CLUSTERS, MAX_THREADS, needs
 
@@ -25,7 +25,7 @@ _KERNEL_ATTRIBUTES = {
 }
 
 
-def check_symbols(program: Program, module: Module) -> None:
+def check_symbols(program: IrProgram, module: IrModule) -> None:
     for function in module.definitions:
         check_name(program, function, function)
         if function.is_kernel:
@@ -35,11 +35,11 @@ def check_symbols(program: Program, module: Module) -> None:
     for place in _mentioning(module, "addrspacecast"):
         _check_casts(place)
     for place in _mentioning(module, "addrspace(7)"):
-        if not isinstance(place, Variable):
+        if not isinstance(place, IrVariable):
             program.require(CLUSTERS, "shared::cluster memory", place)
 
 
-def _mentioning(module: Module, word: str) -> Iterator[Place]:
+def _mentioning(module: IrModule, word: str) -> Iterator[Place]:
     if word in module.text:
         yield from (variable for variable in module.variables.values() if word in variable.text)
         for function in (each for each in module.definitions if word in each.text):
@@ -48,7 +48,7 @@ def _mentioning(module: Module, word: str) -> Iterator[Place]:
             yield from (each for each in function.instructions if word in each.text)
 
 
-def _check_variable(program: Program, variable: Variable) -> None:
+def _check_variable(program: IrProgram, variable: IrVariable) -> None:
     name = variable.name
     if not name.startswith("llvm."):
         check_name(program, variable, variable)
@@ -65,14 +65,14 @@ def _check_variable(program: Program, variable: Variable) -> None:
 def _check_casts(place: Place) -> None:
     if place.text.partition("addrspacecast")[2].count("addrspace(") < 2:
         return
-    first = place.initialiser if isinstance(place, Variable) else place
+    first = place.initialiser if isinstance(place, IrVariable) else place
 
     def parts(value: Value) -> Iterator[Value]:
-        if isinstance(value, Constant | Instruction):
+        if isinstance(value, Constant | IrInstruction):
             yield from (each for each in value.operands if isinstance(each, Constant))
 
     for value in closure([first] if first else [], parts):
-        if isinstance(value, Constant | Instruction) and value.opcode == "addrspacecast":
+        if isinstance(value, Constant | IrInstruction) and value.opcode == "addrspacecast":
             source = value.operands[0]
             spaces = {source.type.space, value.type.space}
             is_literal = isinstance(source, Constant) and not source.opcode
@@ -89,7 +89,7 @@ def _is_spellable(name: str) -> bool:
     return bool(SYMBOL.fullmatch(name)) and name not in RESERVED_NAMES
 
 
-def check_name(program: Program, symbol: Symbol, place: Place) -> None:
+def check_name(program: IrProgram, symbol: IrSymbol, place: Place) -> None:
     name = symbol.name
     # What is discardable is mostly inlined. Otherwise the assembler names it, if it is ASCII.
     if _is_spellable(name) or (symbol.linkage in _DISCARDABLE and name.isascii()):
@@ -108,7 +108,7 @@ def check_name(program: Program, symbol: Symbol, place: Place) -> None:
     )
 
 
-def _check_kernel(program: Program, kernel: Function) -> None:
+def _check_kernel(program: IrProgram, kernel: IrFunction) -> None:
     if kernel.result.text != "void":
         cure = "make it return void, and store the result through a pointer"
         raise error(kernel, "a kernel cannot return a value", cure)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from nvsync.ir import Function, Instruction
+from nvsync.ir import IrFunction, IrInstruction
 from nvsync.passes.effects import ACCESSES, HIDDEN, ORDERS, VOLATILE, intrinsic_effects
 from nvsync.passes.inline_asm import read_statement
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 
 # Code that cannot be seen (extra PTX, a function pointer) is assumed to synchronize. The repairs
 # for it are precautions and come with no warning, so it has a bit of its own.
@@ -20,11 +20,11 @@ _HARMLESS = ("vprintf", "malloc", "free", "__assertfail")
 class Synchronization:
     """`ordered` are the functions that hold a fence or an ordered atomic."""
 
-    def __init__(self, program: Program, ordered: Iterable[Function]) -> None:
+    def __init__(self, program: IrProgram, ordered: Iterable[IrFunction]) -> None:
         self._program = program
         self.effects = dict.fromkeys(program.definitions, 0) | dict.fromkeys(ordered, ORDERS)
-        self.callers: dict[Function, list[Instruction]] = defaultdict(list)
-        self.calls: list[tuple[Instruction, int]] = []  # those with any effect
+        self.callers: dict[IrFunction, list[IrInstruction]] = defaultdict(list)
+        self.calls: list[tuple[IrInstruction, int]] = []  # those with any effect
         for call in program.calls():
             if call.asm:
                 effects = read_statement(call.asm).effects
@@ -52,7 +52,7 @@ class Synchronization:
         for callee, calls in self.callers.items():
             self.calls += [(call, self.effects[callee]) for call in calls if self.effects[callee]]
 
-    def of_function(self, function: Function) -> int:
+    def of_function(self, function: IrFunction) -> int:
         if definition := self._program.definition(function.module, function.name):
             return self.effects[definition]
         return 0 if is_harmless(function.name) else UNSEEN

@@ -13,10 +13,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from nvsync.errors import InputError, Location
-from nvsync.ir import Function, Instruction, Module, Symbol, unquote
-from nvsync.ir.module import Origin
+from nvsync.ir import IrFunction, IrInstruction, IrModule, IrSymbol, unquote
+from nvsync.ir.module import IrOrigin
 from nvsync.upgrader.lexer import GAP, Lexer
-from nvsync.upgrader.spans import OPCODES, Call, keyword, owner, parse_function
+from nvsync.upgrader.spans import OPCODES, CallSpans, keyword, owner, parse_function
 
 # An opcode, or any other token. In a constant expression, a parenthesis follows the opcode.
 _STATEMENT = re.compile(
@@ -30,14 +30,14 @@ _STATEMENT = re.compile(
 _DEBUG_CALL = re.compile(rf'{GAP}void{GAP}(?:\([^)]*+\){GAP})?@"?llvm\.dbg\.')
 
 
-class Written(Origin):
+class Written(IrOrigin):
     def __init__(self, name: str, text: str) -> None:
         self.lexer = Lexer(text, name)
         self._statements: dict[int, list[int]] = {}
-        self._ordinals: dict[Symbol, int] = {}
+        self._ordinals: dict[IrSymbol, int] = {}
 
-    def of_symbol(self, symbol: Symbol) -> Location:
-        if isinstance(symbol, Function) and symbol.is_definition:
+    def of_symbol(self, symbol: IrSymbol) -> Location:
+        if isinstance(symbol, IrFunction) and symbol.is_definition:
             offset, function = self.start(symbol), symbol.name
         else:
             offset, function = self._declarations.get(symbol.name), None
@@ -45,7 +45,7 @@ class Written(Origin):
             return Location(self.lexer.file, function=function)
         return self.lexer.locate(offset, function)
 
-    def of_instruction(self, instruction: Instruction, spot: str = "") -> Location:
+    def of_instruction(self, instruction: IrInstruction, spot: str = "") -> Location:
         function = instruction.function
         if not (offsets := self.opcodes(function)):
             return self.of_symbol(function)
@@ -54,15 +54,15 @@ class Written(Origin):
             offset = max(offset, self.lexer.text.find(spot, offset, *following))
         return self.lexer.locate(offset, function.name)
 
-    def opcodes(self, function: Function) -> list[int]:
+    def opcodes(self, function: IrFunction) -> list[int]:
         """Where each instruction's stands, by position. None if LLVM has replaced an intrinsic."""
         start = self.start(function)
         offsets = [] if start is None else self._statements_from(start)
         return offsets if len(offsets) == function.blocks[-1].terminator.position + 1 else []
 
-    def header(self, declaration: Symbol) -> str:
+    def header(self, declaration: IrSymbol) -> str:
         offset = self._declarations.get(declaration.name)
-        if offset is None or not isinstance(declaration, Function):
+        if offset is None or not isinstance(declaration, IrFunction):
             return ""
         return self.lexer.text[offset : parse_function(self.lexer, offset).end]
 
@@ -70,11 +70,11 @@ class Written(Origin):
         match = next(self.lexer.find(re.compile(re.escape(word))), None)
         return self.lexer.locate(match.start()) if match else Location(self.lexer.file)
 
-    def call_at(self, line: int, column: int) -> Call | None:
+    def call_at(self, line: int, column: int) -> CallSpans | None:
         """The call whose callee stands there, if it is well formed."""
         with suppress(InputError):
             call = owner(self.lexer, self._line_start(line) + column - 1)
-            return call if isinstance(call, Call) else None
+            return call if isinstance(call, CallSpans) else None
         return None
 
     def _line_start(self, line: int) -> int:
@@ -90,7 +90,7 @@ class Written(Origin):
             if "\n}" not in self.lexer.text[start:offset]:
                 function = self._name_after(start)
         attached = dict(re.findall(r"!([\w.]++) (!\d++)", lines[line - 1]))
-        metadata = Module("".join(f"\n{each}" for each in lines if each.startswith("!")))
+        metadata = IrModule("".join(f"\n{each}" for each in lines if each.startswith("!")))
         with suppress(IndexError, ValueError):  # The metadata may be malformed too.
             if location := metadata.source_location(attached, ""):
                 return replace(location, function=function)
@@ -115,7 +115,7 @@ class Written(Origin):
         names = (token.text for token in self.lexer.tokens(offset) if token.kind == "global")
         return next(map(unquote, names), None)
 
-    def start(self, function: Function) -> int | None:
+    def start(self, function: IrFunction) -> int | None:
         """None for a function that a pass has added."""
         if not self._ordinals:
             self._ordinals = {each: n for n, each in enumerate(function.module.definitions_read)}

@@ -26,7 +26,7 @@ from nvsync.placement.terms import (
     is_computable,
     weighted_range,
 )
-from nvsync.placement.threads import Numbers, Threads
+from nvsync.placement.threads import Numbers, ThreadIds
 
 _DEEPEST = 40  # A deeper term becomes an unknown, which bounds every recursion over terms.
 _MOST_RESIDUES = 1024
@@ -35,7 +35,7 @@ _NUMBER = attrgetter("number")
 
 
 class Algebra:
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: ThreadIds) -> None:
         self.threads = threads
         self._terms: dict[Hashable, Term] = {}
         self._free_bit = FIRST_FREE_BIT

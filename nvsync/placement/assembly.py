@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from nvsync.ir import Asm
+from nvsync.ir import InlineAsm
 from nvsync.placement import arithmetic
 from nvsync.placement.algebra import Algebra
 from nvsync.placement.memories import FOREIGN, REMOTE
@@ -49,7 +49,7 @@ class Listing(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def listing(asm: Asm) -> Listing:
+def listing(asm: InlineAsm) -> Listing:
     read = read_asm(asm.template)
     constraints = [each for each in asm.constraints.split(",") if each and each[0] != "~"]
     outputs = sum(each[0] == "=" for each in constraints)
@@ -80,13 +80,13 @@ def _key(name: str) -> int | str:
     return name if (number := placeholder(name)) is None else number
 
 
-class Registers:
+class AsmRegisters:
     """Of one call. `argument` gives its operands, and `symbol` the address of a variable."""
 
     def __init__(
         self,
         algebra: Algebra,
-        asm: Asm,
+        asm: InlineAsm,
         tag: Hashable,
         turns: Sequence[Term],
         argument: Callable[[int], Term],

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from math import prod
 
 from nvsync.errors import InputError
-from nvsync.ir import Function, Instruction
+from nvsync.ir import IrFunction, IrInstruction
 from nvsync.placement import threads
 from nvsync.placement.inlining import Graph
-from nvsync.placement.threads import Shape, Threads
+from nvsync.placement.threads import Shape, ThreadIds
 from nvsync.target import MAX_THREADS
 
 _AXIS = re.compile(r"\bn?tid\.([yz])\b")
 
 
-def threads_of(graph: Graph, block: Shape | None) -> Threads:
+def threads_of(graph: Graph, block: Shape | None) -> ThreadIds:
     kernel = graph.kernel
     required, most = (_sizes(kernel, f"nvvm.{name}") for name in ("reqntid", "maxntid"))
     if block and ((required and block != required) or (most and prod(block) > prod(most))):
@@ -42,7 +42,7 @@ def threads_of(graph: Graph, block: Shape | None) -> Threads:
     )
 
 
-def _sizes(kernel: Function, attribute: str) -> Shape | None:
+def _sizes(kernel: IrFunction, attribute: str) -> Shape | None:
     sizes = (kernel.attribute(attribute) or "").split(",")
     if not all(size.strip().isdigit() and int(size) for size in sizes):
         return None
@@ -50,7 +50,7 @@ def _sizes(kernel: Function, attribute: str) -> Shape | None:
     return x, y, z
 
 
-def _axes(function: Function) -> Iterator[int]:
+def _axes(function: IrFunction) -> Iterator[int]:
     """Those beyond x that it tells threads apart by."""
     for call in function.calls if _AXIS.search(function.text) else ():
         for axis in _AXIS.findall(call.text):
@@ -58,7 +58,7 @@ def _axes(function: Function) -> Iterator[int]:
                 yield "xyz".index(axis)
 
 
-def _is_used(value: Instruction, member: Sequence[int] | None, depth: int = 4) -> bool:
+def _is_used(value: IrInstruction, member: Sequence[int] | None, depth: int = 4) -> bool:
     """numba gathers all three indices in a tuple, and picks one."""
     name = re.compile(rf"{re.escape(value.spelling)}(?![-\w$.])")
     for user in value.function.instructions:

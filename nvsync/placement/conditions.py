@@ -13,7 +13,7 @@ from nvsync.ir import Type, Value
 from nvsync.ir.types import I1
 from nvsync.placement import arithmetic
 from nvsync.placement.algebra import Algebra, conjuncts
-from nvsync.placement.inlining import Cycle, Graph, Node
+from nvsync.placement.inlining import Cycle, FlowNode, Graph
 from nvsync.placement.memories import ANYWHERE, FOREIGN
 from nvsync.placement.recurrences import Recurrence, Solver, Turns
 from nvsync.placement.terms import (
@@ -35,9 +35,9 @@ class Merge(NamedTuple):
     """A phi, or a stack slot where ways meet."""
 
     key: Hashable
-    node: Node
+    node: FlowNode
     kind: Type
-    incoming: Callable[[Node], Term]  # by predecessor
+    incoming: Callable[[FlowNode], Term]  # by predecessor
 
 
 class _Trial:
@@ -64,21 +64,21 @@ class Conditions:
         self.graph, self.algebra = graph, algebra
         self.undefined = algebra.unknown(Unknown("undef", 0, 1, UNIFORM))
         self._known: dict[Hashable, Any] = {}
-        self._journal: list[tuple[Hashable, Node]] = []  # what was found during the trials
+        self._journal: list[tuple[Hashable, FlowNode]] = []  # what was found during the trials
         self._trials: dict[Cycle, _Trial] = {}
         self._loops: dict[Term, Cycle] = {}  # by turn
         self._depth = self._floor = 0  # of demands: now, and where the innermost trial began
 
-    def at(self, node: Node, value: Value) -> Term:
+    def at(self, node: FlowNode, value: Value) -> Term:
         raise NotImplementedError
 
-    def remember(self, key: Hashable, node: Node, found: _Found) -> _Found:
+    def remember(self, key: Hashable, node: FlowNode, found: _Found) -> _Found:
         self._known[key] = found
         if self._trials:
             self._journal.append((key, node))
         return found
 
-    def demand(self, key: Hashable, node: Node, kind: Type, find: Callable[[], Term]) -> Term:
+    def demand(self, key: Hashable, node: FlowNode, kind: Type, find: Callable[[], Term]) -> Term:
         """Finds and remembers a term. A long chain is worked off in pieces, from its far end."""
         if self._depth > _DEEPEST:
             return self.unknown(key, node, kind, BY_THREAD, memories=[ANYWHERE])
@@ -103,7 +103,7 @@ class Conditions:
     def unknown(
         self,
         tag: Hashable,
-        node: Node,
+        node: FlowNode,
         kind: Type,
         spread: int,
         args: Sequence[Term] = (),
@@ -136,7 +136,7 @@ class Conditions:
                 break
         return term
 
-    def guard(self, node: Node) -> Term:
+    def guard(self, node: FlowNode) -> Term:
         """What holds for each thread that runs the node. Its spread is that of the node."""
         key = ("guard", node.leader)
         if key not in self._known:
@@ -148,11 +148,11 @@ class Conditions:
         found: Term = self._known[key]
         return found
 
-    def _within_turn(self, node: Node) -> Term:
+    def _within_turn(self, node: FlowNode) -> Term:
         node = node.leader
         return self._entered(node) if node.rank and not node.is_header else self.algebra.one
 
-    def _entered(self, node: Node) -> Term:
+    def _entered(self, node: FlowNode) -> Term:
         """Within a turn of the loop around it; for a header, of the loop around its own."""
 
         def find() -> Term:
@@ -169,7 +169,7 @@ class Conditions:
         return self._known.get(key) or self.demand(key, node, I1, find)
 
     def _cases(
-        self, sources: Sequence[Node], target: Node, loop: Cycle | None
+        self, sources: Sequence[FlowNode], target: FlowNode, loop: Cycle | None
     ) -> tuple[set[Term], list[Term]]:
         """What holds on all the edges, and what else holds on each."""
         if len(sources) == 1:
@@ -178,7 +178,7 @@ class Conditions:
         common = set.intersection(*edges)
         return common, [self.algebra.connect("all", edge - common) for edge in edges]
 
-    def _edge(self, source: Node, target: Node, loop: Cycle | None) -> Term:
+    def _edge(self, source: FlowNode, target: FlowNode, loop: Cycle | None) -> Term:
         parts = [self._within_turn(source), self.branch(source, target)]
         for left in source.loops():
             if left is loop:
@@ -186,7 +186,7 @@ class Conditions:
             parts.append(self._entered(left.header))
         return self.seen_from(self.algebra.connect("all", parts), loop)
 
-    def branch(self, source: Node, target: Node) -> Term:
+    def branch(self, source: FlowNode, target: FlowNode) -> Term:
         """When a thread that runs `source` goes on to `target`."""
         algebra, jump = self.algebra, source.instructions[-1]
         if len(source.successors) == 1:
@@ -230,7 +230,7 @@ class Conditions:
         around = (each for each in self._trials if loop and loop.header in each.blocks)
         return loop not in self._trials and sum(1 for _ in around) >= _MOST_NESTED_TRIALS
 
-    def gated(self, merge: Merge, sources: Sequence[Node], loop: Cycle | None) -> Term:
+    def gated(self, merge: Merge, sources: Sequence[FlowNode], loop: Cycle | None) -> Term:
         """The incoming value of whichever edge was taken."""
         values = {source: self.seen_from(merge.incoming(source), loop) for source in sources}
         sources = [source for source in sources if values[source] is not self.undefined]

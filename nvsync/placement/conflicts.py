@@ -9,11 +9,11 @@ import numpy as np
 
 from nvsync.placement.algebra import conjuncts
 from nvsync.placement.conditions import Conditions
-from nvsync.placement.enumeration import Enumerator, Overlap, Question
+from nvsync.placement.enumeration import Enumerator, Question, ThreadOverlap
 from nvsync.placement.footprints import Footprint
 from nvsync.placement.inequalities import is_paired_off, widest_conflict
 from nvsync.placement.inlining import Cycle
-from nvsync.placement.memories import Memory
+from nvsync.placement.memories import MemoryObject
 from nvsync.placement.steps import (
     IN_CTA,
     IN_WARP,
@@ -23,7 +23,7 @@ from nvsync.placement.steps import (
     UNREAD,
     USES_MBARRIER,
     WRITE,
-    Access,
+    AccessStep,
 )
 from nvsync.placement.terms import (
     FIRST_FREE_BIT,
@@ -67,7 +67,7 @@ def kinds_conflict(a: str, b: str) -> bool:
     return a != b or a == WRITE
 
 
-def may_overlap(a: Memory, b: Memory) -> bool:
+def may_overlap(a: MemoryObject, b: MemoryObject) -> bool:
     if a is b or a.kind != b.kind:
         return a is b
     return not (a.is_apart and b.is_apart)
@@ -84,7 +84,7 @@ class Conflicts:
         self._extents: dict[tuple[Term, Term], tuple[int, int]] = {}
         self.found_in_warp = False
 
-    def reach(self, a: Access, b: Access, way: Way) -> int:
+    def reach(self, a: AccessStep, b: AccessStep, way: Way) -> int:
         """How far apart two threads may be, of which one must make `a` before the other `b`."""
         if (key := (a.bit, b.bit, way)) not in self._by_way:
             found = IN_CTA if ORDERED in (a.kind, b.kind) else NOWHERE
@@ -100,14 +100,14 @@ class Conflicts:
             self._by_way[key] = found
         return self._by_way[key]
 
-    def certain(self, a: Access, b: Access, way: Way, reach: int) -> Overlap | None:
+    def certain(self, a: AccessStep, b: AccessStep, way: Way, reach: int) -> ThreadOverlap | None:
         """Two threads that are at least so far apart, and that surely meet."""
         if a.by_warp or b.by_warp or not self._algebra.threads.knows_warps:
             return None
         found = (Question(self._enumerator, *pair).certain() for pair in self._pairs(a, b, way))
         return next((each for each in found if each.reach >= reach), None)
 
-    def speculated(self, load: Access) -> Access | None:
+    def speculated(self, load: AccessStep) -> AccessStep | None:
         """The load as made by all threads, if its address is one that LLVM could find safe."""
         algebra, footprints = self._algebra, []
         for memory, offset, size, guard in load.footprints:
@@ -125,11 +125,13 @@ class Conflicts:
                 footprints.append(Footprint(memory, offset, size, uniform))
         if not footprints:
             return None
-        widened = Access(load.node, load.instruction, load.kind, footprints)
+        widened = AccessStep(load.node, load.instruction, load.kind, footprints)
         widened.bit = -load.bit
         return widened
 
-    def _pairs(self, a: Access, b: Access, way: Way) -> Iterator[tuple[Footprint, Footprint]]:
+    def _pairs(
+        self, a: AccessStep, b: AccessStep, way: Way
+    ) -> Iterator[tuple[Footprint, Footprint]]:
         """Their footprints, restated in the turns that the way allows."""
         pairs = [(x, y) for x in a.footprints for y in b.footprints if self._may_meet(x, y)]
         if not pairs or not (a.node.loop or b.node.loop):
@@ -144,7 +146,7 @@ class Conflicts:
                 yield x, y
 
     def _turns(
-        self, a: Access, b: Access, way: Way
+        self, a: AccessStep, b: AccessStep, way: Way
     ) -> tuple[list[tuple[Term, Term]], list[tuple[Term, Term]], Term]:
         algebra, of = self._algebra, self._conditions.turns
         first, second = list(a.node.loops()), list(b.node.loops())

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from nvsync.ir import Function, Instruction
+from nvsync.ir import IrFunction, IrInstruction
 from nvsync.passes.effects import CLOBBER
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.placement import messages
 from nvsync.placement.plan import Plan
 
@@ -23,10 +23,10 @@ def denies_barriers(attribute: str) -> bool:
     return attribute.startswith(_DENIALS)
 
 
-def synchronizing(plan: Plan) -> tuple[list[Function], list[Instruction]]:
+def synchronizing(plan: Plan) -> tuple[list[IrFunction], list[IrInstruction]]:
     """The functions that gain a barrier, in themselves or further down, and the calls to them."""
     functions = dict.fromkeys(addition.before.function for addition in plan.additions)
-    calls: dict[Instruction, None] = {}
+    calls: dict[IrInstruction, None] = {}
     for kernel in plan.kernels:
         for frame in reversed(kernel.graph.frames):
             if frame.caller and frame.function in functions:
@@ -35,7 +35,7 @@ def synchronizing(plan: Plan) -> tuple[list[Function], list[Instruction]]:
     return list(functions), list(calls)
 
 
-def place_in(program: Program) -> str:
+def place_in(program: IrProgram) -> str:
     """Returns a line for each memory that was left alone."""
     plan = Plan(program)
     errors, warnings = messages.diagnostics(plan)

@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nvsync.ir import Function, Instruction, Value
+from nvsync.ir import IrFunction, IrInstruction, Value
 from nvsync.ir.cfg import closure
 from nvsync.ir.tokens import NAME
 from nvsync.ops.records import INTRINSIC_PREFIX
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.passes.synchronization import is_harmless
-from nvsync.placement.assembly import WITHOUT_MEMORY, Registers
+from nvsync.placement.assembly import WITHOUT_MEMORY, AsmRegisters
 from nvsync.placement.footprints import Footprint, Footprints
-from nvsync.placement.inlining import Frame, Node
+from nvsync.placement.inlining import CallFrame, FlowNode
 from nvsync.placement.memories import (
     ANY_GLOBAL,
     ANY_SHARED,
@@ -23,7 +23,7 @@ from nvsync.placement.memories import (
     GENERIC,
     GLOBAL,
     SHARED,
-    Memory,
+    MemoryObject,
 )
 from nvsync.placement.stack import byval_type
 from nvsync.placement.steps import (
@@ -35,11 +35,11 @@ from nvsync.placement.steps import (
     UNREAD,
     USES_MBARRIER,
     WRITE,
-    Access,
-    Exit,
+    AccessStep,
+    BarrierSite,
+    ExitStep,
     Handover,
-    Site,
-    Step,
+    PathStep,
 )
 from nvsync.placement.terms import Term
 from nvsync.placement.threads import WARP_SIZE
@@ -66,7 +66,7 @@ _MATRIX_ROW = 16
 _MBARRIER_BYTES = 8
 
 
-class Operation(NamedTuple):
+class PtxOperation(NamedTuple):
     """One instruction of an asm, or an intrinsic."""
 
     opcode: str
@@ -79,16 +79,16 @@ class Operation(NamedTuple):
 class Effects:
     """With `prunes`, global memory and fences count too."""
 
-    def __init__(self, program: Program, values: Values, prunes: bool) -> None:
+    def __init__(self, program: IrProgram, values: Values, prunes: bool) -> None:
         self._program, self._values, self._prunes = program, values, prunes
         self._algebra = values.algebra
         self._footprints = Footprints(values)
-        self._mentions: dict[Function, Counter[str]] = {}
-        self.left_alone: dict[tuple[Memory, str], Instruction] = {}  # with what guards it
-        self.unseen: list[Instruction] = []  # the calls that are not followed
+        self._mentions: dict[IrFunction, Counter[str]] = {}
+        self.left_alone: dict[tuple[MemoryObject, str], IrInstruction] = {}  # with what guards it
+        self.unseen: list[IrInstruction] = []  # the calls that are not followed
         self.counted_ids: set[int | None] = set()  # of the barriers that only some threads use
 
-    def of(self, node: Node, instruction: Instruction) -> Sequence[Step]:
+    def of(self, node: FlowNode, instruction: IrInstruction) -> Sequence[PathStep]:
         opcode = instruction.opcode
         if opcode in _ACCESSES:
             return self._plain(node, instruction)
@@ -105,21 +105,24 @@ class Effects:
             ]
         return self._asm(node, instruction) if instruction.asm else self._call(node, instruction)
 
-    def _ordered(self, node: Node, instruction: Instruction) -> list[Step]:
-        return [Access(node, instruction, ORDERED, ())] if self._prunes else []
+    def _ordered(self, node: FlowNode, instruction: IrInstruction) -> list[PathStep]:
+        return [AccessStep(node, instruction, ORDERED, ())] if self._prunes else []
 
-    def _unread(self, node: Node, instruction: Instruction) -> list[Step]:
+    def _unread(self, node: FlowNode, instruction: IrInstruction) -> list[PathStep]:
         everywhere = [Footprint(ANY_SHARED, None, 0, self._values.guard(node))]
-        return [Access(node, instruction, UNREAD, everywhere), *self._ordered(node, instruction)]
+        return [
+            AccessStep(node, instruction, UNREAD, everywhere),
+            *self._ordered(node, instruction),
+        ]
 
     def _access(
         self,
-        node: Node,
-        instruction: Instruction,
+        node: FlowNode,
+        instruction: IrInstruction,
         kind: str,
         footprints: Sequence[Footprint],
         by_warp: bool = False,
-    ) -> list[Step]:
+    ) -> list[PathStep]:
         kept = []
         for each in footprints:
             if each.memory.kind == "remote":
@@ -127,11 +130,16 @@ class Effects:
                 return self._ordered(node, instruction)
             if self._prunes or each.memory.kind == "shared":
                 kept.append(each)
-        return [Access(node, instruction, kind, kept, by_warp)] if kept else []
+        return [AccessStep(node, instruction, kind, kept, by_warp)] if kept else []
 
     def _through(
-        self, node: Node, instruction: Instruction, kind: str, pointer: Value, size: int | None
-    ) -> list[Step]:
+        self,
+        node: FlowNode,
+        instruction: IrInstruction,
+        kind: str,
+        pointer: Value,
+        size: int | None,
+    ) -> list[PathStep]:
         values, space = self._values, pointer.type.space
         if space not in (GENERIC, GLOBAL, SHARED, CLUSTER) or values.stack.known(
             node.frame, pointer
@@ -143,7 +151,7 @@ class Effects:
         footprints = self._footprints.of(values.at(node, pointer), space, size, values.guard(node))
         return self._access(node, instruction, kind, footprints)
 
-    def _plain(self, node: Node, instruction: Instruction) -> list[Step]:
+    def _plain(self, node: FlowNode, instruction: IrInstruction) -> list[PathStep]:
         if (
             not self._prunes
             and instruction.operand_types[instruction.opcode == "store"].space == GLOBAL
@@ -157,17 +165,19 @@ class Effects:
         steps = self._through(node, instruction, kind, instruction.pointer, element.store_size)
         return self._strong(steps) if instruction.orderings or instruction.flags else steps
 
-    def _strong(self, steps: list[Step]) -> list[Step]:
+    def _strong(self, steps: list[PathStep]) -> list[PathStep]:
         """An atomic in global memory may tell another CTA that what came before it is done."""
         for step in steps:
-            if isinstance(step, Access) and any(f.memory.kind == "global" for f in step.footprints):
+            if isinstance(step, AccessStep) and any(
+                f.memory.kind == "global" for f in step.footprints
+            ):
                 return [*steps, *self._ordered(step.node, step.instruction)]
         return steps
 
-    def _is_used(self, frame: Frame, result: Instruction) -> bool:
+    def _is_used(self, frame: CallFrame, result: IrInstruction) -> bool:
         """Unoptimised code returns an atomic's result, or stores it where nothing reads it."""
         stack, seen = self._values.stack, set()
-        pending: list[tuple[Frame, Instruction]] = [(frame, result)]
+        pending: list[tuple[CallFrame, IrInstruction]] = [(frame, result)]
         while pending:
             frame, value = item = pending.pop()
             function = frame.function
@@ -186,7 +196,7 @@ class Effects:
                     return True
         return False
 
-    def _call(self, node: Node, call: Instruction) -> list[Step]:
+    def _call(self, node: FlowNode, call: IrInstruction) -> list[PathStep]:
         name, values = call.callee or "", self._values
         if name.startswith(f"{INTRINSIC_PREFIX}read.ptx.sreg."):
             return self._ordered(node, call) if "clock" in name or "timer" in name else []
@@ -210,7 +220,7 @@ class Effects:
             def operands() -> list[Term]:
                 return [values.at(node, each) for each in call.operands if each.type.bits > 1]
 
-            operation = Operation(opcode, qualifiers, values.guard(node), addresses, operands)
+            operation = PtxOperation(opcode, qualifiers, values.guard(node), addresses, operands)
             if (steps := self._operation(node, call, operation)) is not None:
                 return steps
         callee = self._program.callee(call)
@@ -229,10 +239,10 @@ class Effects:
         is_pure = name.startswith("__nv_") or "memory(none)" in declared.attributes
         return steps if is_pure else steps + self._ordered(node, call)
 
-    def _may_touch_shared(self, function: Function) -> bool:
+    def _may_touch_shared(self, function: IrFunction) -> bool:
         """Of a recursive function, which is not expanded."""
 
-        def callees(caller: Function) -> list[Function]:
+        def callees(caller: IrFunction) -> list[IrFunction]:
             return list(filter(None, map(self._program.callee, caller.calls)))
 
         return any(
@@ -242,11 +252,11 @@ class Effects:
             for each in closure([function], callees)
         )
 
-    def _asm(self, node: Node, call: Instruction) -> list[Step]:
+    def _asm(self, node: FlowNode, call: IrInstruction) -> list[PathStep]:
         registers = self._values.registers(node, call)
         if not registers.listing.is_readable:
             return self._unread(node, call)
-        steps: list[Step] = []
+        steps: list[PathStep] = []
         for index, instruction in enumerate(registers.listing.instructions):
             if instruction.opcode in WITHOUT_MEMORY:
                 if any("%clock" in each or "timer" in each for each in instruction.operands):
@@ -261,8 +271,8 @@ class Effects:
         return steps
 
     def _asm_instruction(
-        self, node: Node, call: Instruction, registers: Registers, index: int
-    ) -> list[Step]:
+        self, node: FlowNode, call: IrInstruction, registers: AsmRegisters, index: int
+    ) -> list[PathStep]:
         opcode, qualifiers, texts, _, _ = registers.listing.instructions[index]
         if any(each in _PRIVATE_SPACES for each in qualifiers):
             return []
@@ -279,7 +289,7 @@ class Effects:
             ]
 
         guard = self._algebra.connect("all", (self._values.guard(node), registers.guard(index)))
-        operation = Operation(opcode, qualifiers, guard, addresses, operands)
+        operation = PtxOperation(opcode, qualifiers, guard, addresses, operands)
         if (steps := self._operation(node, call, operation)) is not None:
             return steps
         if opcode not in ("ld", "ldu", "st", "atom", "red"):
@@ -292,7 +302,7 @@ class Effects:
         is_strong = opcode in ("atom", "red") or not _STRONG.isdisjoint(qualifiers)
         return self._strong(steps) if is_strong else steps
 
-    def _touched(self, operation: Operation, size: int | None) -> list[Footprint]:
+    def _touched(self, operation: PtxOperation, size: int | None) -> list[Footprint]:
         spaces = (GENERIC, GLOBAL, SHARED, CLUSTER)
         return [
             footprint
@@ -301,13 +311,15 @@ class Effects:
             for footprint in self._footprints.of(address, space, size, operation.guard)
         ]
 
-    def _operation(self, node: Node, call: Instruction, operation: Operation) -> list[Step] | None:
+    def _operation(
+        self, node: FlowNode, call: IrInstruction, operation: PtxOperation
+    ) -> list[PathStep] | None:
         """What asm and intrinsics spell alike."""
         opcode, qualifiers = operation.opcode, operation.qualifiers
         if opcode in ("bar", "barrier"):
             return self._barrier(node, call, operation)
         if opcode == "exit":
-            return [Exit(node, call, operation.guard.spread)]
+            return [ExitStep(node, call, operation.guard.spread)]
         if opcode == "mbarrier" or (opcode == "cp" and "arrive" in qualifiers):
             return self._mbarrier(node, call, operation)
         if opcode in _ASYNCHRONOUS or "async" in qualifiers[:1] or "async" in qualifiers[1:2]:
@@ -324,7 +336,9 @@ class Effects:
             return self._access(node, call, kind, footprints, by_warp=True)
         return None
 
-    def _mbarrier(self, node: Node, call: Instruction, operation: Operation) -> list[Step]:
+    def _mbarrier(
+        self, node: FlowNode, call: IrInstruction, operation: PtxOperation
+    ) -> list[PathStep]:
         words = "_".join(operation.qualifiers)
         footprints = tuple(self._touched(operation, _MBARRIER_BYTES))
         kind = INITIALISES if "init" in operation.qualifiers else USES_MBARRIER
@@ -346,20 +360,22 @@ class Effects:
             steps.append(handover)
         return steps + self._ordered(node, call)
 
-    def _barrier(self, node: Node, call: Instruction, operation: Operation) -> list[Step]:
+    def _barrier(
+        self, node: FlowNode, call: IrInstruction, operation: PtxOperation
+    ) -> list[PathStep]:
         qualifiers, guard, shape = (
             operation.qualifiers,
             operation.guard,
             self._algebra.threads.shape,
         )
 
-        def handover(what: str, channel: object, signals: bool, waits: bool) -> list[Step]:
+        def handover(what: str, channel: object, signals: bool, waits: bool) -> list[PathStep]:
             step = Handover(node, call, what, channel, guard, signals=signals, waits=waits)
             return [step, *self._ordered(node, call)]
 
-        def whole(reach: int, is_plain: bool = False) -> list[Step]:
-            step = Step(node, call)
-            step.site = Site(call, reach, exists=True)
+        def whole(reach: int, is_plain: bool = False) -> list[PathStep]:
+            step = PathStep(node, call)
+            step.site = BarrierSite(call, reach, exists=True)
             step.site.is_plain = is_plain
             return [step]
 
@@ -392,7 +408,7 @@ class Effects:
         return handover("named barriers", number, True, waits)
 
 
-def _follows_arrival(node: Node, wait: Instruction) -> bool:
+def _follows_arrival(node: FlowNode, wait: IrInstruction) -> bool:
     """A cluster barrier that is not split, and not relaxed, does all that a CTA barrier does."""
     assert wait.is_call
     if wait.asm and len(re.findall("barrier", wait.asm.template)) > 1:

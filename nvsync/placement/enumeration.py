@@ -26,12 +26,12 @@ _NONE: frozenset[Term] = frozenset()
 Picker: TypeAlias = Callable[[Term], Sequence[int]]  # the values to try, of an unknown
 
 
-class Overlap(NamedTuple):
+class ThreadOverlap(NamedTuple):
     reach: int  # how far apart two threads that touch one byte may be
     threads: tuple[int, int] = (0, 0)  # two that are so far apart
 
 
-class _Side:
+class _GuardedSum:
     def __init__(self) -> None:
         self.parts: dict[Term, int] = {}
         self.guards: list[Term] = []
@@ -70,7 +70,7 @@ class Question:
     def __init__(self, enumerator: Enumerator, a: Footprint, b: Footprint) -> None:
         self._enumerator, self._threads = enumerator, enumerator.algebra.threads
         self._sizes = a.size, b.size
-        self.sides = _Side(), _Side()
+        self.sides = _GuardedSum(), _GuardedSum()
         self.slack: list[tuple[Term, int]] = []
         self._period = 0 if a.offset and b.offset else 1
         self._constant = 0
@@ -108,7 +108,7 @@ class Question:
                 elif factor:
                     self.slack.append((atom, sign * factor))
 
-    def _admit(self, side: _Side, unknowns: frozenset[Term] | None) -> bool:
+    def _admit(self, side: _GuardedSum, unknowns: frozenset[Term] | None) -> bool:
         if unknowns is None:
             return False
         if not unknowns <= side.unknowns:
@@ -117,7 +117,7 @@ class Question:
             side.unknowns |= unknowns
         return True
 
-    def _add_guards(self, side: _Side, own: Sequence[Term], others: Sequence[Term]) -> None:
+    def _add_guards(self, side: _GuardedSum, own: Sequence[Term], others: Sequence[Term]) -> None:
         of = self._enumerator.unknowns
         for guard in own:
             unknowns = of(guard)
@@ -136,7 +136,7 @@ class Question:
         elements = max(_cases(side.unknowns) for side in self.sides) * self._threads.count
         return bool(self.slack) or elements > _FEW_ELEMENTS
 
-    def overlap(self) -> Overlap:
+    def overlap(self) -> ThreadOverlap:
         """A sample shows most conflicts that exist. Only a proof needs every case."""
         if self.is_large and any(_cases(side.unknowns) > 4 for side in self.sides):
             sample = self._overlap(_ends)
@@ -144,7 +144,7 @@ class Question:
                 return sample
         return self._overlap(_all)
 
-    def certain(self) -> Overlap:
+    def certain(self) -> ThreadOverlap:
         """A conflict that happens in the first turns whenever the code runs, on any input."""
         first, second = self.sides
         unknowns = first.unknowns | second.unknowns
@@ -156,15 +156,15 @@ class Question:
             and not any(g.spread or g.symbols & turns for g in (*first.dropped, *second.dropped))
             and (dropped[0] <= dropped[1] or dropped[0] >= dropped[1])
         )
-        return self._overlap(_first_two) if is_exact else Overlap(NOWHERE)
+        return self._overlap(_first_two) if is_exact else ThreadOverlap(NOWHERE)
 
-    def _overlap(self, tried: Picker) -> Overlap:
+    def _overlap(self, tried: Picker) -> ThreadOverlap:
         first, second = self.sides
         common = [each for each in first.unknowns & second.unknowns if not each.spread]
         left, right = (self._elements(side, common, tried) for side in self.sides)
-        found = Overlap(IN_CTA + 1)
+        found = ThreadOverlap(IN_CTA + 1)
         if not (len(left[0]) and len(right[0])):
-            return Overlap(NOWHERE)
+            return ThreadOverlap(NOWHERE)
         for period, lo, hi in self._relaxations():
             below, above = 1 - self._sizes[0] - hi, self._sizes[1] - 1 - lo
             window = below - self._constant, above - self._constant
@@ -184,7 +184,9 @@ class Question:
                     return
                 yield period if period < _FAR else 1, lo, hi
 
-    def _elements(self, side: _Side, common: Sequence[Term], tried: Picker) -> tuple[Any, Any, Any]:
+    def _elements(
+        self, side: _GuardedSum, common: Sequence[Term], tried: Picker
+    ) -> tuple[Any, Any, Any]:
         """Each access of the side: its offset, its thread, and its case of the common unknowns."""
         given: dict[Term, Any] = {}
         shape = [self._threads.count]
@@ -214,7 +216,7 @@ class Question:
         right: tuple[Numbers, Numbers, Any],
         window: tuple[int, int],
         period: int,
-    ) -> Overlap:
+    ) -> ThreadOverlap:
         """Looks for a left offset that exceeds a right one by something within the window."""
         keys, owners, cases = left
         starts, width = right[0] + window[0], window[1] - window[0]
@@ -230,7 +232,7 @@ class Question:
         first, end = keys.searchsorted(starts), keys.searchsorted(starts + width, "right")
         hits = (first < end).nonzero()[0]
         if not len(hits):
-            return Overlap(NOWHERE)
+            return ThreadOverlap(NOWHERE)
         first, last, asking = first[hits], end[hits] - 1, right[1][hits]
         warps = self._threads.warps
         for reach, held, own in ((IN_CTA, warps[owners], warps[asking]), (IN_WARP, owners, asking)):
@@ -240,8 +242,8 @@ class Question:
                 differs = changes[first] != changes[last]
             if differs[hit := differs.argmax()]:
                 place = first[hit] + (held[first[hit] : last[hit] + 1] != own[hit]).argmax()
-                return Overlap(reach, (int(owners[place]), int(asking[hit])))
-        return Overlap(NOWHERE)
+                return ThreadOverlap(reach, (int(owners[place]), int(asking[hit])))
+        return ThreadOverlap(NOWHERE)
 
 
 def _all(unknown: Term) -> Sequence[int]:

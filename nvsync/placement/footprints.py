@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from nvsync.ir import Instruction, Parameter, Type, Value
-from nvsync.placement.inlining import Node
+from nvsync.ir import IrInstruction, IrParameter, Type, Value
+from nvsync.placement.inlining import FlowNode
 from nvsync.placement.memories import (
     ANY_GLOBAL,
     ANY_SHARED,
@@ -18,7 +18,7 @@ from nvsync.placement.memories import (
     GLOBAL,
     REMOTE,
     SHARED,
-    Memory,
+    MemoryObject,
 )
 from nvsync.placement.terms import ADDRESS, Term
 from nvsync.placement.values import Values
@@ -31,7 +31,7 @@ _KEEPS_NO_POINTER = (
 
 
 class Footprint(NamedTuple):
-    memory: Memory
+    memory: MemoryObject
     offset: Term | None  # None for anywhere in it
     size: int
     guard: Term
@@ -53,7 +53,7 @@ class Footprints:
                 )
         return found
 
-    def _any(self, memory: Memory, space: int) -> list[Memory]:
+    def _any(self, memory: MemoryObject, space: int) -> list[MemoryObject]:
         if space != GENERIC:
             return {SHARED: [ANY_SHARED], GLOBAL: [ANY_GLOBAL], CLUSTER: [ANY_SHARED]}[space]
         may_be_shared = memory is ANYWHERE or self._lets_shared_addresses_out
@@ -61,7 +61,7 @@ class Footprints:
 
     def _choices(
         self, address: Term, guard: Term, depth: int
-    ) -> Iterator[tuple[Memory, Term | None, Term]]:
+    ) -> Iterator[tuple[MemoryObject, Term | None, Term]]:
         algebra = self._algebra
         if not guard.hi:
             return
@@ -93,11 +93,11 @@ class Footprints:
             for memory in sorted(memories, key=lambda each: each.name) or [FOREIGN]:
                 yield memory, None, guard
 
-    def is_plainly_global(self, node: Node, pointer: Value) -> bool:
+    def is_plainly_global(self, node: FlowNode, pointer: Value) -> bool:
         """A test that evaluates no index."""
-        while isinstance(pointer, Instruction) and pointer.opcode in ("getelementptr", "bitcast"):
+        while isinstance(pointer, IrInstruction) and pointer.opcode in ("getelementptr", "bitcast"):
             pointer = pointer.operands[0]
-        if isinstance(pointer, Parameter) and not node.frame.caller:
+        if isinstance(pointer, IrParameter) and not node.frame.caller:
             return pointer.type.space == GENERIC
         return pointer.type.space == GLOBAL
 
@@ -113,7 +113,7 @@ class Footprints:
                     return True
         return False
 
-    def _given_away(self, node: Node, instruction: Instruction) -> list[Value]:
+    def _given_away(self, node: FlowNode, instruction: IrInstruction) -> list[Value]:
         opcode, stack = instruction.opcode, self._values.stack
         if instruction.asm:
             return [] if "cvta" not in instruction.asm.template else [instruction]
@@ -127,8 +127,8 @@ class Footprints:
         )
         return list(instruction.operands) if is_opaque or opcode == "ptrtoint" else []
 
-    def _may_hold_shared(self, node: Node, value: Value) -> bool:
-        if isinstance(value, Instruction) and value.asm and ".shared" in value.asm.template:
+    def _may_hold_shared(self, node: FlowNode, value: Value) -> bool:
+        if isinstance(value, IrInstruction) and value.asm and ".shared" in value.asm.template:
             return "cvta.shared" in value.asm.template
         if value.type.kind != "ptr":
             return value.integer is None and _holds_pointer(value.type)

@@ -8,12 +8,12 @@ from functools import cache
 from nvsync.ir.cfg import closure
 from nvsync.placement.conflicts import may_overlap
 from nvsync.placement.footprints import Footprint
-from nvsync.placement.kernels import Kernel, backwards, narrow, onwards
-from nvsync.placement.steps import IN_CTA, Access, Handover, Step
+from nvsync.placement.kernels import KernelAnalysis, backwards, narrow, onwards
+from nvsync.placement.steps import IN_CTA, AccessStep, Handover, PathStep
 
 
 class Handovers:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: KernelAnalysis) -> None:
         self._all = [step for step in kernel.steps if isinstance(step, Handover)]
         self._spread = kernel.spread
         self._signals = cache(self._find_signals)
@@ -31,11 +31,11 @@ class Handovers:
             ]
             narrow(_between(wait, signals), IN_CTA - wait.guard.spread)
 
-    def _find_signals(self, access: Access) -> list[Handover]:
+    def _find_signals(self, access: AccessStep) -> list[Handover]:
         after = onwards([access], _is_open)
         return [each for each in self._all if each.signals and each in after]
 
-    def _find_unguarded(self, access: Access) -> tuple[set[Step], list[Handover]]:
+    def _find_unguarded(self, access: AccessStep) -> tuple[set[PathStep], list[Handover]]:
         signals = self._signals(access)
         waits = [
             wait
@@ -44,7 +44,7 @@ class Handovers:
         ]
         return onwards([access], lambda step: _is_open(step) and step not in waits), waits
 
-    def guard(self, a: Access, b: Access, is_carried: bool) -> Handover | None:
+    def guard(self, a: AccessStep, b: AccessStep, is_carried: bool) -> Handover | None:
         """A wait for what follows `a`, if there is such a one on every way to `b`.
 
         Where threads have roles, no one thread goes from `a` to `b`, so any way will do.
@@ -58,7 +58,7 @@ class Handovers:
         unguarded, waits = self._unguarded(a)
         return None if b in unguarded else next((each for each in waits if each in unguarded), None)
 
-    def possible_guard(self, a: Access, b: Access, is_carried: bool) -> Handover | None:
+    def possible_guard(self, a: AccessStep, b: AccessStep, is_carried: bool) -> Handover | None:
         """A wait that may be what orders them. Over turns, one handover can lead to another."""
         if not (self._all and (signals := self._signals(a))):
             return None
@@ -68,14 +68,14 @@ class Handovers:
         return next(iter(paired or waits * is_carried), None)
 
 
-def _between(start: Step, ends: Sequence[Step]) -> set[Step]:
+def _between(start: PathStep, ends: Sequence[PathStep]) -> set[PathStep]:
     """Within one turn of every loop, and with no barrier on the way."""
     after = closure([start], lambda s: [n for n, loop in s.after if not loop and _is_open(n)])
     late = after.intersection(ends)
     return closure(late, lambda s: [n for n, loop in s.before if not loop and n in after])
 
 
-def _is_open(step: Step) -> bool:
+def _is_open(step: PathStep) -> bool:
     return not (step.site and step.site.exists and step.site.most == IN_CTA)
 
 

@@ -10,16 +10,16 @@ from typing import NamedTuple, TypeAlias
 from nvsync.ir.cfg import closure
 from nvsync.placement.conflicts import ANY_TURN, STRAIGHT, Way
 from nvsync.placement.handovers import Handovers
-from nvsync.placement.inlining import Node
-from nvsync.placement.kernels import Kernel, bits_of
-from nvsync.placement.steps import IN_CTA, IN_WARP, Access, Handover, Step
+from nvsync.placement.inlining import FlowNode
+from nvsync.placement.kernels import KernelAnalysis, bits_of
+from nvsync.placement.steps import IN_CTA, IN_WARP, AccessStep, Handover, PathStep
 
 Found: TypeAlias = dict[Way, int]  # the bits of accesses, by the way to them
 
 
 class Hazard(NamedTuple):
-    first: Access
-    second: Access
+    first: AccessStep
+    second: AccessStep
     way: Way
     reach: int
 
@@ -27,18 +27,20 @@ class Hazard(NamedTuple):
 class Hazards:
     """The barriers are those that the sites have at the moment."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: KernelAnalysis) -> None:
         self.kernel = kernel
         self.handovers = Handovers(kernel)
-        self.guarded: dict[tuple[Access, Access], Handover] = {}
-        self._sources: dict[Step, Found] = {}  # so that a long run with no barrier is walked once
+        self.guarded: dict[tuple[AccessStep, AccessStep], Handover] = {}
+        self._sources: dict[
+            PathStep, Found
+        ] = {}  # so that a long run with no barrier is walked once
         self._reach = IN_CTA
 
     def forget(self) -> None:
         """Call it after a barrier is put back."""
         self._sources.clear()
 
-    def _walk(self, start: Step, reach: int, forwards: bool) -> Found:
+    def _walk(self, start: PathStep, reach: int, forwards: bool) -> Found:
         """The accesses before or after a step, up to the barriers that reach so far."""
         if reach != self._reach:
             self._reach = reach
@@ -85,7 +87,7 @@ class Hazards:
                         if (found := kernel.conflicts.reach(first, second, way)) >= reach:
                             yield Hazard(first, second, way, found)
 
-    def through(self, step: Step, reach: int, prunes: bool = False) -> Hazard | None:
+    def through(self, step: PathStep, reach: int, prunes: bool = False) -> Hazard | None:
         """One that passes a step whose barrier has just been taken away."""
         sinks = self._walk(step, reach, forwards=True)
         if not sinks:
@@ -101,7 +103,7 @@ class Hazards:
         self._sources[step] = sources
         return None
 
-    def would_race_if_speculated(self, load: Access) -> bool:
+    def would_race_if_speculated(self, load: AccessStep) -> bool:
         """LLVM may move a load out of its branch. That does no harm, but a checker sees a race."""
         kernel = self.kernel
         if not (kernel.rivals(load) and (widened := kernel.conflicts.speculated(load))):
@@ -120,7 +122,7 @@ class Hazards:
                         return True
         return False
 
-    def nearest(self, step: Step, hazard: Hazard) -> Hazard:
+    def nearest(self, step: PathStep, hazard: Hazard) -> Hazard:
         """The same with the accesses that are closest to the step, of all that are alike."""
         first, second = (
             _nearest(step, access, forwards)
@@ -164,13 +166,13 @@ class Hazards:
             for firsts, seconds in permutations(reached, 2):
                 yield from self._unordered(firsts, seconds, join)
 
-    def _accesses_from(self, start: Node, join: Node | None) -> list[Access]:
+    def _accesses_from(self, start: FlowNode, join: FlowNode | None) -> list[AccessStep]:
         nodes = sorted(_forward_from(start, join), key=lambda node: node.rank)
         steps = (step for node in nodes for step in self.kernel.in_node[node])
-        return [s for s in steps if isinstance(s, Access) and s.bit & self.kernel.shared_bits]
+        return [s for s in steps if isinstance(s, AccessStep) and s.bit & self.kernel.shared_bits]
 
     def _unordered(
-        self, firsts: list[Access], seconds: list[Access], join: Node | None
+        self, firsts: list[AccessStep], seconds: list[AccessStep], join: FlowNode | None
     ) -> Iterator[Hazard]:
         kernel, bits = self.kernel, sum({each.bit for each in seconds})
         for first in firsts:
@@ -182,16 +184,16 @@ class Hazards:
                         yield Hazard(first, second, ANY_TURN, reach)
 
 
-def _forward_from(start: Node, end: Node | None) -> set[Node]:
+def _forward_from(start: FlowNode, end: FlowNode | None) -> set[FlowNode]:
     return closure([start], lambda a: [b for b in a.successors if b.rank > a.rank and b is not end])
 
 
-def _nearest(start: Step, like: Access, forwards: bool) -> Access:
+def _nearest(start: PathStep, like: AccessStep, forwards: bool) -> AccessStep:
     seen, pending = set(), deque([start])
     while pending:
         step = pending.popleft()
         for other, _ in step.after if forwards else step.before:
-            if other.bit == like.bit and isinstance(other, Access):
+            if other.bit == like.bit and isinstance(other, AccessStep):
                 return other
             if other not in seen and not (other.site and other.site.reach == IN_CTA):
                 seen.add(other)

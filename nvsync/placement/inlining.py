@@ -7,45 +7,45 @@ from functools import cache, cached_property
 from typing import TypeAlias
 
 from nvsync.errors import InputError
-from nvsync.ir import Block, Cfg, Function, Instruction, Loop
+from nvsync.ir import BasicBlock, Cfg, IrFunction, IrInstruction, Loop
 from nvsync.ir.cfg import closure
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 
 MOST_INSTRUCTIONS = 1_000_000  # of one kernel, with its calls expanded
 MOST_LOOP_DEPTH = 32
 
-Cycle: TypeAlias = "Loop[Node]"
+Cycle: TypeAlias = "Loop[FlowNode]"
 
 
-class Frame:
+class CallFrame:
     """One call of a function. `call` stands last in the node `caller`."""
 
-    def __init__(self, function: Function, caller: Node | None) -> None:
+    def __init__(self, function: IrFunction, caller: FlowNode | None) -> None:
         self.function = function
         self.caller = caller
         self.depth: int = caller.frame.depth + 1 if caller else 0
-        self.first: dict[Block, Node] = {}
-        self.last: dict[Block, Node] = {}
-        self.nodes: dict[Instruction, Node] = {}
-        self.results: dict[Instruction, Node] = {}  # where each expanded call returns to
+        self.first: dict[BasicBlock, FlowNode] = {}
+        self.last: dict[BasicBlock, FlowNode] = {}
+        self.nodes: dict[IrInstruction, FlowNode] = {}
+        self.results: dict[IrInstruction, FlowNode] = {}  # where each expanded call returns to
 
-    def is_inside(self, function: Function) -> bool:
-        frame: Frame | None = self
+    def is_inside(self, function: IrFunction) -> bool:
+        frame: CallFrame | None = self
         while frame and frame.function is not function:
             frame = frame.caller.frame if frame.caller else None
         return frame is not None
 
 
-class Node:
+class FlowNode:
     """A block of one frame, or the part of it up to or after an expanded call."""
 
-    def __init__(self, frame: Frame, block: Block) -> None:
+    def __init__(self, frame: CallFrame, block: BasicBlock) -> None:
         self.frame = frame
         self.block = block
-        self.instructions: list[Instruction] = []
-        self.callee: Frame | None = None  # of its last instruction
-        self.successors: list[Node] = []
-        self.predecessors: list[Node] = []
+        self.instructions: list[IrInstruction] = []
+        self.callee: CallFrame | None = None  # of its last instruction
+        self.successors: list[FlowNode] = []
+        self.predecessors: list[FlowNode] = []
         self.rank = -1  # It stays so in a node that no thread passes, or only on its way to a trap.
         self.loop: Cycle | None = None
         self.leader = self  # the first node that runs exactly when this one does
@@ -56,7 +56,7 @@ class Node:
         return self.loop is not None and self.loop.header is self
 
     @property
-    def entries(self) -> list[Node]:
+    def entries(self) -> list[FlowNode]:
         """Its predecessors, without the latches."""
         return [node for node in self.predecessors if node.rank < self.rank]
 
@@ -71,9 +71,9 @@ class Node:
 class Graph:
     """`nodes` are by rank: each before its successors, and each loop's in one run."""
 
-    def __init__(self, program: Program, kernel: Function) -> None:
+    def __init__(self, program: IrProgram, kernel: IrFunction) -> None:
         self.kernel = kernel
-        self.frames = [Frame(kernel, None)]
+        self.frames = [CallFrame(kernel, None)]
         size, foreseen = 0, _least_size(program, kernel)
         for frame in self.frames:
             size += len(frame.function.instructions)
@@ -94,9 +94,9 @@ class Graph:
         for node in self.nodes[1:]:
             self._find_leader(node)
 
-    def _expand(self, program: Program, frame: Frame) -> None:
+    def _expand(self, program: IrProgram, frame: CallFrame) -> None:
         for block in frame.function.blocks:
-            node = frame.first[block] = Node(frame, block)
+            node = frame.first[block] = FlowNode(frame, block)
             for instruction in block.instructions:
                 node.instructions.append(instruction)
                 frame.nodes[instruction] = node
@@ -104,12 +104,12 @@ class Graph:
                 if name and not name.startswith("llvm.") and instruction.opcode == "call":
                     callee = program.callee(instruction)
                     if callee and _is_expandable(instruction, callee, frame):
-                        node.callee = Frame(callee, node)
+                        node.callee = CallFrame(callee, node)
                         self.frames.append(node.callee)
-                        node = frame.results[instruction] = Node(frame, block)
+                        node = frame.results[instruction] = FlowNode(frame, block)
             frame.last[block] = node
 
-    def _connect(self, frame: Frame) -> None:
+    def _connect(self, frame: CallFrame) -> None:
         if caller := frame.caller:
             caller.successors = [frame.first[frame.function.blocks[0]]]
         for block, node in frame.last.items():
@@ -123,7 +123,7 @@ class Graph:
         if not any("unreachable" in frame.function.text for frame in self.frames):
             return
         nodes = closure([self.entry], lambda node: node.successors)
-        sources: dict[Node, list[Node]] = {node: [] for node in nodes}
+        sources: dict[FlowNode, list[FlowNode]] = {node: [] for node in nodes}
         for node in nodes:
             for successor in node.successors:
                 sources[successor].append(node)
@@ -137,7 +137,7 @@ class Graph:
         for node in nodes - dropped:
             node.successors = [each for each in node.successors if each not in dropped]
 
-    def _ordered(self) -> list[Node]:
+    def _ordered(self) -> list[FlowNode]:
         cfg = self.cfg
         nodes = cfg.order
         if cfg.is_reducible and cfg.loops:
@@ -150,7 +150,7 @@ class Graph:
             for node, loop in cfg.loop_of.items():
                 node.loop = loop
 
-            def place(node: Node) -> list[int]:
+            def place(node: FlowNode) -> list[int]:
                 return [cfg.rank[node], *(cfg.rank[each.header] for each in node.loops())][::-1]
 
             nodes = sorted(nodes, key=place)
@@ -159,7 +159,7 @@ class Graph:
         return nodes
 
     @cached_property
-    def tangled(self) -> set[Node]:
+    def tangled(self) -> set[FlowNode]:
         """Where a cycle has two entries, no loop is read, and these are the nodes of all cycles."""
         if self.cfg.is_reducible:
             return set()
@@ -167,7 +167,7 @@ class Graph:
         after = closure((b for _, b in closing), lambda node: node.successors)
         return after & closure((a for a, _ in closing), lambda node: node.predecessors)
 
-    def dominator(self, node: Node) -> Node:
+    def dominator(self, node: FlowNode) -> FlowNode:
         """The nearest that is in no loop but those around the node. The entry has none."""
         outer = node.loop.parent if node.loop and node.is_header else node.loop
         found = self.cfg.dominator(node)
@@ -176,7 +176,7 @@ class Graph:
         assert found
         return found
 
-    def _find_leader(self, node: Node) -> None:
+    def _find_leader(self, node: FlowNode) -> None:
         if node.is_header:
             return
         dominator = self.dominator(node)
@@ -185,7 +185,7 @@ class Graph:
         elif not (node.loop and all(self.cfg.dominates(node, n) for n in node.loop.latches)):
             node.nesting = dominator.nesting + 1
 
-    def always_reaches(self, dominator: Node, node: Node) -> bool:
+    def always_reaches(self, dominator: FlowNode, node: FlowNode) -> bool:
         """Whether every way from a node's dominator leads to it, within one turn of their loops."""
         if dominator.successors == [node]:
             return True
@@ -197,14 +197,14 @@ class Graph:
         )
 
 
-def _least_size(program: Program, kernel: Function) -> int:
+def _least_size(program: IrProgram, kernel: IrFunction) -> int:
     """Of the expanded kernel, without expanding it. Only recursion adds more."""
 
     @cache
-    def callees(function: Function) -> list[Function]:
+    def callees(function: IrFunction) -> list[IrFunction]:
         return list(filter(None, map(program.callee, function.calls)))
 
-    sizes: dict[Function, int] = {}
+    sizes: dict[IrFunction, int] = {}
     for function in reversed(Cfg(kernel, callees).order):
         sizes[function] = len(function.instructions) + sum(
             sizes.get(f, 0) for f in callees(function)
@@ -212,15 +212,15 @@ def _least_size(program: Program, kernel: Function) -> int:
     return sizes[kernel]
 
 
-def _may_exit(node: Node) -> bool:
+def _may_exit(node: FlowNode) -> bool:
     return any("exit" in _called(each) for each in node.instructions if each.is_call)
 
 
-def _called(call: Instruction) -> str:
+def _called(call: IrInstruction) -> str:
     return call.asm.template if call.asm else call.callee or ""
 
 
-def _traps(node: Node) -> bool:
+def _traps(node: FlowNode) -> bool:
     """After a call that may be an `exit`, the other threads go on."""
     if node.instructions[-1].opcode != "unreachable":
         return False
@@ -228,7 +228,7 @@ def _traps(node: Node) -> bool:
     return not calls or any(word in _called(calls[-1]) for word in ("trap", "assert", "panic"))
 
 
-def _is_expandable(call: Instruction, callee: Function, frame: Frame) -> bool:
+def _is_expandable(call: IrInstruction, callee: IrFunction, frame: CallFrame) -> bool:
     return (
         not frame.is_inside(callee)
         and [each.type for each in callee.parameters] == list(call.operand_types)

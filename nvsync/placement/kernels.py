@@ -6,17 +6,25 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 
-from nvsync.ir import Function, Instruction
+from nvsync.ir import IrFunction, IrInstruction
 from nvsync.ir.cfg import closure
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.placement.algebra import Algebra
 from nvsync.placement.blocks import threads_of
 from nvsync.placement.conflicts import Conflicts, kinds_conflict, may_overlap
 from nvsync.placement.effects import Effects
 from nvsync.placement.footprints import Footprint
-from nvsync.placement.inlining import Graph, Node
-from nvsync.placement.memories import Memory, Variables
-from nvsync.placement.steps import IN_CTA, NOWHERE, ORDERED, Access, Exit, Site, Step
+from nvsync.placement.inlining import FlowNode, Graph
+from nvsync.placement.memories import MemoryObject, Variables
+from nvsync.placement.steps import (
+    IN_CTA,
+    NOWHERE,
+    ORDERED,
+    AccessStep,
+    BarrierSite,
+    ExitStep,
+    PathStep,
+)
 from nvsync.placement.terms import PRIVATE
 from nvsync.placement.threads import Shape
 from nvsync.placement.values import Values
@@ -25,16 +33,16 @@ _BUCKET_BITS = 7
 _MOST_BUCKETS = 64
 
 
-class Kernel:
+class KernelAnalysis:
     """`sites` are shared with the module's other kernels, since they may call the same function."""
 
     def __init__(
         self,
-        program: Program,
-        function: Function,
+        program: IrProgram,
+        function: IrFunction,
         block: Shape | None,
         variables: Variables,
-        sites: dict[tuple[Instruction, bool], Site],
+        sites: dict[tuple[IrInstruction, bool], BarrierSite],
         prunes: bool,
     ) -> None:
         self.function = function
@@ -43,30 +51,30 @@ class Kernel:
         self.values = Values(self.graph, Algebra(self.threads), variables)
         self.effects = Effects(program, self.values, prunes)
         self.conflicts = Conflicts(self.values)
-        self.steps: list[Step] = []
-        self.in_node: dict[Node, list[Step]] = {}
+        self.steps: list[PathStep] = []
+        self.in_node: dict[FlowNode, list[PathStep]] = {}
         self._sites = sites
         for node in self.graph.nodes:
             self._add_steps(node)
         self._link()
-        self.accesses = [step for step in self.steps if isinstance(step, Access)]
+        self.accesses = [step for step in self.steps if isinstance(step, AccessStep)]
         self._index()
         for step in self.steps:
-            if isinstance(step, Exit) and step.spread:
+            if isinstance(step, ExitStep) and step.spread:
                 narrow(onwards([step]), IN_CTA - step.spread)
 
-    def spread(self, node: Node) -> int:
+    def spread(self, node: FlowNode) -> int:
         return self.values.guard(node).spread
 
-    def _add_steps(self, node: Node) -> None:
-        steps: list[Step] = []
+    def _add_steps(self, node: FlowNode) -> None:
+        steps: list[PathStep] = []
         reach = IN_CTA - self.spread(node)
         for instruction in node.instructions:
             made = self.effects.of(node, instruction)
             is_last = instruction is node.instructions[-1]
             if is_last or (made and any(_is_placed_for(step) for step in made)):
-                steps.append(Step(node, instruction))
-                self._attach(steps[-1], Site(instruction, reach))
+                steps.append(PathStep(node, instruction))
+                self._attach(steps[-1], BarrierSite(instruction, reach))
             for step in made:
                 if step.site:
                     step.site.is_plain &= reach == IN_CTA
@@ -77,7 +85,7 @@ class Kernel:
             self.steps.append(step)
         self.in_node[node] = steps
 
-    def _attach(self, step: Step, seen: Site) -> None:
+    def _attach(self, step: PathStep, seen: BarrierSite) -> None:
         """A site can do only what it can in every call of its function."""
         if seen.exists and seen.instruction.asm and not seen.is_plain:
             step.site = seen  # One asm may hold several.
@@ -102,12 +110,12 @@ class Kernel:
     def _index(self) -> None:
         """Accesses that are alike share a bit, and each bit is filed under the bytes it touches."""
         bits: dict[Hashable, int] = {}
-        self.by_bit: dict[int, Access] = {}
+        self.by_bit: dict[int, AccessStep] = {}
         self._by_kind: dict[str, int] = {}
-        self._by_bucket: dict[Memory, dict[int | None, int]] = {}
-        self._by_memory: dict[Memory, int] = {}
+        self._by_bucket: dict[MemoryObject, dict[int | None, int]] = {}
+        self._by_memory: dict[MemoryObject, int] = {}
         self._rivals: dict[int, int] = {}
-        is_each_apart = any(type(step) not in (Step, Access) for step in self.steps)
+        is_each_apart = any(type(step) not in (PathStep, AccessStep) for step in self.steps)
         for access in self.accesses:
             key = (access.kind, access.footprints, access.by_warp, access.node.loop)
             bit = access.bit = bits.setdefault(access if is_each_apart else key, 1 << len(bits))
@@ -121,7 +129,7 @@ class Kernel:
                 for bucket in _buckets(footprint) or [None]:
                     buckets[bucket] = buckets.get(bucket, 0) | bit
 
-    def rivals(self, access: Access) -> int:
+    def rivals(self, access: AccessStep) -> int:
         """The bits of the accesses that may conflict with it."""
         if access.bit not in self._rivals:
             near = -1 if access.kind == ORDERED else self._by_kind.get(ORDERED, 0)
@@ -144,7 +152,7 @@ class Kernel:
         return self._rivals[access.bit]
 
     @cached_property
-    def _overlapping(self) -> list[Memory]:
+    def _overlapping(self) -> list[MemoryObject]:
         return [memory for memory in self._by_memory if not memory.is_apart]
 
     @cached_property
@@ -154,7 +162,7 @@ class Kernel:
             if step.site and step.site.exists and step.site.most == IN_CTA:
                 if self.spread(step.node):
                     return True
-            elif isinstance(step, Access) and step.node.loop:
+            elif isinstance(step, AccessStep) and step.node.loop:
                 is_strong = (
                     step.instruction.is_call or step.instruction.flags or step.instruction.orderings
                 )
@@ -169,8 +177,8 @@ class Kernel:
         return sum(bit for bit, access in self.by_bit.items() if _is_placed_for(access))
 
 
-def _is_placed_for(step: Step) -> bool:
-    return isinstance(step, Access) and any(f.memory.kind == "shared" for f in step.footprints)
+def _is_placed_for(step: PathStep) -> bool:
+    return isinstance(step, AccessStep) and any(f.memory.kind == "shared" for f in step.footprints)
 
 
 def _buckets(footprint: Footprint) -> range:
@@ -181,18 +189,20 @@ def _buckets(footprint: Footprint) -> range:
     return range(first, last + 1) if last - first < _MOST_BUCKETS else range(0)
 
 
-def onwards(steps: Iterable[Step], goes_on: Callable[[Step], bool] = lambda _: True) -> set[Step]:
+def onwards(
+    steps: Iterable[PathStep], goes_on: Callable[[PathStep], bool] = lambda _: True
+) -> set[PathStep]:
     """Those that can follow, up to and with the first on each way that does not go on."""
     first = [each for step in steps for each, _ in step.after]
     return closure(first, lambda step: [each for each, _ in step.after] if goes_on(step) else ())
 
 
-def backwards(steps: Iterable[Step], goes_on: Callable[[Step], bool]) -> set[Step]:
+def backwards(steps: Iterable[PathStep], goes_on: Callable[[PathStep], bool]) -> set[PathStep]:
     first = [each for step in steps for each, _ in step.before]
     return closure(first, lambda step: [each for each, _ in step.before] if goes_on(step) else ())
 
 
-def narrow(steps: Iterable[Step], reach: int = NOWHERE) -> None:
+def narrow(steps: Iterable[PathStep], reach: int = NOWHERE) -> None:
     for site in filter(None, (step.site for step in steps)):
         site.is_plain = False
         if not site.exists:

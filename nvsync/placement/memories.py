@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from nvsync.ir import Variable
-from nvsync.passes.program import Program
+from nvsync.ir import IrVariable
+from nvsync.passes.program import IrProgram
 
 GENERIC, GLOBAL, SHARED, CLUSTER = 0, 1, 3, 7  # address spaces
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
+class MemoryObject:
     """A shared variable, a thread's stack, or what a kernel's parameter points to."""
 
     name: str
@@ -20,30 +20,30 @@ class Memory:
     is_apart: bool = True  # whether it overlaps no other of its kind
 
 
-ANY_SHARED = Memory("shared memory", "shared", is_apart=False)
-ANY_GLOBAL = Memory("global memory", "global", is_apart=False)
-STACK = Memory("the stack", "private")
-REMOTE = Memory("the shared memory of other CTAs", "remote")
-FOREIGN = Memory("memory", "foreign")  # behind a pointer that was itself read from memory
-ANYWHERE = Memory("memory", "foreign")  # behind a pointer that was not followed
+ANY_SHARED = MemoryObject("shared memory", "shared", is_apart=False)
+ANY_GLOBAL = MemoryObject("global memory", "global", is_apart=False)
+STACK = MemoryObject("the stack", "private")
+REMOTE = MemoryObject("the shared memory of other CTAs", "remote")
+FOREIGN = MemoryObject("memory", "foreign")  # behind a pointer that was itself read from memory
+ANYWHERE = MemoryObject("memory", "foreign")  # behind a pointer that was not followed
 
 
 class Variables:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: IrProgram) -> None:
         self._defined = {
             variable.name
             for module in program.modules
             for variable in module.variables.values()
             if variable.is_definition and not variable.is_local
         }
-        self._memories: dict[Variable | str | None, Memory] = {}
+        self._memories: dict[IrVariable | str | None, MemoryObject] = {}
 
-    def memory(self, variable: Variable) -> Memory:
+    def memory(self, variable: IrVariable) -> MemoryObject:
         is_shared = variable.type.space == SHARED
-        key: Variable | str | None = variable if variable.is_local else variable.name
+        key: IrVariable | str | None = variable if variable.is_local else variable.name
         if is_shared and not variable.is_local and variable.name not in self._defined:
             key = None  # All dynamic arrays start at one address.
         if key not in self._memories:
             kind: Literal["shared", "global"] = "shared" if is_shared else "global"
-            self._memories[key] = Memory(variable.name, kind, is_apart=is_shared)
+            self._memories[key] = MemoryObject(variable.name, kind, is_apart=is_shared)
         return self._memories[key]

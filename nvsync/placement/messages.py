@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from nvsync.errors import Location, NvsyncWarning, PlacementError
-from nvsync.ir import Function
+from nvsync.ir import IrFunction
 from nvsync.placement.hazards import Hazard
-from nvsync.placement.plan import Obstacle, Plan, memory_of
-from nvsync.placement.steps import INITIALISES, READ, UNREAD, USES_MBARRIER, WRITE, Access
+from nvsync.placement.plan import Plan, Unmendable, memory_of
+from nvsync.placement.steps import INITIALISES, READ, UNREAD, USES_MBARRIER, WRITE, AccessStep
 
 _NOUNS = {
     READ: "read",
@@ -18,7 +18,7 @@ _NOUNS = {
 _ARRIVE = "no barrier can stand between them, since only some threads would arrive"
 
 
-def _at(access: Access) -> str:
+def _at(access: AccessStep) -> str:
     place = access.instruction.location
     return f"the {_NOUNS.get(access.kind, 'atomic')} at {Location(place.file, place.line)}"
 
@@ -37,7 +37,7 @@ def reason(hazard: Hazard) -> str:
     return f"separates {_at(first)} from {_at(second)}{_when(hazard)}, in {memory}"
 
 
-def _diagnostic(obstacle: Obstacle) -> PlacementError | NvsyncWarning:
+def _diagnostic(obstacle: Unmendable) -> PlacementError | NvsyncWarning:
     hazard, between_branches, threads = obstacle
     first, second = hazard.first, hazard.second
     memory, later = memory_of(first, second).name, _at(second) + _when(hazard)
@@ -66,7 +66,7 @@ def diagnostics(plan: Plan) -> tuple[list[PlacementError], list[NvsyncWarning]]:
     return errors, [each for each in found if isinstance(each, NvsyncWarning)]
 
 
-def no_kernel(function: Function) -> NvsyncWarning:
+def no_kernel(function: IrFunction) -> NvsyncWarning:
     return NvsyncWarning(
         "the module has no kernel, so no barrier was placed",
         location=function.location,

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nvsync.ir import Function, Instruction
+from nvsync.ir import IrFunction, IrInstruction
 from nvsync.ir.cfg import closure
 from nvsync.passes.effects import CLOBBER
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.placement.conflicts import may_overlap
 from nvsync.placement.hazards import Hazard, Hazards
-from nvsync.placement.kernels import Kernel, narrow
-from nvsync.placement.memories import ANY_SHARED, Memory, Variables
-from nvsync.placement.steps import IN_CTA, Access, Site
+from nvsync.placement.kernels import KernelAnalysis, narrow
+from nvsync.placement.memories import ANY_SHARED, MemoryObject, Variables
+from nvsync.placement.steps import IN_CTA, AccessStep, BarrierSite
 from nvsync.placement.thinning import Thinning
 from nvsync.placement.threads import Shape
 
@@ -21,12 +21,12 @@ _BARRIER_IDS = range(16)
 
 
 class Addition(NamedTuple):
-    before: Instruction
+    before: IrInstruction
     is_wide: bool  # for the CTA, or else for each warp
     hazard: Hazard
 
 
-class Obstacle(NamedTuple):
+class Unmendable(NamedTuple):
     """A hazard that no barrier can mend."""
 
     hazard: Hazard
@@ -35,18 +35,20 @@ class Obstacle(NamedTuple):
 
 
 class Plan:
-    def __init__(self, program: Program, block: Shape | None = None, prunes: bool = False) -> None:
+    def __init__(
+        self, program: IrProgram, block: Shape | None = None, prunes: bool = False
+    ) -> None:
         self.additions: list[Addition] = []
-        self.removals: list[Instruction] = []
-        self.pinned: list[Instruction] = []  # loads that must stay in their branches
-        self.obstacles: list[Obstacle] = []
-        self.left_alone: dict[tuple[Memory, str], Instruction] = {}  # with what guards it
+        self.removals: list[IrInstruction] = []
+        self.pinned: list[IrInstruction] = []  # loads that must stay in their branches
+        self.obstacles: list[Unmendable] = []
+        self.left_alone: dict[tuple[MemoryObject, str], IrInstruction] = {}  # with what guards it
         self.barrier_id = 0
         self._program = program
-        sites: dict[tuple[Instruction, bool], Site] = {}
+        sites: dict[tuple[IrInstruction, bool], BarrierSite] = {}
         variables = Variables(program)
         self.kernels = [
-            Kernel(program, function, block, variables, sites, prunes)
+            KernelAnalysis(program, function, block, variables, sites, prunes)
             for function in program.definitions
             if function.is_kernel
         ]
@@ -76,10 +78,10 @@ class Plan:
         )
         self.pinned = list(dict.fromkeys(pinned))
 
-    def _leave(self, memory: Memory, what: str, instruction: Instruction) -> None:
+    def _leave(self, memory: MemoryObject, what: str, instruction: IrInstruction) -> None:
         self.left_alone.setdefault((memory, what), instruction)
 
-    def _callees(self, function: Function) -> Iterator[Function]:
+    def _callees(self, function: IrFunction) -> Iterator[IrFunction]:
         return filter(None, map(self._program.callee, function.calls))
 
     def _close_unseen_callees(self) -> None:
@@ -114,7 +116,7 @@ class Plan:
 
     def _find_obstacles(self, hazards: Hazards) -> None:
         kernel, handovers = hazards.kernel, hazards.handovers
-        found: dict[frozenset[Instruction], Obstacle] = {}
+        found: dict[frozenset[IrInstruction], Unmendable] = {}
         for between_branches, each in (
             (False, hazards.unfixable),
             (True, hazards.between_branches),
@@ -132,12 +134,12 @@ class Plan:
                     if kernel.spread(second.node) and not kernel.has_own_ordering:
                         overlap = kernel.conflicts.certain(first, second, way, reach)
                     a, b = map(kernel.threads.name, overlap.threads) if overlap else ("", "")
-                    obstacle = Obstacle(hazard, between_branches, (a, b) if overlap else None)
+                    obstacle = Unmendable(hazard, between_branches, (a, b) if overlap else None)
                     found[key] = obstacle if overlap else found.get(key, obstacle)
         self.obstacles += found.values()
 
 
-def _may_be_moved(access: Access) -> bool:
+def _may_be_moved(access: AccessStep) -> bool:
     load = access.instruction
     if load.opcode != "load" or load.flags or not any(f.guard.spread for f in access.footprints):
         return False
@@ -145,7 +147,7 @@ def _may_be_moved(access: Access) -> bool:
     return not instructions[instructions.index(load) - 1].text.startswith(CLOBBER)
 
 
-def memory_of(first: Access, second: Access) -> Memory:
+def memory_of(first: AccessStep, second: AccessStep) -> MemoryObject:
     """The one that a message names."""
     pairs = ((a.memory, b.memory) for a in first.footprints for b in second.footprints)
     met = (m for a, b in pairs if may_overlap(a, b) for m in (a, b) if m.kind == "shared")

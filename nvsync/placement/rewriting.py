@@ -9,23 +9,23 @@ from functools import cached_property
 from itertools import takewhile
 
 from nvsync.errors import InputError
-from nvsync.ir import Function, Instruction, Module, unquote
+from nvsync.ir import IrFunction, IrInstruction, IrModule, unquote
 from nvsync.passes.effects import CLOBBER
 from nvsync.passes.written import Written
 from nvsync.placement.editing import WARP_BARRIER, denies_barriers, synchronizing
 from nvsync.placement.plan import Plan
 from nvsync.target import DIALECTS, LINE_METADATA, TARGET_METADATA, Dialect
 from nvsync.upgrader.barrier_calls import Rewriter
-from nvsync.upgrader.barrier_names import Barrier, spell
+from nvsync.upgrader.barrier_names import BarrierKind, spell
 from nvsync.upgrader.lexer import Edit, Lexer, Span, apply_edits
 from nvsync.upgrader.planning import upgrade_edits
-from nvsync.upgrader.spans import Cursor, keyword, parse_call, parse_function, result_and_tail
+from nvsync.upgrader.spans import SpanReader, keyword, parse_call, parse_function, result_and_tail
 
 _BEFORE_ATTRIBUTES = ("unnamed_addr", "local_unnamed_addr", "addrspace")
 _LINES = ("!dbg", f"!{LINE_METADATA}")
 
 
-def dialect_of(module: Module, text: str, default: Dialect) -> Dialect:
+def dialect_of(module: IrModule, text: str, default: Dialect) -> Dialect:
     """The stored one, or else the one that its barriers show."""
     for items in map(module.node, module.node(f"!{TARGET_METADATA}")):
         for dialect in DIALECTS:
@@ -59,7 +59,7 @@ class Rewriting:
         _, stop, (start, end, _) = self._upgraded[index - 1]
         return start if offset < stop else offset - stop + end
 
-    def _opcode(self, instruction: Instruction) -> int:
+    def _opcode(self, instruction: IrInstruction) -> int:
         if not (offsets := self._written.opcodes(instruction.function)):
             raise InputError(
                 "LLVM rewrites this function as it reads it, so its text cannot be edited",
@@ -89,17 +89,19 @@ class Rewriting:
             ending = line_break + ending
         return apply_edits(text, edits) + ending
 
-    def _addition(self, before: Instruction, is_wide: bool, number: int) -> Edit:
+    def _addition(self, before: IrInstruction, is_wide: bool, number: int) -> Edit:
         name, parameters, arguments = WARP_BARRIER, "(i32)", "i32 -1"
         if is_wide:
-            spelling = spell(Barrier("sync", aligned=True, counted=False), number, self._dialect)
+            spelling = spell(
+                BarrierKind("sync", aligned=True, counted=False), number, self._dialect
+            )
             name, parameters = spelling.name, spelling.signature
             arguments = f"i32 {number}" * spelling.takes_id
         if name not in self._declared:
             self._appended[f"declare void @{name}{parameters}"] = None
         return self._insertion(before, f"call void @{name}({arguments})")
 
-    def _insertion(self, before: Instruction, statement: str) -> Edit:
+    def _insertion(self, before: IrInstruction, statement: str) -> Edit:
         opcode = self._opcode(before)
         start = min(
             [opcode, *(each.start for each in result_and_tail(self._lexer, opcode) if each)]
@@ -110,13 +112,13 @@ class Rewriting:
             statement + self._lines(opcode, before) + self._spacing.separator(start, opcode),
         )
 
-    def _lines(self, opcode: int, instruction: Instruction) -> str:
+    def _lines(self, opcode: int, instruction: IrInstruction) -> str:
         """The source line of the statement there, which the barrier shares."""
         kinds = [kind for kind in _LINES if kind[1:] in instruction.metadata]
         if not kinds:
             return ""
         # LLVM prints one attachment of each kind, so the next of that kind is the statement's.
-        cursor = Cursor(self._lexer, opcode)
+        cursor = SpanReader(self._lexer, opcode)
         while cursor.next.text not in (*kinds, ""):
             cursor.take()
         if not cursor.next.text:
@@ -129,7 +131,7 @@ class Rewriting:
         found = self._lexer.find(keyword("declare"))
         return {parse_function(self._lexer, match.start()).name for match in found}
 
-    def _removal(self, barrier: Instruction) -> Edit:
+    def _removal(self, barrier: IrInstruction) -> Edit:
         lexer, text = self._lexer, self._lexer.text
         opcode = next(t for t in lexer.tokens(self._opcode(barrier)) if t.text == "call")
         call = parse_call(lexer, opcode.start)
@@ -137,7 +139,7 @@ class Rewriting:
         is_alone = end and not (text[start : call.start] + text[call.end : end]).strip()
         return (start, end, "") if is_alone else (call.start, call.end, "")
 
-    def _header(self, function: Function) -> Iterator[Edit]:
+    def _header(self, function: IrFunction) -> Iterator[Edit]:
         """The optimiser must not copy a call to it into branches, or move an access across one."""
         start = self._written.start(function)
         assert start is not None
@@ -170,7 +172,7 @@ class Rewriting:
     def _groups(self) -> dict[str, Sequence[Span]]:
         groups = {}
         for match in self._lexer.find(keyword("attributes")):
-            cursor = Cursor(self._lexer, match.end())
+            cursor = SpanReader(self._lexer, match.end())
             name, _, _ = cursor.take(), cursor.take(), cursor.take()
             groups[name.text] = cursor.attributes()
         return dict(groups)

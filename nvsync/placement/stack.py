@@ -9,8 +9,8 @@ from bisect import bisect_left
 from operator import attrgetter
 from typing import NamedTuple
 
-from nvsync.ir import Constant, Instruction, Parameter, Type, Value
-from nvsync.placement.inlining import Frame, Graph, Node
+from nvsync.ir import Constant, IrInstruction, IrParameter, Type, Value
+from nvsync.placement.inlining import CallFrame, FlowNode, Graph
 
 _IGNORED = ("llvm.lifetime.", "llvm.dbg.", "llvm.assume")
 _RANK = attrgetter("node.rank")
@@ -18,14 +18,14 @@ _COPIES = ("llvm.memcpy.", "llvm.memmove.")
 
 
 class Write(NamedTuple):
-    node: Node
-    instruction: Instruction  # a store, a copy, a memset, or the call that passes a `byval`
+    node: FlowNode
+    instruction: IrInstruction  # a store, a copy, a memset, or the call that passes a `byval`
     offset: int
     size: int
     source: Value  # what is stored, or where it is copied from
 
 
-class Slot:
+class StackSlot:
     """An `alloca` or a `byval` parameter, in one frame. `writes` are in the order of the nodes."""
 
     def __init__(self, origin: Value) -> None:
@@ -36,7 +36,7 @@ class Slot:
         self.is_read_as_data = (
             False  # whether it is copied, or its pointers are read in another way
         )
-        self.loads: list[tuple[Frame, Instruction]] = []
+        self.loads: list[tuple[CallFrame, IrInstruction]] = []
 
     def writes_in(self, first: int, end: int, start: int, stop: int) -> list[Write]:
         """Those of the nodes from rank `first` up to `end` that touch the bytes up to `stop`."""
@@ -45,16 +45,16 @@ class Slot:
 
 
 class Spot(NamedTuple):
-    slot: Slot
+    slot: StackSlot
     offset: int | None  # None if only the run tells
 
 
 class Stack:
     def __init__(self, graph: Graph) -> None:
-        self.spots: dict[tuple[Frame, Value], Spot] = {}
-        self._slots: list[Slot] = []
-        self._other_loads: list[tuple[Slot, int, Instruction]] = []
-        self._passed_round: list[tuple[Frame, Instruction]] = []
+        self.spots: dict[tuple[CallFrame, Value], Spot] = {}
+        self._slots: list[StackSlot] = []
+        self._other_loads: list[tuple[StackSlot, int, IrInstruction]] = []
+        self._passed_round: list[tuple[CallFrame, IrInstruction]] = []
         texts = {frame.function: frame.function.text for frame in graph.frames}.values()
         if not any(" = alloca " in text or "byval(" in text for text in texts):
             return
@@ -71,12 +71,12 @@ class Stack:
                     self._follow(node, instruction)
         self._close()
 
-    def _add(self, frame: Frame, origin: Value) -> Slot:
-        self._slots.append(slot := Slot(origin))
+    def _add(self, frame: CallFrame, origin: Value) -> StackSlot:
+        self._slots.append(slot := StackSlot(origin))
         self.spots[frame, origin] = Spot(slot, 0)
         return slot
 
-    def _follow(self, node: Node, instruction: Instruction) -> None:
+    def _follow(self, node: FlowNode, instruction: IrInstruction) -> None:
         frame, opcode = node.frame, instruction.opcode
         if opcode == "phi":
             self._passed_round.append((frame, instruction))
@@ -106,7 +106,7 @@ class Stack:
             for spot in filter(None, spots):
                 spot.slot.is_lost = True
 
-    def _pass(self, node: Node, callee: Frame, spots: list[Spot | None]) -> None:
+    def _pass(self, node: FlowNode, callee: CallFrame, spots: list[Spot | None]) -> None:
         call = node.instructions[-1]
         for parameter, argument, spot in zip(
             callee.function.parameters, call.operands, spots, strict=True
@@ -119,7 +119,7 @@ class Stack:
             elif spot:
                 self.spots[callee, parameter] = spot
 
-    def _load(self, frame: Frame, load: Instruction, spot: Spot) -> None:
+    def _load(self, frame: CallFrame, load: IrInstruction, spot: Spot) -> None:
         spot.slot.loads.append((frame, load))
         if spot.offset is None:
             spot.slot.is_read_as_data = True
@@ -128,7 +128,9 @@ class Stack:
         else:
             self._other_loads.append((spot.slot, spot.offset, load))
 
-    def _store(self, node: Node, store: Instruction, held: Spot | None, to: Spot | None) -> None:
+    def _store(
+        self, node: FlowNode, store: IrInstruction, held: Spot | None, to: Spot | None
+    ) -> None:
         self._write(to, node, store, store.operand_types[0].store_size, store.operands[0])
         if held and not (to and to.offset is not None):
             held.slot.is_lost = True
@@ -138,7 +140,12 @@ class Stack:
             to.slot.pointers.setdefault(to.offset, held)
 
     def _write(
-        self, to: Spot | None, node: Node, instruction: Instruction, size: int | None, source: Value
+        self,
+        to: Spot | None,
+        node: FlowNode,
+        instruction: IrInstruction,
+        size: int | None,
+        source: Value,
     ) -> None:
         if not to:
             return
@@ -163,7 +170,7 @@ class Stack:
                     held.slot.is_lost = True
                     pending.append(held.slot)
 
-    def known(self, frame: Frame, pointer: Value) -> Spot | None:
+    def known(self, frame: CallFrame, pointer: Value) -> Spot | None:
         spot = self.spots.get((frame, pointer))
         return spot if spot and not spot.slot.is_lost else None
 
@@ -174,16 +181,16 @@ def _overlap(write: Write, pointer: int) -> bool:
     return not is_blank and write.offset < pointer + 8 and pointer < write.offset + write.size
 
 
-def _has_one_return(frame: Frame) -> bool:
+def _has_one_return(frame: CallFrame) -> bool:
     return sum(block.terminator.opcode == "ret" for block in frame.function.blocks) == 1
 
 
-def byval_type(parameter: Parameter) -> Type:
+def byval_type(parameter: IrParameter) -> Type:
     text = next(each for each in parameter.attributes if each.startswith("byval("))
     return parameter.function.module.phrases(text[len("byval(") : -1]).type()
 
 
-def steps(address: Instruction | Constant) -> tuple[int, list[tuple[Value, int]]]:
+def steps(address: IrInstruction | Constant) -> tuple[int, list[tuple[Value, int]]]:
     """What a `getelementptr` adds: a constant, and each other index with its size in bytes."""
     kind, constant, scaled = address.element_type, 0, []
     assert kind
@@ -201,6 +208,6 @@ def steps(address: Instruction | Constant) -> tuple[int, list[tuple[Value, int]]
     return constant, scaled
 
 
-def constant_offset(address: Instruction) -> int | None:
+def constant_offset(address: IrInstruction) -> int | None:
     constant, scaled = steps(address)
     return None if scaled or address.type.kind != "ptr" else constant

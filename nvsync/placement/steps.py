@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from nvsync.ir import Instruction
+from nvsync.ir import IrInstruction
 from nvsync.placement.footprints import Footprint
-from nvsync.placement.inlining import Cycle, Node
+from nvsync.placement.inlining import Cycle, FlowNode
 from nvsync.placement.terms import Term
 
 # How far apart two threads may be, or how far a barrier reaches.
@@ -19,24 +19,24 @@ ORDERED = "is ordered with"  # a fence, a flag or a copy, whose meaning a barrie
 INITIALISES, USES_MBARRIER = "initialises an mbarrier in", "uses an mbarrier in"
 
 
-class Step:
+class PathStep:
     """`before` and `after` give each neighbour with the loop whose back edge leads there."""
 
-    def __init__(self, node: Node, instruction: Instruction) -> None:
+    def __init__(self, node: FlowNode, instruction: IrInstruction) -> None:
         self.node = node
         self.instruction = instruction
         self.number = 0  # rises along the nodes
-        self.before: list[tuple[Step, Cycle | None]] = []
-        self.after: list[tuple[Step, Cycle | None]] = []
-        self.site: Site | None = None  # if a barrier is or could be here
+        self.before: list[tuple[PathStep, Cycle | None]] = []
+        self.after: list[tuple[PathStep, Cycle | None]] = []
+        self.site: BarrierSite | None = None  # if a barrier is or could be here
         self.bit = 0  # if it is an access: one bit for all that are alike
 
 
-class Access(Step):
+class AccessStep(PathStep):
     def __init__(
         self,
-        node: Node,
-        instruction: Instruction,
+        node: FlowNode,
+        instruction: IrInstruction,
         kind: str,
         footprints: Sequence[Footprint],
         by_warp: bool = False,
@@ -47,13 +47,13 @@ class Access(Step):
         self.by_warp = by_warp  # whether other lanes act on the address that a thread gives
 
 
-class Handover(Step):
+class Handover(PathStep):
     """Synchronization among some threads: an mbarrier, a named barrier, half a cluster barrier."""
 
     def __init__(
         self,
-        node: Node,
-        instruction: Instruction,
+        node: FlowNode,
+        instruction: IrInstruction,
         what: str,
         channel: Hashable,
         guard: Term,
@@ -68,22 +68,22 @@ class Handover(Step):
         self.signals, self.waits = signals, waits
 
 
-class Exit(Step):
-    def __init__(self, node: Node, instruction: Instruction, spread: int) -> None:
+class ExitStep(PathStep):
+    def __init__(self, node: FlowNode, instruction: IrInstruction, spread: int) -> None:
         super().__init__(node, instruction)
         self.spread = spread
 
 
-class Site:
+class BarrierSite:
     """A place in a function, with a step for each call of it. It is before `instruction`.
 
     An existing barrier is its own site.
     """
 
-    def __init__(self, instruction: Instruction, reach: int, exists: bool = False) -> None:
+    def __init__(self, instruction: IrInstruction, reach: int, exists: bool = False) -> None:
         self.instruction = instruction
         self.exists = exists
         self.most = reach  # the widest barrier that all of its threads would arrive at
         self.reach = reach  # of the barrier that it has now
         self.is_plain = False  # whether it is a barrier that does nothing else
-        self.steps: list[Step] = []
+        self.steps: list[PathStep] = []

@@ -10,23 +10,23 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from nvsync.placement.hazards import Hazard, Hazards
-from nvsync.placement.inlining import Cycle, Frame, Node
+from nvsync.placement.inlining import CallFrame, Cycle, FlowNode
 from nvsync.placement.kernels import onwards
-from nvsync.placement.steps import IN_CTA, IN_WARP, NOWHERE, Site, Step
+from nvsync.placement.steps import IN_CTA, IN_WARP, NOWHERE, BarrierSite, PathStep
 
 
 class Thinning:
-    def __init__(self, kernels: Sequence[Hazards], sites: Iterable[Site]) -> None:
+    def __init__(self, kernels: Sequence[Hazards], sites: Iterable[BarrierSite]) -> None:
         self._kernels = kernels
-        self._of: dict[Frame, Hazards] = {
+        self._of: dict[CallFrame, Hazards] = {
             f: each for each in kernels for f in each.kernel.graph.frames
         }
         ordered = sorted(sites, key=_dearness)
         self.sites = [site for site in ordered if not site.exists and site.most]
         self._existing = [site for site in ordered if site.exists]
-        self.reasons: dict[Site, Hazard] = {}
+        self.reasons: dict[BarrierSite, Hazard] = {}
 
-    def _lower(self, site: Site, reach: int, prunes: bool = False) -> bool:
+    def _lower(self, site: BarrierSite, reach: int, prunes: bool = False) -> bool:
         """Leaves the site with less than a barrier of that reach, if no hazard then passes it."""
         before, site.reach = site.reach, reach - 1
         for step in site.steps:
@@ -43,7 +43,7 @@ class Thinning:
         for hazards in self._kernels:
             hazards.forget()
 
-    def _put(self, sites: Iterable[Site], reach: int) -> None:
+    def _put(self, sites: Iterable[BarrierSite], reach: int) -> None:
         for site in sites:
             site.reach = reach
         self._forget()
@@ -51,7 +51,7 @@ class Thinning:
     def run(self) -> None:
         wide = [site for site in self.sites if site.most == IN_CTA]
         for depth, sites in groupby(wide, _depth):
-            loops: dict[Cycle | None, list[Site]] = {}
+            loops: dict[Cycle | None, list[BarrierSite]] = {}
             for site in sites:
                 self._lower(site, IN_CTA)
                 if len(site.steps) == 1 and not site.steps[0].node.nesting:
@@ -70,7 +70,7 @@ class Thinning:
                 self._widen(site)
         self._sink(self.sites, IN_WARP)
 
-    def _rotate(self, sites: list[Site]) -> None:
+    def _rotate(self, sites: list[BarrierSite]) -> None:
         """A loop is a circle, and a barrier at its end may do better further round."""
         kept = [site for site in sites if site.reach == IN_CTA]
         if len(kept) < 2 or kept[-1] is not sites[-1]:
@@ -86,7 +86,7 @@ class Thinning:
             self._put(kept, IN_CTA)
             self.reasons |= reasons
 
-    def _sink(self, sites: Sequence[Site], reach: int) -> None:
+    def _sink(self, sites: Sequence[BarrierSite], reach: int) -> None:
         """A barrier that only one arm of a branch needs goes into that arm."""
         pending = [site for site in sites if site.reach == reach and len(site.steps) == 1]
         for site in pending:
@@ -95,7 +95,7 @@ class Thinning:
                     pending.append(target)
                     break
 
-    def _arms(self, site: Site, reach: int) -> Iterable[Site]:
+    def _arms(self, site: BarrierSite, reach: int) -> Iterable[BarrierSite]:
         here, (first, second, *_) = site.steps[0].node, self.reasons[site]
         kernel = self._of[here.frame].kernel
         for access in (second, first):
@@ -110,7 +110,7 @@ class Thinning:
             if target.reach < reach <= target.most and len(target.steps) == 1:
                 yield target
 
-    def _move(self, site: Site, target: Site, reach: int) -> bool:
+    def _move(self, site: BarrierSite, target: BarrierSite, reach: int) -> bool:
         before, reason = target.reach, self.reasons[site]
         self._put([target], reach)
         if not self._lower(site, reach):
@@ -120,7 +120,7 @@ class Thinning:
         self.reasons[target] = reason
         return True
 
-    def _widen(self, site: Site) -> None:
+    def _widen(self, site: BarrierSite) -> None:
         """A CTA barrier that follows a warp barrier may be able to do the work of both here."""
         if len(site.steps) > 1:
             return
@@ -136,7 +136,7 @@ class Thinning:
                 self._put([site], IN_WARP)
                 self.reasons[later], self.reasons[site] = self.reasons[site], reason
 
-    def prune(self) -> list[Site]:
+    def prune(self) -> list[BarrierSite]:
         """Takes away the plain barriers that order nothing, and returns them."""
         pruned = []
         for site in self._existing:
@@ -148,17 +148,17 @@ class Thinning:
         return [site for site in pruned if not site.reach]
 
 
-def _depth(site: Site) -> int:
+def _depth(site: BarrierSite) -> int:
     return max(step.node.loop.depth if step.node.loop else 0 for step in site.steps)
 
 
-def _dearness(site: Site) -> tuple[int, ...]:
+def _dearness(site: BarrierSite) -> tuple[int, ...]:
     step = site.steps[0]
     calls = step.node.frame.depth if len(site.steps) > 1 else 0
     return -_depth(site), -calls, -step.node.nesting, step.number
 
 
-def _arm(node: Node, here: Node, hazards: Hazards) -> Node | None:
+def _arm(node: FlowNode, here: FlowNode, hazards: Hazards) -> FlowNode | None:
     """The start of the outermost arm that holds a node, of the branches at the level of `here`."""
     graph, found = hazards.kernel.graph, None
     while node.rank and (node.loop is not here.loop or node.nesting > here.nesting):
@@ -172,7 +172,7 @@ def _arm(node: Node, here: Node, hazards: Hazards) -> Node | None:
     return found if node.leader is here.leader else None
 
 
-def _last_steps(arm: Node, hazards: Hazards) -> list[Step]:
+def _last_steps(arm: FlowNode, hazards: Hazards) -> list[PathStep]:
     kernel, last = hazards.kernel, arm
     for node in kernel.graph.nodes[arm.rank + 1 :]:
         if not kernel.graph.cfg.dominates(arm, node):

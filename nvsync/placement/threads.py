@@ -18,7 +18,7 @@ WARP_SIZE = 32
 _LONGEST = (MAX_THREADS, MAX_THREADS, 64)
 
 
-class Threads:
+class ThreadIds:
     """`ids` has each thread's x, y and z. With no `shape`, they are those of every legal block."""
 
     def __init__(self, shape: Shape | None, ids: Numbers) -> None:
@@ -38,14 +38,14 @@ class Threads:
 
 
 @lru_cache(maxsize=64)
-def of_block(shape: Shape) -> Threads:
-    return Threads(shape, np.indices(shape[::-1]).reshape(3, prod(shape))[::-1].copy())
+def of_block(shape: Shape) -> ThreadIds:
+    return ThreadIds(shape, np.indices(shape[::-1]).reshape(3, prod(shape))[::-1].copy())
 
 
 @lru_cache(maxsize=16)
-def of_any_block(axes: frozenset[int], most: int) -> Threads:
+def of_any_block(axes: frozenset[int], most: int) -> ThreadIds:
     """Blocks of at most `most` threads, one thread wide along all but `axes`."""
     x, y, z = (min(most, _LONGEST[axis]) if axis in axes else 1 for axis in range(3))
     rows = [(j, k) for k in range(z) for j in range(min(y, most // (k + 1)))]
     ids = [(i, j, k) for j, k in rows for i in range(min(x, most // ((j + 1) * (k + 1))))]
-    return Threads(None, np.array(ids).T.copy())
+    return ThreadIds(None, np.array(ids).T.copy())

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from nvsync.ir import Constant, Instruction, Parameter, Symbol, Type, Value, Variable
+from nvsync.ir import Constant, IrInstruction, IrParameter, IrSymbol, IrVariable, Type, Value
 from nvsync.ir.operands import ARITHMETIC, CASTS
 from nvsync.ops.records import INTRINSIC_PREFIX
 from nvsync.placement import arithmetic
 from nvsync.placement.algebra import Algebra
-from nvsync.placement.assembly import Registers
+from nvsync.placement.assembly import AsmRegisters
 from nvsync.placement.conditions import Conditions, Merge
-from nvsync.placement.inlining import Frame, Graph, Node
-from nvsync.placement.memories import ANYWHERE, REMOTE, STACK, Memory, Variables
-from nvsync.placement.stack import Slot, Stack, Write, steps
+from nvsync.placement.inlining import CallFrame, FlowNode, Graph
+from nvsync.placement.memories import ANYWHERE, REMOTE, STACK, MemoryObject, Variables
+from nvsync.placement.stack import Stack, StackSlot, Write, steps
 from nvsync.placement.terms import (
     BY_THREAD,
     BY_WARP,
@@ -45,24 +45,24 @@ class Values(Conditions):
         self.stack = Stack(graph)
         self._variables = variables
 
-    def at(self, node: Node, value: Value, field: Field | None = None) -> Term:
+    def at(self, node: FlowNode, value: Value, field: Field | None = None) -> Term:
         """An operand, or a field of it, as an instruction of `node` sees it."""
         key = (node.frame, value, field)
         term: Term | None = self._known.get(key)
         if term:
             return term if term.symbols < FIRST_FREE_BIT else self.seen_from(term, node.loop)
-        if isinstance(value, Instruction):
+        if isinstance(value, IrInstruction):
             home, kind = node.frame.nodes[value], field.kind if field else value.type
             term = self.demand(key, home, kind, lambda: self._result(key, home, value, field))
             return self.seen_from(term, node.loop)
-        if isinstance(value, Parameter):
+        if isinstance(value, IrParameter):
             return self._parameter(node.frame, value, field)
         if (number := value.integer) is not None and not (field and number):
             return self.algebra.constant(number)
         term = self._known[key] = self._constant(node, value, field)
         return term
 
-    def _parameter(self, frame: Frame, parameter: Parameter, field: Field | None) -> Term:
+    def _parameter(self, frame: CallFrame, parameter: IrParameter, field: Field | None) -> Term:
         key, caller = (frame, parameter, field), frame.caller
         if parameter.is_byval:
             term = self._stack_address(key)
@@ -79,15 +79,15 @@ class Values(Conditions):
     def _given(self, tag: Hashable, kind: Type, name: str, is_apart: bool = False) -> Term:
         """What a launch passes is uniform, and cannot be the address of shared memory."""
         if kind.kind == "ptr" and kind.space in (0, 1):
-            return self.algebra.variable(Memory(name, "global", is_apart))
+            return self.algebra.variable(MemoryObject(name, "global", is_apart))
         return self.algebra.unknown(Unknown(tag, *arithmetic.bounds(kind), UNIFORM))
 
     def _stack_address(self, tag: Hashable) -> Term:
         offset = self.algebra.unknown(Unknown(tag, 0, 1 << 32, BY_THREAD))
         return self.algebra.add(self.algebra.variable(STACK), offset)
 
-    def _constant(self, node: Node, value: Value, field: Field | None) -> Term:
-        if isinstance(value, Variable):
+    def _constant(self, node: FlowNode, value: Value, field: Field | None) -> Term:
+        if isinstance(value, IrVariable):
             if value.is_alias and value.initialiser:
                 return self.at(node, value.initialiser)
             return self.algebra.variable(self._variables.memory(value))
@@ -99,15 +99,15 @@ class Values(Conditions):
             if not field and (term := self._operation(node, value)):
                 return term
         kind = field.kind if field else value.type
-        operands = () if isinstance(value, Symbol) else getattr(value, "operands", ())
+        operands = () if isinstance(value, IrSymbol) else getattr(value, "operands", ())
         data = Unknown((value, field), *arithmetic.bounds(kind), UNIFORM)
         return self.algebra.unknown(data, [self.at(node, each) for each in operands])
 
-    def _operation(self, node: Node, value: Instruction | Constant) -> Term | None:
+    def _operation(self, node: FlowNode, value: IrInstruction | Constant) -> Term | None:
         algebra, opcode, operands, kind = self.algebra, value.opcode, value.operands, value.type
         if kind.kind not in ("int", "ptr"):
             return None
-        flags = value.flags if isinstance(value, Instruction) else ()
+        flags = value.flags if isinstance(value, IrInstruction) else ()
         if opcode == "getelementptr":
             constant, scaled = steps(value)
             indices = [
@@ -127,7 +127,9 @@ class Values(Conditions):
             return arithmetic.compare(algebra, flags[-1], bits, a, b)
         return None
 
-    def _result(self, key: Hashable, node: Node, value: Instruction, field: Field | None) -> Term:
+    def _result(
+        self, key: Hashable, node: FlowNode, value: IrInstruction, field: Field | None
+    ) -> Term:
         opcode, operands = value.opcode, value.operands
         kind = field.kind if field else value.type
         if opcode == "load":
@@ -151,10 +153,10 @@ class Values(Conditions):
             return self.unknown(key, node, kind, BY_THREAD)
         return (not field and self._operation(node, value)) or self._pure(node, value, field)
 
-    def _anything(self, key: Hashable, node: Node, kind: Type) -> Term:
+    def _anything(self, key: Hashable, node: FlowNode, kind: Type) -> Term:
         return self.unknown(key, node, kind, BY_THREAD, memories=[ANYWHERE])
 
-    def _pure(self, node: Node, value: Instruction, field: Field | None) -> Term:
+    def _pure(self, node: FlowNode, value: IrInstruction, field: Field | None) -> Term:
         kind = field.kind if field else value.type
         lo, hi = arithmetic.bounds(kind)
         if (value.callee or "").startswith(("llvm.ctpop.", "llvm.ctlz.", "llvm.cttz.")):
@@ -162,7 +164,9 @@ class Values(Conditions):
         args = [self.at(node, each) for each in value.operands if each.type.kind != "other"]
         return self.algebra.unknown(Unknown((value, field), lo, hi, UNIFORM), args)
 
-    def _member(self, key: Hashable, node: Node, value: Instruction, field: Field | None) -> Term:
+    def _member(
+        self, key: Hashable, node: FlowNode, value: IrInstruction, field: Field | None
+    ) -> Term:
         whole, offset = value.operands[0], 0
         kind = whole.type
         for index in value.indices:
@@ -179,7 +183,7 @@ class Values(Conditions):
             return self.at(node, whole, field)
         return self._part(key, node, value.operands[1], Field(field.offset - offset, field.kind))
 
-    def _part(self, key: Hashable, node: Node, value: Value, field: Field) -> Term:
+    def _part(self, key: Hashable, node: FlowNode, value: Value, field: Field) -> Term:
         """Some of the bytes of a value."""
         kind, (offset, wanted) = value.type, field
         if offset < 0 or offset + wanted.store_size > kind.store_size:
@@ -194,13 +198,13 @@ class Values(Conditions):
         data = Unknown((kind, field), *arithmetic.bounds(wanted), UNIFORM)
         return self.algebra.unknown(data, [whole])
 
-    def _loaded(self, key: Hashable, node: Node, load: Instruction, field: Field) -> Term:
+    def _loaded(self, key: Hashable, node: FlowNode, load: IrInstruction, field: Field) -> Term:
         if load.flags and not self.stack.known(node.frame, load.pointer):  # atomic or volatile
             return self.unknown(key, node, field.kind, BY_THREAD)
         return self._read(key, node, load, load.pointer, field)
 
     def _read(
-        self, key: Hashable, node: Node, reader: Instruction, pointer: Value, field: Field
+        self, key: Hashable, node: FlowNode, reader: IrInstruction, pointer: Value, field: Field
     ) -> Term:
         if spot := self.stack.known(node.frame, pointer):
             if spot.offset is not None:
@@ -211,7 +215,7 @@ class Values(Conditions):
                     self.algebra.subtract(
                         self.at(node, pointer), self.at(self.graph.entry, spot.slot.origin)
                     )
-                    if isinstance(spot.slot.origin, Parameter)
+                    if isinstance(spot.slot.origin, IrParameter)
                     else self.algebra.zero
                 )
                 return self.unknown(key, node, field.kind, UNIFORM, [index])
@@ -219,7 +223,9 @@ class Values(Conditions):
             return self.unknown(key, node, field.kind, BY_THREAD)
         return self.unknown(key, node, field.kind, UNIFORM, [self.at(node, pointer)])
 
-    def _stored(self, slot: Slot, cell: Field, node: Node, before: Instruction | None) -> Term:
+    def _stored(
+        self, slot: StackSlot, cell: Field, node: FlowNode, before: IrInstruction | None
+    ) -> Term:
         """What a slot holds before an instruction of a node, or else at the node's end."""
         start = node
         while True:
@@ -237,7 +243,7 @@ class Values(Conditions):
                 self.remember((start, slot, cell), start, self.seen_from(term, start.loop))
             return term
 
-    def _unchanged_since(self, slot: Slot, cell: Field, node: Node) -> Node | None:
+    def _unchanged_since(self, slot: StackSlot, cell: Field, node: FlowNode) -> FlowNode | None:
         """A node at whose end the cell held what it holds at the start of this one."""
         if not node.rank or len(node.predecessors) == 1:
             return node.predecessors[0] if node.rank else None
@@ -249,12 +255,12 @@ class Values(Conditions):
         first = min([dominator.rank + 1, *(each.rank for each in self.graph.tangled)])
         return None if slot.writes_in(first, end, *_span(cell)) else dominator
 
-    def _at_start(self, slot: Slot, cell: Field, node: Node) -> Term:
+    def _at_start(self, slot: StackSlot, cell: Field, node: FlowNode) -> Term:
         key = (node, slot, cell)
         if node.rank:
             merge = Merge(key, node, cell.kind, lambda each: self._stored(slot, cell, each, None))
             return self.demand(key, node, cell.kind, lambda: self.merged(merge))
-        if isinstance(slot.origin, Parameter) and slot.origin.function is self.graph.kernel:
+        if isinstance(slot.origin, IrParameter) and slot.origin.function is self.graph.kernel:
             return self.remember(key, node, self._given(key, cell.kind, slot.origin.name))
         return self.undefined
 
@@ -273,7 +279,7 @@ class Values(Conditions):
             key, node, cell.kind, lambda: self._read(key, node, instruction, source, field)
         )
 
-    def registers(self, node: Node, call: Instruction) -> Registers:
+    def registers(self, node: FlowNode, call: IrInstruction) -> AsmRegisters:
         def symbol(name: str) -> Term | None:
             variable = call.function.module.variables.get(name)
             return self.at(node, variable) if variable else None
@@ -282,11 +288,13 @@ class Values(Conditions):
         tag, turns = (node.frame, call), self.turns_around(node.loop)
         if node in self.graph.tangled:
             turns = [self._anything(tag, node, call.type)]
-        return Registers(
+        return AsmRegisters(
             self.algebra, call.asm, tag, turns, lambda n: self.at(node, call.operands[n]), symbol
         )
 
-    def _returned(self, key: Hashable, node: Node, call: Instruction, field: Field | None) -> Term:
+    def _returned(
+        self, key: Hashable, node: FlowNode, call: IrInstruction, field: Field | None
+    ) -> Term:
         algebra, kind, name = self.algebra, field.kind if field else call.type, call.callee or ""
         if after := node.frame.results.get(call):
             merge = Merge(
@@ -323,7 +331,12 @@ class Values(Conditions):
         return self.unknown(key, node, kind, BY_THREAD)
 
     def _collective(
-        self, key: Hashable, node: Node, call: Instruction, words: list[str], field: Field | None
+        self,
+        key: Hashable,
+        node: FlowNode,
+        call: IrInstruction,
+        words: list[str],
+        field: Field | None,
     ) -> Term | None:
         kind, operands = field.kind if field else call.type, call.operands
         if words[0] == "mapa":
@@ -344,7 +357,7 @@ class Values(Conditions):
         return self.unknown(key, node, kind, BY_WARP, [lane]) if is_one_group else None
 
 
-def is_pure(call: Instruction) -> bool:
+def is_pure(call: IrInstruction) -> bool:
     """Whether the result of a call to a declared function depends on its arguments alone."""
     name = call.callee or ""
     if name.startswith("__nv_"):

@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 from nvsync.errors import InputError, Location
 from nvsync.ptx.cursor import MAX_DEPTH, Cursor
-from nvsync.ptx.declarations import LINKAGES, SPACES, Kind, read_kind, read_variable, skip_pragma
+from nvsync.ptx.declarations import (
+    LINKAGES,
+    SPACES,
+    Specifiers,
+    read_kind,
+    read_variable,
+    skip_pragma,
+)
 from nvsync.ptx.model import (
     Address,
     Function,
@@ -22,7 +29,7 @@ from nvsync.ptx.model import (
     Vector,
 )
 from nvsync.ptx.operands import read_operand
-from nvsync.ptx.scope import Scope
+from nvsync.ptx.scope import NameScope
 from nvsync.ptx.syntax import MNEMONIC, NAME, split_mnemonic, split_operands
 
 _STATEMENT = re.compile(
@@ -48,7 +55,7 @@ class _Statement(NamedTuple):
     mnemonic: str
     operands: str
     line: int
-    scope: Scope
+    scope: NameScope
     loc: int  # how many `.loc` directives precede it
 
 
@@ -75,8 +82,8 @@ class Body:
         self._function = function
         self._statements: list[_Statement] = []
         self._locs: list[_Loc] = []
-        self._branch_lists: list[tuple[Scope, str, list[str], int]] = []
-        self._scope = Scope(module, function)
+        self._branch_lists: list[tuple[NameScope, str, list[str], int]] = []
+        self._scope = NameScope(module, function)
         for parameter in function.results + function.parameters:
             if self._scope.declares(parameter.name):
                 raise self._error(f"{parameter.name} is declared twice", parameter.line)
@@ -115,7 +122,7 @@ class Body:
     def _scan_braces(self) -> bool:
         cursor = self._cursor
         if cursor.accept("{"):
-            self._scope = Scope(self._module, self._function, self._scope)
+            self._scope = NameScope(self._module, self._function, self._scope)
             cursor.check_depth(self._scope.depth)
         elif self._scope.parent is not None and cursor.accept("}"):
             self._scope = self._scope.parent
@@ -159,7 +166,7 @@ class Body:
             inlined_at = position()
         self._locs.append(_Loc(here, inlined_at, line))
 
-    def _declare(self, kind: Kind) -> None:
+    def _declare(self, kind: Specifiers) -> None:
         cursor, scope = self._cursor, self._scope
         if scope.declares(cursor.token):
             raise cursor.error(f"{cursor.token} is declared twice")
@@ -203,7 +210,7 @@ class Body:
             raise self._error(f"no .file has the number {position[0]}", line)
         return SourceLine(file, position[1], position[2], caller)
 
-    def _operand(self, text: str, scope: Scope, line: int) -> Operand:
+    def _operand(self, text: str, scope: NameScope, line: int) -> Operand:
         operand = scope.operands.get(text)
         if operand is None:
             operand = scope.resolve(text) or read_operand(
@@ -231,7 +238,7 @@ class Body:
             operands = tuple(map(_address_as_symbol, operands))
         return Instruction(opcode, qualifiers, operands, guard, line, source)
 
-    def _call_operands(self, parts: list[str], scope: Scope, line: int) -> tuple[Operand, ...]:
+    def _call_operands(self, parts: list[str], scope: NameScope, line: int) -> tuple[Operand, ...]:
         def group() -> Vector:
             if not parts or not (parts[0].startswith("(") and parts[0].endswith(")")):
                 return Vector(())

@@ -109,7 +109,7 @@ def _read_parameters(cursor: Cursor) -> tuple[Variable, ...]:
 
 
 @dataclass
-class Kind:
+class Specifiers:
     """What stands before the names in a declaration."""
 
     space: str
@@ -120,8 +120,8 @@ class Kind:
     pointer: str | None = None
 
 
-def read_kind(cursor: Cursor, linkage: str = "") -> Kind:
-    kind = Kind(cursor.take()[1:], linkage)
+def read_kind(cursor: Cursor, linkage: str = "") -> Specifiers:
+    kind = Specifiers(cursor.take()[1:], linkage)
     while cursor.token.startswith("."):
         word = cursor.token[1:]
         if word in TYPE_BYTES and not kind.type:
@@ -143,7 +143,7 @@ def read_kind(cursor: Cursor, linkage: str = "") -> Kind:
     return kind
 
 
-def read_variable(cursor: Cursor, kind: Kind, name: str) -> Variable:
+def read_variable(cursor: Cursor, kind: Specifiers, name: str) -> Variable:
     """Reads the dimensions and the initialiser that follow a name."""
     line, element = cursor.line, TYPE_BYTES[kind.type]
     shape: list[int] = []

@@ -8,10 +8,10 @@ from nvsync.ptx.constants import read_constant, read_integer
 from nvsync.ptx.cursor import Cursor, is_name
 from nvsync.ptx.declarations import read_offset
 from nvsync.ptx.model import Address, Integer, Operand, Pair, Register, Symbol, Vector
-from nvsync.ptx.scope import Scope
+from nvsync.ptx.scope import NameScope
 
 
-def read_operand(cursor: Cursor, scope: Scope) -> Operand:
+def read_operand(cursor: Cursor, scope: NameScope) -> Operand:
     """Reads all that `cursor` holds."""
     operand = _operand(cursor, scope, 0)
     if cursor.accept("|"):
@@ -21,7 +21,7 @@ def read_operand(cursor: Cursor, scope: Scope) -> Operand:
     return operand
 
 
-def _operand(cursor: Cursor, scope: Scope, depth: int) -> Operand:
+def _operand(cursor: Cursor, scope: NameScope, depth: int) -> Operand:
     cursor.check_depth(depth)
 
     def item() -> Operand:
@@ -50,7 +50,7 @@ def _at_name(cursor: Cursor) -> bool:
     return is_name(cursor.token) and cursor.token != "WARP_SZ"
 
 
-def _named(cursor: Cursor, scope: Scope, *, in_address: bool) -> Operand:
+def _named(cursor: Cursor, scope: NameScope, *, in_address: bool) -> Operand:
     name = cursor.take()
     element = cursor.take() if cursor.token.startswith(".") else ""
     operand = scope.resolve(name, element)

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from nvsync.ptx.declarations import Kind
+from nvsync.ptx.declarations import Specifiers
 from nvsync.ptx.model import (
     TYPE_BYTES,
     Function,
@@ -35,10 +35,10 @@ _VIDEO_SELECTOR = re.compile(r"\.[bh][0-7]{1,4}")
 _MAX_INDEX_DIGITS = 10
 
 
-class Scope:
+class NameScope:
     """One pair of braces. What it declares is visible in all of it, as labels must be."""
 
-    def __init__(self, module: Module, function: Function, parent: Scope | None = None) -> None:
+    def __init__(self, module: Module, function: Function, parent: NameScope | None = None) -> None:
         self.module = module
         self.function = function
         self.parent = parent
@@ -46,8 +46,8 @@ class Scope:
         self._uses: Counter[str] = parent._uses if parent else Counter()
         self._parameters: dict[str, Variable] = parent._parameters if parent else {}
         self.names: dict[str, Operand] = {}
-        self.registers: dict[str, Kind] = {}
-        self.ranges: dict[str, tuple[Kind, int]] = {}  # `%r<8>`, which is never spelled out
+        self.registers: dict[str, Specifiers] = {}
+        self.ranges: dict[str, tuple[Specifiers, int]] = {}  # `%r<8>`, which is never spelled out
         self.operands: dict[str, Operand] = {}  # by their text, since most texts recur
 
     def declares(self, name: str) -> bool:
@@ -68,7 +68,7 @@ class Scope:
 
     def resolve(self, name: str, element: str = "") -> Operand | None:
         """The meaning of `name`, or of `name.x` if `element` is ".x"."""
-        scope: Scope | None = self
+        scope: NameScope | None = self
         while scope is not None:
             operand = scope.names.get(name) or scope._first_use(name)
             if operand is not None:
@@ -107,7 +107,7 @@ class Scope:
             self.names[name] = Vector(tuple(map(Register, parts)))
         return self.names[name]
 
-    def _range_kind(self, name: str) -> Kind | None:
+    def _range_kind(self, name: str) -> Specifiers | None:
         stem = len(name.rstrip("0123456789"))
         for split in range(max(stem, len(name) - _MAX_INDEX_DIGITS), len(name)):
             kind, count = self.ranges.get(name[:split], (None, 0))

@@ -44,7 +44,7 @@ class Backend(Protocol):
 open_backend: Callable[[Binary, Function], Backend] = GpuKernel
 
 
-class _Entry(NamedTuple):
+class _KernelEntry(NamedTuple):
     """A kernel of a binary, read from its PTX."""
 
     binary: Binary
@@ -66,7 +66,7 @@ class _Entry(NamedTuple):
 class LoadedKernel:
     """A kernel on the GPU that was current when `load` made it."""
 
-    def __init__(self, entry: _Entry) -> None:
+    def __init__(self, entry: _KernelEntry) -> None:
         self._entry = entry
         self._backend = open_backend(entry.binary, entry.kernel)
 
@@ -152,7 +152,7 @@ def launch(
     backend.wait(stream)
 
 
-def _find(binary: Binary, name: str | None) -> _Entry:
+def _find(binary: Binary, name: str | None) -> _KernelEntry:
     if not hasattr(binary, "ptx"):
         raise InputError(
             f"cannot launch a {type(binary).__name__}", cure="pass the result of nvsync.compile"
@@ -160,7 +160,9 @@ def _find(binary: Binary, name: str | None) -> _Entry:
     texts = (binary.ptx, *getattr(binary, "extra_ptx", ()))
     modules = [*map(read_signatures, texts)]
     kernel = choose_kernel({n: k for module in modules for n, k in module.kernels.items()}, name)
-    return _Entry(binary, modules, kernel, any(_needs_co_residency(t, kernel.name) for t in texts))
+    return _KernelEntry(
+        binary, modules, kernel, any(_needs_co_residency(t, kernel.name) for t in texts)
+    )
 
 
 def _needs_co_residency(ptx: str, kernel: str) -> bool:

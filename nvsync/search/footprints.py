@@ -11,7 +11,7 @@ from nvsync.simulator.machine import Limits, Machine
 from nvsync.simulator.tasks import Grid
 
 
-class Footprints:
+class TouchedMemory:
     """With `by_cta`, it also lists each CTA's plain accesses to global memory."""
 
     def __init__(self, grid: Grid, limits: Limits, *, by_cta: bool = False) -> None:

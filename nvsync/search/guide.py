@@ -13,7 +13,7 @@ from nvsync.search.fills import Fill
 from nvsync.search.inputs import Setting, Trial
 from nvsync.search.inverses import Guess, Inverses
 from nvsync.search.origins import Origin, sources_of
-from nvsync.search.outcomes import ABOVE, BELOW, EQUAL, FALSE, TRUE, Nearest, Outcome, Runner
+from nvsync.search.outcomes import ABOVE, BELOW, EQUAL, FALSE, TRUE, Nearest, Runner, TrialOutcome
 from nvsync.search.space import Dimension
 
 _PATIENCE, _MOST_LEADS, _MOST_COMBINATIONS = 64, 6, 1 << 18
@@ -48,7 +48,7 @@ class Guide:
             trials += islice(filter(self._is_new, rest), most - len(trials))
         return trials
 
-    def learn(self, trial: Trial, outcome: Outcome, *, has_ended: bool) -> None:
+    def learn(self, trial: Trial, outcome: TrialOutcome, *, has_ended: bool) -> None:
         is_new = not outcome.ran <= self._ran
         self._ran |= outcome.ran
         self._too_long += [trial] * any(flaw.code == "step-limit" for flaw in outcome.flaws)

@@ -15,7 +15,7 @@ from nvsync.ptx.model import Function, Module
 from nvsync.reports import source_name
 from nvsync.search.descriptions import Description, Listed, listed, read_array, read_description
 from nvsync.search.fills import ZEROS, Fill
-from nvsync.search.footprints import Footprints
+from nvsync.search.footprints import TouchedMemory
 from nvsync.search.origins import SHARED_SIZE, Origin
 from nvsync.search.steering import Steering
 from nvsync.simulator.arguments import MISSING, Fields, Growing
@@ -109,7 +109,7 @@ class Inputs:
                     arrays[field] = Growing(description.array(dtype, used[field], total))
                 except InputError as error:
                     raise InputError(f"{self.label(field)}: {error.message}") from None
-            reach = self._reach(Footprints(self._grid(trial, arrays), self.limits), wanted)
+            reach = self._reach(TouchedMemory(self._grid(trial, arrays), self.limits), wanted)
             if all(reach[field] <= used[field] for field in wanted):
                 break
             used = {field: max(used[field], reach[field]) for field in wanted}
@@ -118,7 +118,7 @@ class Inputs:
     def spelled_out(self, trial: Trial, length: int, *, is_whole: bool = False) -> Trial:
         """With its data listed and its dynamic shared memory cut, as far as each is used."""
         arrays = self.arrays(trial, length)
-        footprints = Footprints(self._grid(trial, arrays), self.limits)
+        footprints = TouchedMemory(self._grid(trial, arrays), self.limits)
         own = {o.field for o, each in trial.items() if isinstance(each, Fill | Description)}
         spelled = dict(trial)
         for field, used in self._reach(footprints, own & arrays.keys()).items():
@@ -128,7 +128,7 @@ class Inputs:
             spelled[SHARED_SIZE] = footprints.dynamic_shared
         return spelled
 
-    def _reach(self, footprints: Footprints, fields: Any) -> dict[Origin, int]:
+    def _reach(self, footprints: TouchedMemory, fields: Any) -> dict[Origin, int]:
         """In elements."""
         sizes = {field: self.steering.dtype(field.data).itemsize for field in fields}
         return {

@@ -13,10 +13,10 @@ from nvsync.ptx.effects import is_contested
 from nvsync.ptx.flow import Op
 from nvsync.search.candidates import PITCHES
 from nvsync.search.fills import ZEROS, Fill
-from nvsync.search.footprints import Footprints
+from nvsync.search.footprints import TouchedMemory
 from nvsync.search.inputs import LONG, Trial
 from nvsync.search.origins import POLL, SHARED_SIZE, WRITTEN, Origin, is_strong
-from nvsync.search.outcomes import Flaw, Outcome, Runner
+from nvsync.search.outcomes import Flaw, Runner, TrialOutcome
 from nvsync.search.space import Dimension
 from nvsync.simulator.machine import Machine
 from nvsync.simulator.schedule import Infeasible, Schedule
@@ -30,14 +30,14 @@ class Judgement:
 
     verdict: Literal["passed", "failed", "dropped", "undecided"]
     trial: Trial
-    outcome: Outcome
+    outcome: TrialOutcome
     flaw: Flaw | None = None
     excused: tuple[tuple[Flaw, str], ...] = ()  # races, with the code of the warning for each
 
 
 class Judge:
     def __init__(
-        self, runner: Runner, dimensions: Sequence[Dimension], run: Callable[[Trial], Outcome]
+        self, runner: Runner, dimensions: Sequence[Dimension], run: Callable[[Trial], TrialOutcome]
     ) -> None:
         self._runner, self._run = runner, run
         self._inputs, self._steering = runner.inputs, runner.inputs.steering
@@ -51,7 +51,7 @@ class Judge:
         counts = self._counts(trial)
         return {**trial, **{field: counts[at] for field, at in self._ties.items()}}
 
-    def judge(self, trial: Trial, outcome: Outcome) -> Judgement:
+    def judge(self, trial: Trial, outcome: TrialOutcome) -> Judgement:
         for flaw in outcome.flaws:
             if not flaw.is_ignored and self._breaks_precondition(trial, outcome, flaw):
                 return Judgement("dropped", trial, outcome, flaw)
@@ -82,7 +82,7 @@ class Judge:
     def _ops(self, flaw: Flaw) -> list[Op]:
         return [self._steering.ops[number] for number in flaw.ops if number >= 0]
 
-    def _breaks_precondition(self, trial: Trial, outcome: Outcome, flaw: Flaw) -> bool:
+    def _breaks_precondition(self, trial: Trial, outcome: TrialOutcome, flaw: Flaw) -> bool:
         steering, ops = self._steering, self._ops(flaw)
         if not ops or flaw.code == "memory-limit":
             return bool(ops)
@@ -111,7 +111,7 @@ class Judge:
         is_invalid = flaw.code in ("misaligned", "bad-operand", "wrong-space")
         return is_invalid and any(o.kind != "cta" for o in (address | operands) & self._invented)
 
-    def _depends_on_schedule(self, trial: Trial, outcome: Outcome, trap: Op) -> bool:
+    def _depends_on_schedule(self, trial: Trial, outcome: TrialOutcome, trap: Op) -> bool:
         steering = self._steering
         if not outcome.traps_plainly:
             return True
@@ -183,7 +183,7 @@ class Judge:
         blamed = [{*filter(is_index, side)} for side in sides]
         return sorted(set().union(*blamed)) if all(blamed) else []
 
-    def _excuse(self, trial: Trial, outcome: Outcome, race: Flaw) -> str | Judgement | None:
+    def _excuse(self, trial: Trial, outcome: TrialOutcome, race: Flaw) -> str | Judgement | None:
         """The code of a warning, `overlap`, or a variant that has the race with no such excuse."""
         key = tuple(sorted(race.ops))
         if self._retries[key] >= _RETRIES:
@@ -194,7 +194,9 @@ class Judge:
             self._retries[key] += 1
         return excuse
 
-    def _fresh_excuse(self, trial: Trial, outcome: Outcome, race: Flaw) -> str | Judgement | None:
+    def _fresh_excuse(
+        self, trial: Trial, outcome: TrialOutcome, race: Flaw
+    ) -> str | Judgement | None:
         origins, failure = self._shared_origins(race), None
         for variant in self._spread(trial, origins, race):
             found = self._run(variant)
@@ -243,7 +245,7 @@ class Judge:
                 **{o: pitches[(turn + 3 * at) % len(pitches)] for at, o in enumerate(order)},
             }
 
-    def _repeats(self, trial: Trial, outcome: Outcome, race: Flaw) -> bool:
+    def _repeats(self, trial: Trial, outcome: TrialOutcome, race: Flaw) -> bool:
         """Whether the race is between CTAs of which one only does again what the other does."""
         if not any(o.kind == "cta" and trial[o] != 1 for o in self._invented):
             return False
@@ -259,7 +261,7 @@ class Judge:
             f.data: Fill("random", (1, 100), f.number) for f in free if not self._inputs.is_given(f)
         }
         grid = self._inputs.grid(noise | dict(trial), LONG)
-        found = Footprints(grid, self._inputs.limits, by_cta=True)
+        found = TouchedMemory(grid, self._inputs.limits, by_cta=True)
         clashes = [by_cta for by_cta in found.stored.values() if len(by_cta) > 1]
 
         pairs = {(a, b, by_cta[a] == by_cta[b]) for by_cta in clashes for a, b in pairwise(by_cta)}

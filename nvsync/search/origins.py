@@ -41,22 +41,22 @@ _STORES = frozenset(("st", "atom", "red", "stmatrix"))
 _SPECIALS = {"%ctaid": "cta", "%clusterid": "cta", "%nctaid": "grid", "%nclusterid": "grid"}
 
 
-class Value(NamedTuple):
+class Provenance(NamedTuple):
     origins: Origins = frozenset()
     copies: Origins = frozenset()  # those that it may be, bit for bit
     factors: Origins = frozenset()  # those that have been multiplied by another variable
     bases: frozenset[Base] = frozenset()  # what it may point into
 
 
-def joined(values: Iterable[Value]) -> Value:
+def joined(values: Iterable[Provenance]) -> Provenance:
     distinct = set(values)
     if len(distinct) == 1:
         return distinct.pop()
-    return Value(*(frozenset().union(*parts) for parts in zip(*distinct, strict=True)))
+    return Provenance(*(frozenset().union(*parts) for parts in zip(*distinct, strict=True)))
 
 
-def _from(*origins: Origin) -> Value:
-    return Value(frozenset(origins), frozenset(origins))
+def _from(*origins: Origin) -> Provenance:
+    return Provenance(frozenset(origins), frozenset(origins))
 
 
 def type_of(op: Op) -> str:
@@ -78,13 +78,13 @@ def is_strong(op: Op) -> bool:
     return opcode == "atom" or (opcode == "ld" and not words.isdisjoint(op.instruction.qualifiers))
 
 
-class Flow:
+class OriginFlow:
     """What each register may hold. A variable or buffer mostly counts as one cell."""
 
     def __init__(self, definitions: Definitions, kernel: Function) -> None:
         self.definitions, self._kernel = definitions, kernel
         self.fields: dict[Origin, str] = {}  # the type of each that is read
-        self._held: dict[Hashable, Value] = defaultdict(Value)
+        self._held: dict[Hashable, Provenance] = defaultdict(Provenance)
         self._readers: dict[Hashable, dict[Op, None]] = defaultdict(dict)
         stores = (
             op for op in definitions.ops if op.instruction.opcode == "st" and addresses_of(op)
@@ -95,38 +95,38 @@ class Flow:
             self._queued.remove(op := self._stale.popleft())
             self._visit(op)
 
-    def of(self, op: Op, operand: Operand | None) -> Value:
+    def of(self, op: Op, operand: Operand | None) -> Provenance:
         """An operand of `op`."""
         if isinstance(operand, model.Address):
             return joined(self.of(op, x) for x in (operand.base, *flatten(operand.extra)))
         if isinstance(operand, model.Symbol):
-            return Value(bases=frozenset([self._name(op, operand.name)]))
+            return Provenance(bases=frozenset([self._name(op, operand.name)]))
         if isinstance(operand, model.Special):
             return self._special(operand.name)
         if not isinstance(operand, model.Register):
-            return Value()
+            return Provenance()
         keys: list[Hashable] = [*self.definitions.of(op, operand)]
         keys = keys or [self._name(op, operand.name)]  # a parameter of a function
         return joined(self._read(op, key) for key in keys)
 
-    def _special(self, name: str) -> Value:
+    def _special(self, name: str) -> Provenance:
         name, _, axis = name.partition(".")
         if name in _SPECIALS:
             return _from(Origin(_SPECIALS[name], "xyz".find(axis) % 3))
         if name in ("%tid", "%laneid", "%warpid"):
             return _from(THREAD)
-        return _from(SHARED_SIZE) if name == "%dynamic_smem_size" else Value()
+        return _from(SHARED_SIZE) if name == "%dynamic_smem_size" else Provenance()
 
     def _name(self, op: Op, name: str) -> str:
         function = op.routine.function
         is_own = name in function.variables or name in op.routine.slots
         return f"{function.name} {name}" if is_own else name
 
-    def _read(self, op: Op, key: Hashable) -> Value:
+    def _read(self, op: Op, key: Hashable) -> Provenance:
         self._readers[key][op] = None
         return self._held[key]
 
-    def _write(self, key: Hashable, value: Value) -> None:
+    def _write(self, key: Hashable, value: Provenance) -> None:
         if (both := joined((self._held[key], value))) != self._held[key]:
             self._held[key] = both
             self._stale.extend(op for op in self._readers[key] if op not in self._queued)
@@ -140,7 +140,7 @@ class Flow:
         if opcode == "cp" and len(addresses) > 1 and "tensor" not in op.instruction.qualifiers:
             self._store(op, addresses[0], self._load(op, addresses[1]))
         elif opcode in _STORES and addresses:
-            self._store(op, addresses[0], joined([*others, Value(frozenset([WRITTEN]))]))
+            self._store(op, addresses[0], joined([*others, Provenance(frozenset([WRITTEN]))]))
         if opcode in _LOADS and addresses and self._load_fields(op, addresses[0]):
             return None
         if opcode in _LOADS and addresses:
@@ -150,16 +150,16 @@ class Flow:
         else:
             value = self._computed(op, others)
         if guard := op.instruction.guard:
-            value = joined((value, Value(self.of(op, guard).origins - {THREAD})))
+            value = joined((value, Provenance(self.of(op, guard).origins - {THREAD})))
         for slot in op.writes:
             self._write((op, slot), value)
         return None
 
-    def _computed(self, op: Op, operands: list[Value]) -> Value:
+    def _computed(self, op: Op, operands: list[Provenance]) -> Provenance:
         opcode, whole = op.instruction.opcode, joined(operands)
         origins, factors = whole.origins, whole.factors
         if opcode in ("mma", "wgmma", "wmma"):  # the simulator does not know their results
-            return Value()
+            return Provenance()
         if opcode in ("mul", "mad") and all(each.origins for each in operands[:2]):
             factors |= joined(operands[:2]).origins
         if opcode in ("add", "sub", "mad") and self._is_carried(op):
@@ -167,7 +167,7 @@ class Flow:
         kept = joined({"sub": operands[:1], "mad": operands[2:]}.get(opcode, operands))
         is_move = opcode in _MOVES or (opcode == "cvt" and type_of(op)[0] in "su")
         moved = joined(operands[:1] if opcode == "shfl" else operands)
-        return Value(
+        return Provenance(
             origins,
             moved.copies if is_move else frozenset(),
             factors,
@@ -233,7 +233,7 @@ class Flow:
     def _cells(self, op: Op, address: model.Address) -> list[Hashable]:
         return [*self.of(op, address.base).bases] or [None]
 
-    def _load(self, op: Op, address: model.Address) -> Value:
+    def _load(self, op: Op, address: model.Address) -> Provenance:
         cells = self._cells(op, address)
         if op.instruction.opcode == "ld" and (slot := self._slot(op, address)) in self._slots:
             cells = [slot]
@@ -243,7 +243,7 @@ class Flow:
         polled = [_from(POLL)] * is_strong(op)
         return joined([data, *polled, *(self._read(op, cell) for cell in cells)])
 
-    def _store(self, op: Op, address: model.Address, value: Value) -> None:
+    def _store(self, op: Op, address: model.Address, value: Provenance) -> None:
         if "param" in op.instruction.qualifiers or "local" in op.instruction.qualifiers:
             value = value._replace(origins=value.origins - {WRITTEN})
         slot = self._slot(op, address)

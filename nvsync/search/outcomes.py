@@ -55,7 +55,7 @@ class Nearest(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialOutcome:
     flaws: tuple[Flaw, ...]
     traps_plainly: bool  # under the first schedule
     ran: frozenset[int]
@@ -93,7 +93,7 @@ class Runner:
         """-1 for an instruction that the PTX does not spell out."""
         return self.numbers.get(id(op.instruction), -1)
 
-    def run(self, trial: Trial, allowance: Allowance, length: int = SHORT) -> Outcome:
+    def run(self, trial: Trial, allowance: Allowance, length: int = SHORT) -> TrialOutcome:
         grid, watch = self.inputs.grid(trial, length), _Watch()
         for op in grid.program.entry.ops:
             if self.number(op) in self._compared:
@@ -106,7 +106,7 @@ class Runner:
             return self.run(trial, allowance, LONG)
         ran = frozenset(map(self.number, grid.program.ran)) - {-1}
         elements = length * sum(isinstance(each, Fill) for each in trial.values())
-        return Outcome(
+        return TrialOutcome(
             flaws=flaws,
             traps_plainly=any(fault.code == "trap" for fault in found.faults),
             ran=ran,

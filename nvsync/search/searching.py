@@ -20,7 +20,7 @@ from nvsync.search.guide import Guide
 from nvsync.search.inputs import SHORT, Inputs, Trial
 from nvsync.search.judging import Judge, Judgement
 from nvsync.search.origins import SHARED_SIZE, Origin
-from nvsync.search.outcomes import Flaw, Outcome, Runner
+from nvsync.search.outcomes import Flaw, Runner, TrialOutcome
 from nvsync.search.shrinking import shrunk
 from nvsync.search.space import Dimension
 from nvsync.simulator.problems import Problem
@@ -31,7 +31,7 @@ _FIRST_LAUNCH, _LATER_LAUNCH = Allowance(1.5e6, 3e6), Allowance(1e6, 2e5)
 _LAUNCH_THAT_POLLS = Allowance(3e5, 2e5)
 _BATCH, _MOST_SHRINKS = 8, 96
 
-Evaluate = Callable[[Sequence[Trial], Allowance], Iterator[Outcome]]
+Evaluate = Callable[[Sequence[Trial], Allowance], Iterator[TrialOutcome]]
 
 
 @dataclass
@@ -151,7 +151,7 @@ class Searcher:
 
     def _run(
         self, trial: Trial, length: int = SHORT, allowance: Allowance | None = None
-    ) -> Outcome:
+    ) -> TrialOutcome:
         outcome = self._runner.run(trial, allowance or self._allowance, length)
         self._effort += outcome.effort
         return outcome
@@ -218,5 +218,5 @@ def _evaluator(runner: Runner, jobs: int) -> Iterator[Evaluate]:
 _adopted: list[Runner] = []  # in a worker
 
 
-def _run_adopted(allowance: Allowance, trial: Trial) -> Outcome:
+def _run_adopted(allowance: Allowance, trial: Trial) -> TrialOutcome:
     return _adopted[0].run(trial, allowance)

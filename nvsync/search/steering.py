@@ -15,10 +15,10 @@ from nvsync.search.definitions import Definitions
 from nvsync.search.origins import (
     POLL,
     Base,
-    Flow,
     Origin,
+    OriginFlow,
     Origins,
-    Value,
+    Provenance,
     addresses_of,
     is_strong,
     joined,
@@ -48,7 +48,7 @@ class Comparison(NamedTuple):
 class Steering:
     def __init__(self, modules: Sequence[Module], kernel: Function) -> None:
         self.kernel, self.definitions = kernel, Definitions(modules, kernel)
-        self.flow, self.ops = Flow(self.definitions, kernel), self.definitions.ops
+        self.flow, self.ops = OriginFlow(self.definitions, kernel), self.definitions.ops
         self.addresses = {
             op: joined(self.flow.of(op, address) for address in addresses_of(op))
             for op in self.ops
@@ -85,8 +85,8 @@ class Steering:
             self.flow.of(op, x).origins for x in sources if not isinstance(x, model.Address)
         )
 
-    def address(self, op: Op) -> Value:
-        return self.addresses.get(op, Value())
+    def address(self, op: Op) -> Provenance:
+        return self.addresses.get(op, Provenance())
 
     def buffers(self, op: Op) -> frozenset[Base]:
         return frozenset(

@@ -1,6 +1,6 @@
 """A program's work on simulated GPUs: memory, streams and launches, and one report on it all."""
 
-from nvsync.sessions.driver import MULTIPROCESSORS, Driver, Settings
+from nvsync.sessions.driver import MULTIPROCESSORS, Driver, DriverSettings
 from nvsync.sessions.host_arrays import HostArrays
 from nvsync.sessions.library import Library
 from nvsync.sessions.order import Mark, Stream
@@ -10,11 +10,11 @@ from nvsync.sessions.run import Run
 __all__ = [
     "MULTIPROCESSORS",
     "Driver",
+    "DriverSettings",
     "HostArrays",
     "Library",
     "Mark",
     "Run",
     "SessionReport",
-    "Settings",
     "Stream",
 ]

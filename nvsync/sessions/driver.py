@@ -23,8 +23,8 @@ from nvsync.reports.sites import HOST
 from nvsync.sessions.batches import can_end, is_plain, is_stuck, stages
 from nvsync.sessions.ledger import Ledger
 from nvsync.sessions.library import Library
-from nvsync.sessions.order import Clock, Mark, Order, Stream
-from nvsync.sessions.report import Outcome, Tally
+from nvsync.sessions.order import Clock, Mark, Stream, StreamOrder
+from nvsync.sessions.report import ProcessOutcome, Tally
 from nvsync.simulator.events import TaskStart
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.machine import Limits
@@ -42,7 +42,7 @@ Output = list[tuple[bytes, bool]]  # each text, and whether it is for stderr
 
 
 @dataclass(frozen=True)
-class Settings:
+class DriverSettings:
     """`max_steps` is for each launch. `deadline` is on the clock of `time.monotonic`."""
 
     arch: Target
@@ -59,16 +59,16 @@ class Driver:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: DriverSettings,
         *,
-        journal: Callable[[Tally, Outcome | None], None] | None = None,
+        journal: Callable[[Tally, ProcessOutcome | None], None] | None = None,
         progress: Callable[[str], None] | None = None,
     ) -> None:
         self.settings, self.arch, self.gpus = settings, settings.arch, settings.gpus
         self.memory, self.lock = Memory(self.gpus), threading.RLock()
         self.show: Callable[[Output], None] = _print  # is given what kernels print
         self._journal, self._progress = journal, progress
-        self._order, self._ledger = Order(self.gpus, self._is_queued), Ledger(settings.ignore)
+        self._order, self._ledger = StreamOrder(self.gpus, self._is_queued), Ledger(settings.ignore)
         self._explorer = Explorer(self.memory, self._limits(1), Collector(), settings.schedules)
         self._queue: list[Task] = []
         self._longest = _LONGEST_QUEUE
@@ -245,7 +245,7 @@ class Driver:
             self._ledger.enter_findings(collector)
             self._publish()
 
-    def finish(self) -> Outcome:
+    def finish(self) -> ProcessOutcome:
         """Runs all that is queued, unless it has been told to `stop`."""
         with self.lock:
             self._leave_parent()

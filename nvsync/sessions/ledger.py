@@ -20,7 +20,7 @@ from nvsync.reports import (
 )
 from nvsync.sessions.labels import Labels
 from nvsync.sessions.library import Library
-from nvsync.sessions.report import Outcome, Tally, identity
+from nvsync.sessions.report import ProcessOutcome, Tally, identity
 from nvsync.simulator.tasks import Grid, Task
 
 if TYPE_CHECKING:
@@ -92,9 +92,9 @@ class Ledger:
         collector.add_repairs(repairs, file)
         self.enter_findings(collector)
 
-    def outcome(self, *, with_gaps: bool) -> Outcome:
+    def outcome(self, *, with_gaps: bool) -> ProcessOutcome:
         self.has_news = False
-        found = Outcome(
+        found = ProcessOutcome(
             replace(self.tally),
             [*self._findings.values()],
             [*self._ignored.values()],

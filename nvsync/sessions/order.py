@@ -32,7 +32,7 @@ class Stream:
     backlog: deque[Clock] = field(default_factory=lambda: deque(maxlen=QUEUE_DEPTH))
 
 
-class Order:
+class StreamOrder:
     def __init__(self, devices: int, is_queued: Callable[[Clock], bool]) -> None:
         self._is_queued = is_queued
         self._numbers = count()

@@ -49,7 +49,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ProcessOutcome:
     """What one process has found."""
 
     tally: Tally
@@ -60,7 +60,7 @@ class Outcome:
     timeline: Sequence[Event] = ()
 
 
-def report_on(name: str, outcomes: Sequence[Outcome]) -> SessionReport:
+def report_on(name: str, outcomes: Sequence[ProcessOutcome]) -> SessionReport:
     tallies = [outcome.tally for outcome in outcomes]
     findings = [finding for outcome in outcomes for finding in outcome.findings]
     if unchecked := sum(tally.unchecked for tally in tallies):

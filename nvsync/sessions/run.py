@@ -13,8 +13,8 @@ from time import monotonic_ns
 
 from nvsync.errors import Location
 from nvsync.reports import Site
-from nvsync.sessions.driver import Driver, Settings
-from nvsync.sessions.report import Outcome, SessionReport, Tally, host_finding, report_on
+from nvsync.sessions.driver import Driver, DriverSettings
+from nvsync.sessions.report import ProcessOutcome, SessionReport, Tally, host_finding, report_on
 
 
 class Run:
@@ -22,13 +22,13 @@ class Run:
 
     def __init__(self, folder: Path, progress: Callable[[str], None] | None = None) -> None:
         self.folder, self._progress = folder, progress
-        self._settings: Settings = pickle.loads((folder / "settings").read_bytes())
+        self._settings: DriverSettings = pickle.loads((folder / "settings").read_bytes())
         self.arch, self.gpus = self._settings.arch, self._settings.gpus
         self._interruption = threading.Event()
 
     @classmethod
     def begin(
-        cls, folder: Path, settings: Settings, progress: Callable[[str], None] | None = None
+        cls, folder: Path, settings: DriverSettings, progress: Callable[[str], None] | None = None
     ) -> Run:
         (folder / "settings").write_bytes(pickle.dumps(settings))
         return cls(folder, progress)
@@ -49,7 +49,9 @@ class Run:
         for path in sorted(self.folder.glob("*.tally")):
             if data := path.read_bytes():
                 found = path.with_suffix(".found")
-                outcome = pickle.loads(found.read_bytes()) if found.exists() else Outcome(Tally())
+                outcome = (
+                    pickle.loads(found.read_bytes()) if found.exists() else ProcessOutcome(Tally())
+                )
                 outcomes.append(replace(outcome, tally=pickle.loads(data)))
         if is_late:
             message, site = (
@@ -59,7 +61,7 @@ class Run:
             late = host_finding(
                 "time-limit", message, "give smaller inputs, or raise the timeout", site
             )
-            outcomes.append(Outcome(Tally(), [late]))
+            outcomes.append(ProcessOutcome(Tally(), [late]))
         return report_on(program, outcomes)
 
     def _tell(self, text: str) -> None:
@@ -75,7 +77,7 @@ class _Journal:
     def __init__(self, folder: Path) -> None:
         self._folder, self._process = folder, 0
 
-    def __call__(self, tally: Tally, news: Outcome | None) -> None:
+    def __call__(self, tally: Tally, news: ProcessOutcome | None) -> None:
         if self._process != os.getpid():
             self._process = os.getpid()
             self._path = self._folder / f"{monotonic_ns():020}-{token_hex(4)}.tally"

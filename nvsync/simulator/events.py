@@ -123,7 +123,7 @@ class Timing(NamedTuple):
     why: str
 
 
-class Block(NamedTuple):
+class WaitStart(NamedTuple):
     """Threads begin to wait at the cluster barrier or an mbarrier, or with neither to spin."""
 
     actor: Actor
@@ -247,7 +247,7 @@ class MBarrierPass(NamedTuple):
     waited: bool
 
 
-class Footprint(NamedTuple):
+class TensorCells(NamedTuple):
     """Cells of the tensor memory of one CTA, as sets of lanes and of columns."""
 
     rank: int
@@ -262,7 +262,7 @@ class TensorAccess(NamedTuple):
 
     actor: Actor
     kind: str
-    footprints: Sequence[Footprint]
+    footprints: Sequence[TensorCells]
     chain: Hashable = None
 
 

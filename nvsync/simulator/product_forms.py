@@ -32,7 +32,7 @@ class Variant(NamedTuple):
     is_stationary: bool  # .ws
 
 
-class Form(NamedTuple):
+class ProductForm(NamedTuple):
     """`lanes` has each CTA's rows. Where fewer rows share out N, it has them once for each part."""
 
     m: int
@@ -52,7 +52,7 @@ class Form(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def form_of(descriptor: int, variant: Variant) -> Form:
+def form_of(descriptor: int, variant: Variant) -> ProductForm:
     def field(at: int, bits: int = 1) -> int:
         return descriptor >> at & (1 << bits) - 1
 
@@ -84,7 +84,7 @@ def form_of(descriptor: int, variant: Variant) -> Form:
         lanes = (row // 16 * WARP + row % 16)[None]
     else:
         lanes = np.arange(4 * WARP).reshape(-1, len(row))
-    return Form(
+    return ProductForm(
         m,
         n,
         (left, right, total),

@@ -13,7 +13,7 @@ import numpy as np
 
 from nvsync.ptx import idioms
 from nvsync.ptx.flow import STOP, Op
-from nvsync.simulator.events import Block, Note
+from nvsync.simulator.events import Note, WaitStart
 from nvsync.simulator.lanes import Array, whole
 from nvsync.simulator.memory import Buffer
 from nvsync.simulator.problems import Party, Problem
@@ -106,7 +106,7 @@ def end_lap(strand: Strand) -> Op | None:
     before, left = strand.last_laps.get(latch, (None, None))
     strand.last_laps = {**strand.last_laps, latch: (looked, left)}
     if looked == before and all(map(_is_current, polls)):
-        cta.world.emit(Block(strand.actor()))
+        cta.world.emit(WaitStart(strand.actor()))
         return _step_aside(strand, polls)
     return None if strand.laps % _LAPS_OF_POLLING else _step_aside(strand, [])
 

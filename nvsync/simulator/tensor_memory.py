@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nvsync.simulator.events import Actor, Footprint
+from nvsync.simulator.events import Actor, TensorCells
 from nvsync.simulator.lanes import Array, bits_of
 from nvsync.simulator.problems import Fault, Problem, count, merged
 from nvsync.simulator.products import Matrix
@@ -17,16 +17,16 @@ LANES, COLUMNS = 128, 512
 _LANE_SHIFT = 16
 
 
-class Block(NamedTuple):
+class CellBlock(NamedTuple):
     """Some lanes, in an array of any shape, and a run of columns in each."""
 
     lanes: Array
     first: int
     width: int
 
-    def footprint(self, rank: int, operand: str, *, writes: bool) -> Footprint:
+    def footprint(self, rank: int, operand: str, *, writes: bool) -> TensorCells:
         columns = (1 << self.width) - 1 << self.first
-        return Footprint(rank, bits_of(self.lanes.ravel()), columns, writes, operand)
+        return TensorCells(rank, bits_of(self.lanes.ravel()), columns, writes, operand)
 
 
 class TensorMemory(Obstacle):
@@ -47,13 +47,13 @@ class TensorMemory(Obstacle):
         shape = *self._unknown.shape[:-1], LANES, COLUMNS
         return Matrix(self._bytes.view(np.uint32).reshape(shape), self._unknown.reshape(shape))
 
-    def read(self, block: Block) -> Matrix:
+    def read(self, block: CellBlock) -> Matrix:
         index = ..., block.lanes, slice(block.first, block.first + block.width)
         words, unknown = self.cells.map(lambda cells: cells[index])
         assert unknown is not None
         return Matrix(np.ascontiguousarray(words), unknown if unknown.any() else None)
 
-    def write(self, block: Block, words: Array | int, unknown: Array | int | None) -> None:
+    def write(self, block: CellBlock, words: Array | int, unknown: Array | int | None) -> None:
         index = ..., block.lanes, slice(block.first, block.first + block.width)
         cells, reasons = self.cells
         assert reasons is not None
@@ -82,7 +82,7 @@ def of(cta: Cta) -> TensorMemory:
     return found
 
 
-def block_at(address: int, lanes: Array, width: int) -> Block:
+def block_at(address: int, lanes: Array, width: int) -> CellBlock:
     """`lanes` count from the address's own."""
     lane, first = divmod(address, 1 << _LANE_SHIFT)
     if lane + lanes.max() >= LANES or first + width > COLUMNS:
@@ -91,7 +91,7 @@ def block_at(address: int, lanes: Array, width: int) -> Block:
             f"lanes {lane}-{lane + lanes.max()}, columns {first}-{first + width - 1} are outside"
             f" tensor memory, which has {LANES} lanes of {COLUMNS} columns",
         )
-    return Block(lanes + lane, first, width)
+    return CellBlock(lanes + lane, first, width)
 
 
 def lane_of(address: int) -> int:

@@ -19,7 +19,7 @@ from nvsync.errors import (
 from nvsync.ptx import text as ptx_text
 from nvsync.target import OLDEST_CUBIN_SM, Target
 from nvsync.toolchain import assembling, complaints
-from nvsync.toolchain.assembling import INSTALL_PTXAS, SETMAXNREG, Attempt, Message
+from nvsync.toolchain.assembling import INSTALL_PTXAS, SETMAXNREG, Attempt, LogLine
 from nvsync.toolchain.generating import generate
 from nvsync.toolchain.job import Job
 from nvsync.toolchain.unit import Unit
@@ -39,7 +39,7 @@ _CURES = {
 
 
 @dataclass
-class Inputs:
+class AssemblerInputs:
     """The PTX that the assembler gets. If there is a `unit`, LLVM made the first text from it."""
 
     job: Job
@@ -49,7 +49,7 @@ class Inputs:
     version: int = 0  # the PTX ISA that the assembler has asked for
 
     def error(self, attempt: Attempt) -> NvsyncError:
-        message = next(iter(attempt.errors), Message(0, 0, "fatal", attempt.log.strip()))
+        message = next(iter(attempt.errors), LogLine(0, 0, "fatal", attempt.log.strip()))
         text = message.text
         if self.job.whole_program and len(self.texts) > 1 and re.search("definition|extern", text):
             return CompileError(text, location=Location(self.names[0]), cure=_WHOLE_PROGRAM)
@@ -68,7 +68,7 @@ class Inputs:
             return CompileError(text, location=place, cure=cure)
         return self._refusal(message, attempt)
 
-    def _refusal(self, message: Message, attempt: Attempt) -> NvsyncError:
+    def _refusal(self, message: LogLine, attempt: Attempt) -> NvsyncError:
         location = self._locate(message, attempt.errors, lambda again: again.errors)
         statement = self._statement(message)
         same_line = [e.text for e in attempt.errors if message.line and e[:2] == message[:2]]
@@ -90,7 +90,7 @@ class Inputs:
         found = (self._warning(note, notes) for note in notes)
         return list({str(warning): warning for warning in found}.values())
 
-    def _warning(self, note: Message, notes: list[Message]) -> NvsyncWarning:
+    def _warning(self, note: LogLine, notes: list[LogLine]) -> NvsyncWarning:
         if warning := self._serialized(note):
             return warning
         if "setmaxnreg" not in note.text:
@@ -112,7 +112,7 @@ class Inputs:
             cure=cure,
         )
 
-    def _serialized(self, note: Message) -> NvsyncWarning | None:
+    def _serialized(self, note: LogLine) -> NvsyncWarning | None:
         from nvsync.toolchain.serialization import explain, is_about_products
 
         name = re.search(r"function '(.+?)'", note.text)
@@ -156,15 +156,15 @@ class Inputs:
             return Location(source.file, source.line, source.column or None, function.name)
         return self.unit.definition(function.name)
 
-    def _is_generated(self, message: Message) -> bool:
+    def _is_generated(self, message: LogLine) -> bool:
         return self.unit is not None and message.input == 0
 
-    def _statement(self, message: Message) -> str:
+    def _statement(self, message: LogLine) -> str:
         lines = self.texts[message.input].split("\n")
         line = lines[message.line - 1] if 0 < message.line <= len(lines) else ""
         return " ".join(line.split())[:160]
 
-    def _assembles(self, message: Message, target: Target) -> bool:
+    def _assembles(self, message: LogLine, target: Target) -> bool:
         """Whether the line of `message` is fine on `target`."""
         if target.sm < OLDEST_CUBIN_SM and target < self.job.target:
             return False
@@ -176,7 +176,7 @@ class Inputs:
         return all(error.line != message.line for error in again.errors)
 
     def _locate(
-        self, message: Message, among: list[Message], pick: Callable[[Attempt], list[Message]]
+        self, message: LogLine, among: list[LogLine], pick: Callable[[Attempt], list[LogLine]]
     ) -> Location:
         if not message.line:
             name = re.search(

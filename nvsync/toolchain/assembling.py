@@ -21,7 +21,7 @@ _MESSAGE = re.compile(
 )
 
 
-class Message(NamedTuple):
+class LogLine(NamedTuple):
     """One line of the assembler's log. `input` and `line` are 0 where it gives none."""
 
     input: int
@@ -35,19 +35,19 @@ class Attempt(NamedTuple):
     log: str
 
     @property
-    def errors(self) -> list[Message]:
+    def errors(self) -> list[LogLine]:
         """An undefined variable is a mere warning to ptxas, which then makes one up."""
         found = self._messages(r"error|fatal|Unresolved extern")
         return [m for m in found if m.severity in ("error", "fatal") or "Unresolved" in m.text]
 
     @property
-    def notes(self) -> list[Message]:
+    def notes(self) -> list[LogLine]:
         found = self._messages(r"warning|\(C\d+\)|Advisory")
         return [m for m in found if m.severity == "warning" or re.match(r"\(C\d|Advisory", m.text)]
 
-    def _messages(self, quick_test: str) -> list[Message]:
+    def _messages(self, quick_test: str) -> list[LogLine]:
         found = _MESSAGE.findall(self.log) if re.search(quick_test, self.log) else ()
-        return [Message(int(index or 0), int(line or 0), *rest) for index, line, *rest in found]
+        return [LogLine(int(index or 0), int(line or 0), *rest) for index, line, *rest in found]
 
 
 def _arch(target: Target) -> str:
@@ -85,7 +85,7 @@ def _link(inputs: list[bytes], target: Target) -> Attempt:
     return Attempt(cubin, log + printed.replace("@E@", ""))
 
 
-def version_asked_for(errors: Sequence[Message]) -> int | None:
+def version_asked_for(errors: Sequence[LogLine]) -> int | None:
     """The PTX ISA that the errors in the first input ask for."""
     text = "\n".join(error.text for error in errors if error.line and error.input == 0)
     found = re.findall(r"requires PTX ISA (?:\.version )?(\d+)\.(\d)", text)

@@ -6,11 +6,11 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 from nvsync.errors import CompileError, NvsyncWarning
-from nvsync.ir import Module
+from nvsync.ir import IrModule
 from nvsync.ir.module import LineTables
 from nvsync.passes.flow import Flow
 from nvsync.passes.initialisers import misprinted
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.passes.stack_atomics import may_update_stack, updates_stack
 from nvsync.passes.tensor_maps import check_tensor_maps, may_misplace_map
 from nvsync.ptx.text import external_functions, with_version
@@ -69,7 +69,7 @@ def generate(unit: Unit, job: Job) -> Generated:
         return generate(unit.with_stack_guards(), job)
     if may_misplace_map(unit.program):
         _check_tensor_maps(_optimised(output, unit), unit, job)
-    for variable, error in misprinted(Module(output.ir)) if miswritten else ():
+    for variable, error in misprinted(IrModule(output.ir)) if miswritten else ():
         raise miswritten.get(variable.name, error)
     for name in external_functions(output.ptx):
         if name.startswith("llvm."):
@@ -81,11 +81,11 @@ def generate(unit: Unit, job: Job) -> Generated:
     return Generated(unit, output, [*unit.program.warnings, *llvm_errors.warnings(printed, unit)])
 
 
-def _optimised(output: Output, unit: Unit) -> Program:
-    return Program([Module(output.ir, unit.modules[0].name, LineTables())], unit.target)
+def _optimised(output: Output, unit: Unit) -> IrProgram:
+    return IrProgram([IrModule(output.ir, unit.modules[0].name, LineTables())], unit.target)
 
 
-def _check_tensor_maps(optimised: Program, unit: Unit, job: Job) -> None:
+def _check_tensor_maps(optimised: IrProgram, unit: Unit, job: Job) -> None:
     """A map whose address went through memory is used directly by now."""
     try:
         check_tensor_maps(optimised, Flow(optimised))

@@ -16,7 +16,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from nvsync.errors import ToolchainError
-from nvsync.ir import Module
+from nvsync.ir import IrModule
 from nvsync.llvmlite_internals import free_pass_manager, native_library_path
 from nvsync.target import TRIPLE, Target
 from nvsync.toolchain import plain
@@ -206,7 +206,7 @@ def _turns_out_plain(module: Any, machine: Any, arch: str) -> bool:
         manager.add_sroa_pass()
         manager.add_global_dead_code_eliminate_pass()
         _run(manager, module, builder)
-    return plain.is_plain(Module(str(module)), Target.parse(arch).sm)
+    return plain.is_plain(IrModule(str(module)), Target.parse(arch).sm)
 
 
 def _pass_builder(machine: Any, level: int) -> Any:

@@ -11,7 +11,7 @@ from nvsync.ptx.text import huge_register_bank, stated_target, with_version
 from nvsync.source import Source
 from nvsync.target import OLDEST_CUBIN_SM, TARGET_METADATA, TARGETS, Target
 from nvsync.toolchain import assembling
-from nvsync.toolchain.assembler_errors import Inputs
+from nvsync.toolchain.assembler_errors import AssemblerInputs
 from nvsync.toolchain.binary import Binary
 from nvsync.toolchain.complaints import lacking
 from nvsync.toolchain.generating import generate, let_llvm_start
@@ -60,7 +60,7 @@ def build(job: Job) -> Binary:
         names.insert(0, readings[0].name)
         texts.insert(0, output.ptx)
         timings |= output.timings
-    inputs = Inputs(job, names, texts, unit)
+    inputs = AssemblerInputs(job, names, texts, unit)
     if job.assemble:
         start = perf_counter()
         cubin, log, notes = _assemble(inputs)
@@ -81,7 +81,7 @@ def _let_assembler_start(unit: Unit, job: Job) -> None:
         assembling.expect(job.target, unit.program.ptx)
 
 
-def _assemble(inputs: Inputs) -> tuple[bytes, str, list[NvsyncWarning]]:
+def _assemble(inputs: AssemblerInputs) -> tuple[bytes, str, list[NvsyncWarning]]:
     """Raises the version of the first text where asm that has no record needs a later ISA."""
     job, texts, unit = inputs.job, inputs.texts, inputs.unit
     attempt = assembling.attempt(texts, job.target, job)

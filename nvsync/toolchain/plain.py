@@ -9,7 +9,17 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from nvsync.ir import Block, Cfg, Constant, Function, Instruction, Loop, Module, Parameter, Value
+from nvsync.ir import (
+    BasicBlock,
+    Cfg,
+    Constant,
+    IrFunction,
+    IrInstruction,
+    IrModule,
+    IrParameter,
+    Loop,
+    Value,
+)
 
 _LONGEST_BODY = 600  # lines; a longer kernel has more to gain, and the search below stays short
 _WORK_IN_SOURCE = ("noalias", "define internal", "llvm.mem", "llvm.assume", " switch ")
@@ -23,7 +33,7 @@ _PAIRED_FLOATS_SM = 100
 _COLLECTIVE = tuple(f"llvm.nvvm.{n}" for n in ("bar", "shfl", "vote", "match", "redux", "elect"))
 
 
-def may_be_plain(module: Module) -> bool:
+def may_be_plain(module: IrModule) -> bool:
     """A first look, before LLVM has moved the variables off the stack."""
     for symbol in module.symbols.values():
         text = str(symbol)
@@ -34,7 +44,7 @@ def may_be_plain(module: Module) -> bool:
     return True
 
 
-def is_plain(module: Module, sm: int) -> bool:
+def is_plain(module: IrModule, sm: int) -> bool:
     pairs_floats = sm >= _PAIRED_FLOATS_SM
     if any(v.is_local and "addrspace(3)" not in v.keywords for v in module.variables.values()):
         return False
@@ -43,7 +53,7 @@ def is_plain(module: Module, sm: int) -> bool:
     return all(_is_plain_kernel(function, pairs_floats) for function in module.definitions)
 
 
-def _is_plain_kernel(function: Function, pairs_floats: bool) -> bool:
+def _is_plain_kernel(function: IrFunction, pairs_floats: bool) -> bool:
     length = function.text.count("\n") - 1 - function.text.count("#dbg_")
     if not function.is_kernel or length > _LONGEST_BODY:
         return False
@@ -54,7 +64,7 @@ def _is_plain_kernel(function: Function, pairs_floats: bool) -> bool:
     return cfg.is_reducible and all(map(_is_plain_loop, cfg.loops))
 
 
-def _offers_work(instruction: Instruction, pairs_floats: bool) -> bool:
+def _offers_work(instruction: IrInstruction, pairs_floats: bool) -> bool:
     opcode = instruction.opcode
     if opcode in _DIVISIONS:
         return bool(instruction.flags) or instruction.type.text != "i32"
@@ -64,7 +74,7 @@ def _offers_work(instruction: Instruction, pairs_floats: bool) -> bool:
     return opcode in _WORK
 
 
-def _is_plain_loop(loop: Loop[Block]) -> bool:
+def _is_plain_loop(loop: Loop[BasicBlock]) -> bool:
     if loop.parent or len(loop.latches) > 1:
         return False
     exits = (block for block in loop.blocks if not loop.blocks.issuperset(block.successors))
@@ -81,9 +91,9 @@ def _is_plain_loop(loop: Loop[Block]) -> bool:
 def _depends_on_data(test: Value) -> bool:
     seen, pending = {test}, [test]
     for value in pending:  # It grows. The nearest come first, so that few lines are parsed.
-        if isinstance(value, Parameter):
+        if isinstance(value, IrParameter):
             return True
-        if isinstance(value, Instruction):
+        if isinstance(value, IrInstruction):
             if value.opcode == "load" or value.asm:
                 return True
             pending += (each for each in value.operands if each not in seen)
@@ -91,10 +101,10 @@ def _depends_on_data(test: Value) -> bool:
     return False
 
 
-def _is_counted(step: Instruction, loop: Loop[Block]) -> bool:
+def _is_counted(step: IrInstruction, loop: Loop[BasicBlock]) -> bool:
     """Whether it adds a constant to one of the loop's phi nodes."""
     return step.opcode in ("add", "sub", "getelementptr") and any(
-        isinstance(counter, Instruction)
+        isinstance(counter, IrInstruction)
         and counter.opcode == "phi"
         and counter.block in loop.blocks
         and isinstance(stride, Constant)

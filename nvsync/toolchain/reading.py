@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from nvsync.errors import CompileError, InputError, Location, NvsyncError
-from nvsync.ir import Asm, Module, unquote
+from nvsync.ir import InlineAsm, IrModule, unquote
 from nvsync.passes.expansions import bracket_expansions, fold_expansions
 from nvsync.passes.inline_asm import Mistake, read_statement
 from nvsync.passes.preflight import barrier_mistake
@@ -18,7 +18,7 @@ from nvsync.toolchain.bitcode import bitcode_to_text
 from nvsync.toolchain.job import text_of
 from nvsync.toolchain.requests import Rejected
 from nvsync.upgrader.planning import upgrade_text
-from nvsync.upgrader.spans import Call
+from nvsync.upgrader.spans import CallSpans
 
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _MARK = "nvsync.at."
@@ -34,9 +34,9 @@ class Reading(NamedTuple):
     complaint: str  # the verifier's, if the module is invalid
     said: str  # LLVM's warnings
 
-    def module(self) -> Module:
+    def module(self) -> IrModule:
         """A new one each time, as the passes edit it."""
-        module = Module(self.printed, self.name, Written(self.name, self.written))
+        module = IrModule(self.printed, self.name, Written(self.name, self.written))
         fold_expansions(module)
         return module
 
@@ -98,11 +98,11 @@ def _syntax_error(report: str, name: str, text: str) -> NvsyncError:
     return InputError(f"invalid IR: {reason}: {_shorten(written)}", location=location)
 
 
-def _mistake(call: Call) -> Mistake | None:
+def _mistake(call: CallSpans) -> Mistake | None:
     """What the pre-flight would say of a call, had LLVM read it."""
     if call.asm:
         template, constraints = unquote(call.asm.template.text), unquote(call.asm.constraints.text)
-        return read_statement(Asm((), template, constraints)).mistake
+        return read_statement(InlineAsm((), template, constraints)).mistake
     return barrier_mistake(call.name or "", [argument.type.text for argument in call.arguments])
 
 
@@ -124,7 +124,7 @@ def invalid(reading: Reading) -> InputError:
     return InputError(message, location=location)
 
 
-def _blamed_instruction(module: Module) -> Location | None:
+def _blamed_instruction(module: IrModule) -> Location | None:
     """The verifier knows no lines, but it prints an instruction with its metadata."""
     instructions = [each for function in module.definitions for each in function.instructions]
     for number, instruction in enumerate(instructions):

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 from nvsync.errors import Location
-from nvsync.ir import Instruction
+from nvsync.ir import IrInstruction
 from nvsync.passes.exports import keep_kernels
 from nvsync.passes.preflight import check_calls
 from nvsync.passes.prepare import prepare
-from nvsync.passes.program import Program
+from nvsync.passes.program import IrProgram
 from nvsync.toolchain.job import Job, is_ptx
 from nvsync.toolchain.reading import Reading, invalid
 
@@ -28,10 +28,10 @@ class Unit:
         self.modules = [reading.module() for reading in readings]
         for reading, module in zip(readings, self.modules, strict=True):
             if reading.complaint:
-                check_calls(Program([module], job.target), module)  # It may know a better cure.
+                check_calls(IrProgram([module], job.target), module)  # It may know a better cure.
                 raise invalid(reading)
         hidden = keep_kernels(self.modules, _named_in_ptx(job)) if job.export == "kernels" else ()
-        self.program = Program(self.modules, job.target, hidden)
+        self.program = IrProgram(self.modules, job.target, hidden)
         self.notes = ""
         if job.place_barriers:
             from nvsync.placement.editing import place_in  # It loads NumPy.
@@ -65,7 +65,7 @@ class Unit:
         )
 
     @cached_property
-    def setmaxnreg(self) -> Instruction | None:
+    def setmaxnreg(self) -> IrInstruction | None:
         """The first."""
         calls = self.program.calls() if self.program.mentions("setmaxnreg") else ()
         return next((call for call in calls if "setmaxnreg." in call.text), None)

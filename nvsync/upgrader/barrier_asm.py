@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from nvsync.upgrader.barrier_names import Barrier, Spelling
+from nvsync.upgrader.barrier_names import BarrierKind, BarrierName
 from nvsync.upgrader.lexer import integer
 from nvsync.upgrader.quoting import unquote
-from nvsync.upgrader.spans import Call
+from nvsync.upgrader.spans import CallSpans
 
 _OPERAND = (
     r"\$\d{1,3}|\$\{\d{1,3}\}|(?:0[xX][0-9a-fA-F]{1,8}|0[bB][01]{1,32}|0[0-7]{0,11}|[1-9]\d{0,9})U?"
@@ -19,7 +19,7 @@ _INSTRUCTION = (
 )
 
 
-def read_asm(call: Call) -> tuple[Barrier, list[str]] | None:
+def read_asm(call: CallSpans) -> tuple[BarrierKind, list[str]] | None:
     """The barrier and its i32 operands, if the asm is exactly one sync or arrive."""
     assert call.asm
     match = re.fullmatch(_INSTRUCTION, unquote(call.asm.template.text))
@@ -33,10 +33,10 @@ def read_asm(call: Call) -> tuple[Barrier, list[str]] | None:
     operands = [_operand(text, call) for text in (barrier_id, count) if text]
     if not all(operands) or (action == "arrive" and not count):
         return None
-    return Barrier(action, mnemonic == "bar" or bool(aligned), bool(count)), operands
+    return BarrierKind(action, mnemonic == "bar" or bool(aligned), bool(count)), operands
 
 
-def _operand(text: str, call: Call) -> str:
+def _operand(text: str, call: CallSpans) -> str:
     """The IR value of a PTX operand, or nothing if it is no i32."""
     if not text.startswith("$"):
         digits = text.removesuffix("U")
@@ -50,7 +50,7 @@ def _operand(text: str, call: Call) -> str:
     return argument.value.text if argument.type.text == "i32" or is_literal else ""
 
 
-def write_asm(spelling: Spelling, values: Sequence[str]) -> str:
+def write_asm(spelling: BarrierName, values: Sequence[str]) -> str:
     """All that follows the result type in a call of the barrier as asm."""
     constraints = {"void": [], "i32": ["=r"], "i1": ["=b"]}[spelling.result]
     operands, arguments = ["$0"] * len(constraints), []

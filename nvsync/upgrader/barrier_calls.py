@@ -11,10 +11,10 @@ from typing import NamedTuple
 from nvsync.errors import InputError
 from nvsync.target import Dialect
 from nvsync.upgrader.barrier_asm import read_asm, write_asm
-from nvsync.upgrader.barrier_names import ASM, Spelling, belongs, spell, takes
+from nvsync.upgrader.barrier_names import ASM, BarrierName, belongs, spell, takes
 from nvsync.upgrader.lexer import LOCAL, Edit, Lexer, Span, apply_edits, integer
 from nvsync.upgrader.quoting import unquote
-from nvsync.upgrader.spans import Call, Function, keyword
+from nvsync.upgrader.spans import CallSpans, FunctionSpans, keyword
 
 # Inserted values have names, as an unnamed one would shift every later number.
 _TEMPORARY = r"nvsync\.(?:pred|vote)\d{1,18}\b"
@@ -62,7 +62,7 @@ class Rewriter:
     def first_free_number(self) -> int:
         return 1 + max((int(name[len("%nvsync.pred") :]) for name in self.temporaries), default=0)
 
-    def call(self, call: Call, old: Spelling, number: str) -> Rewrite | None:
+    def call(self, call: CallSpans, old: BarrierName, number: str) -> Rewrite | None:
         """The call in the dialect's spelling, or None if it has that already."""
         self.check(call, old)
         values = [argument.value.text for argument in call.arguments]
@@ -89,7 +89,7 @@ class Rewriter:
             edits.append(_replace(call.tail, "tail"))
         return self._merge(call, edits, new)
 
-    def asm(self, call: Call) -> Rewrite | None:
+    def asm(self, call: CallSpans) -> Rewrite | None:
         """The intrinsic for a call of inline asm, if it is a barrier that the dialect has."""
         if not (call.asm and (found := read_asm(call))):
             return None
@@ -108,7 +108,7 @@ class Rewriter:
         ]
         return self._merge(call, edits, new)
 
-    def declaration(self, function: Function, old: Spelling, new: Spelling) -> Rewrite:
+    def declaration(self, function: FunctionSpans, old: BarrierName, new: BarrierName) -> Rewrite:
         edits = [_rename(function.symbol, new)]
         if old.parameters != new.parameters:
             edits.append(_replace(function.parentheses, new.signature))
@@ -116,9 +116,9 @@ class Rewriter:
             edits += self._retype(function, new)
         return self._merge(function, edits, new)
 
-    def check(self, use: Call | Function, old: Spelling) -> None:
+    def check(self, use: CallSpans | FunctionSpans, old: BarrierName) -> None:
         """Raises unless `use` is a plain call or a declaration, with the intrinsic's types."""
-        if isinstance(use, Call):
+        if isinstance(use, CallSpans):
             symbol, arguments, signature = use.callee, use.arguments, use.signature
             verb, has_values = "called", all(argument.value.text for argument in arguments)
         else:
@@ -165,12 +165,12 @@ class Rewriter:
             for comment in self.lexer.comments(start, end)
         )
 
-    def _as_asm(self, call: Call, asm: str) -> list[Edit]:
+    def _as_asm(self, call: CallSpans, asm: str) -> list[Edit]:
         edits = [(call.callee.start, call.parentheses.end, asm)]
         return [*edits, self._remove(call.signature)] if call.signature else edits
 
     def _as_intrinsic(
-        self, call: Call, old: Spelling, new: Spelling, values: list[str]
+        self, call: CallSpans, old: BarrierName, new: BarrierName, values: list[str]
     ) -> list[Edit]:
         edits = [_rename(call.callee, new)]
         if old.parameters == new.parameters:
@@ -190,7 +190,9 @@ class Rewriter:
             edits.append(_replace(predicate.value, values[-1]))
         return edits
 
-    def _convert_predicate(self, call: Call, new: Spelling, name: str) -> tuple[str, list[Edit]]:
+    def _convert_predicate(
+        self, call: CallSpans, new: BarrierName, name: str
+    ) -> tuple[str, list[Edit]]:
         """The predicate in its other type, and the edit that makes it."""
         value, wanted = call.arguments[-1].value.text, new.parameters[-1]
         if value in ("undef", "poison"):
@@ -205,7 +207,7 @@ class Rewriter:
         line = f"{name} = {_conversion(value, wanted, call)}{self.separator(call.start, call.end)}"
         return name, [(call.start, call.start, line)]
 
-    def _convert_result(self, call: Call, new: Spelling, name: str) -> list[Edit]:
+    def _convert_result(self, call: CallSpans, new: BarrierName, name: str) -> list[Edit]:
         """The call gets a new name, and a conversion after it takes over the old one."""
         edits = self._retype(call, new)
         edits += [(item.start, item.end, "") for item in call.metadata if item.name == "range"]
@@ -225,14 +227,16 @@ class Rewriter:
         )
         return [*edits, head, (call.end, call.end, line)]
 
-    def _retype(self, use: Call | Function, new: Spelling) -> list[Edit]:
+    def _retype(self, use: CallSpans | FunctionSpans, new: BarrierName) -> list[Edit]:
         ranges = (attribute for attribute in use.prefix if attribute.text.startswith("range"))
         return [*map(self._remove, ranges), _replace(use.type, new.result)]
 
     def _remove(self, span: Span) -> Edit:
         return (span.start - (self.lexer.text[span.start - 1] == " "), span.end, "")
 
-    def _merge(self, use: Call | Function, edits: list[Edit], new: Spelling) -> Rewrite:
+    def _merge(
+        self, use: CallSpans | FunctionSpans, edits: list[Edit], new: BarrierName
+    ) -> Rewrite:
         start = min(use.start, *(edit[0] for edit in edits))
         end = max(use.end, *(edit[1] for edit in edits))
         shifted = [
@@ -246,7 +250,7 @@ def _replace(span: Span, text: str) -> Edit:
     return (span.start, span.end, text)
 
 
-def _rename(symbol: Span, new: Spelling) -> Edit:
+def _rename(symbol: Span, new: BarrierName) -> Edit:
     return _replace(symbol, f'@"{new.name}"' if symbol.text.endswith('"') else f"@{new.name}")
 
 
@@ -254,7 +258,7 @@ def _assignment(name: str | None) -> str:
     return f"{name} = " if name else ""
 
 
-def _conversion(value: str, wanted: str, call: Call) -> str:
+def _conversion(value: str, wanted: str, call: CallSpans) -> str:
     instruction = f"icmp ne i32 {value}, 0" if wanted == "i1" else f"zext i1 {value} to i32"
     locations = (f", !dbg {item.value.text}" for item in call.metadata if item.name == "dbg")
     return instruction + "".join(locations)

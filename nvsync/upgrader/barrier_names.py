@@ -13,7 +13,7 @@ from nvsync.target import Dialect
 ASM = "asm"  # stands for an intrinsic's name where the spelling is inline asm
 
 
-class Barrier(NamedTuple):
+class BarrierKind(NamedTuple):
     """One PTX instruction, whose operands are an id, perhaps a count, and any predicate."""
 
     action: str  # sync, arrive, or a reduction: popc, and, or
@@ -32,9 +32,9 @@ class Barrier(NamedTuple):
         return f"{'bar' if self.aligned else 'barrier'}.{action}"
 
 
-class Spelling(NamedTuple):
+class BarrierName(NamedTuple):
     name: str
-    barrier: Barrier
+    barrier: BarrierKind
     result: str
     parameters: tuple[str, ...]
     legacy: bool = False
@@ -45,62 +45,62 @@ class Spelling(NamedTuple):
         return f"({', '.join(self.parameters)})"
 
 
-def _unified(barrier: Barrier) -> Spelling:
+def _unified(barrier: BarrierKind) -> BarrierName:
     action = f"red.{barrier.action}" if barrier.reduces else barrier.action
     suffix = ".aligned" * barrier.aligned + (".count" if barrier.counted else ".all")
     result = {"popc": "i32", "and": "i1", "or": "i1"}.get(barrier.action, "void")
     parameters = ("i32",) * (1 + barrier.counted) + ("i1",) * barrier.reduces
-    return Spelling(f"llvm.nvvm.barrier.cta.{action}{suffix}", barrier, result, parameters)
+    return BarrierName(f"llvm.nvvm.barrier.cta.{action}{suffix}", barrier, result, parameters)
 
 
-def _legacy(name: str, barrier: Barrier) -> Spelling:
+def _legacy(name: str, barrier: BarrierKind) -> BarrierName:
     takes_id = not name.startswith("barrier0")
     parameters = ("i32",) * (takes_id + barrier.counted + barrier.reduces)
     result = "i32" if barrier.reduces else "void"
-    return Spelling(f"llvm.nvvm.{name}", barrier, result, parameters, True, takes_id)
+    return BarrierName(f"llvm.nvvm.{name}", barrier, result, parameters, True, takes_id)
 
 
 _UNIFIED = {
     barrier: _unified(barrier)
     for action in ("sync", "arrive", "popc", "and", "or")
     for aligned in (True, False)
-    for barrier in (Barrier(action, aligned, True), Barrier(action, aligned, False))
+    for barrier in (BarrierKind(action, aligned, True), BarrierKind(action, aligned, False))
     if barrier.counted or action != "arrive"
 }
 # Of several names for one barrier, the first that can take the id is chosen.
 _LEGACY = (
-    _legacy("barrier0", Barrier("sync", aligned=True, counted=False)),
-    _legacy("bar.sync", Barrier("sync", aligned=True, counted=False)),
-    _legacy("barrier.n", Barrier("sync", aligned=True, counted=False)),
-    _legacy("barrier", Barrier("sync", aligned=True, counted=True)),
-    _legacy("barrier.sync", Barrier("sync", aligned=False, counted=False)),
-    _legacy("barrier.sync.cnt", Barrier("sync", aligned=False, counted=True)),
-    _legacy("barrier0.popc", Barrier("popc", aligned=True, counted=False)),
-    _legacy("barrier0.and", Barrier("and", aligned=True, counted=False)),
-    _legacy("barrier0.or", Barrier("or", aligned=True, counted=False)),
+    _legacy("barrier0", BarrierKind("sync", aligned=True, counted=False)),
+    _legacy("bar.sync", BarrierKind("sync", aligned=True, counted=False)),
+    _legacy("barrier.n", BarrierKind("sync", aligned=True, counted=False)),
+    _legacy("barrier", BarrierKind("sync", aligned=True, counted=True)),
+    _legacy("barrier.sync", BarrierKind("sync", aligned=False, counted=False)),
+    _legacy("barrier.sync.cnt", BarrierKind("sync", aligned=False, counted=True)),
+    _legacy("barrier0.popc", BarrierKind("popc", aligned=True, counted=False)),
+    _legacy("barrier0.and", BarrierKind("and", aligned=True, counted=False)),
+    _legacy("barrier0.or", BarrierKind("or", aligned=True, counted=False)),
 )
 SPELLINGS = {spelling.name: spelling for spelling in (*_UNIFIED.values(), *_LEGACY)}
 
 
-def _is_unified(barrier: Barrier, dialect: Dialect) -> bool:
+def _is_unified(barrier: BarrierKind, dialect: Dialect) -> bool:
     return dialect == "llvm22" or (dialect == "llvm21" and not barrier.reduces)
 
 
-def belongs(spelling: Spelling, dialect: Dialect) -> bool:
+def belongs(spelling: BarrierName, dialect: Dialect) -> bool:
     """Whether IR in `dialect` uses this name."""
     if dialect == "libnvvm" and spelling.name == "llvm.nvvm.barrier":
         return False  # libNVVM has another signature under that name
     return spelling.legacy != _is_unified(spelling.barrier, dialect)
 
 
-def takes(spelling: Spelling, barrier_id: int | None) -> bool:
+def takes(spelling: BarrierName, barrier_id: int | None) -> bool:
     """Whether this name can have that id, which is None if it is only known at run time."""
     if spelling.name == "llvm.nvvm.bar.sync":
         return barrier_id is not None  # LLVM 20 aborts otherwise
     return spelling.takes_id or barrier_id == 0
 
 
-def spell(barrier: Barrier, barrier_id: int | None, dialect: Dialect) -> Spelling:
+def spell(barrier: BarrierKind, barrier_id: int | None, dialect: Dialect) -> BarrierName:
     """The intrinsic that `dialect` has for a barrier, or else inline asm."""
     for spelling in (_UNIFIED[barrier], *_LEGACY):
         if (

@@ -12,10 +12,17 @@ from typing import NamedTuple
 from nvsync.errors import InputError
 from nvsync.target import Dialect
 from nvsync.upgrader.barrier_calls import Rewriter
-from nvsync.upgrader.barrier_names import ASM, SPELLINGS, Spelling, belongs
+from nvsync.upgrader.barrier_names import ASM, SPELLINGS, BarrierName, belongs
 from nvsync.upgrader.lexer import Edit, Lexer, apply_edits
 from nvsync.upgrader.quoting import unquote
-from nvsync.upgrader.spans import STATEMENTS, Call, Function, keyword, owner, parse_function
+from nvsync.upgrader.spans import (
+    STATEMENTS,
+    CallSpans,
+    FunctionSpans,
+    keyword,
+    owner,
+    parse_function,
+)
 
 # Any name with an escape may turn out to be a barrier's.
 _SYMBOL = re.compile(
@@ -89,7 +96,7 @@ def plan(
 
 
 @lru_cache(maxsize=256)
-def _spelling(symbol: str) -> Spelling | None:
+def _spelling(symbol: str) -> BarrierName | None:
     return SPELLINGS.get(unquote(symbol))
 
 
@@ -97,7 +104,7 @@ class _Planner:
     def __init__(self, rewriter: Rewriter) -> None:
         self.rewriter = rewriter
         self.lexer = rewriter.lexer
-        self.declared: list[Function] = []
+        self.declared: list[FunctionSpans] = []
         self.in_metadata: dict[int, str] = {}  # the names that metadata refers to, by offset
 
     def calls(self) -> Iterator[Planned]:
@@ -120,7 +127,7 @@ class _Planner:
     def asm_calls(self) -> Iterator[Planned]:
         for match in self.lexer.find(re.compile(_BARRIER_ASM)):
             call = owner(self.lexer, match.start())
-            if isinstance(call, Call) and (rewrite := self.rewriter.asm(call)):
+            if isinstance(call, CallSpans) and (rewrite := self.rewriter.asm(call)):
                 yield Planned(*rewrite[:3], "call", ASM, rewrite.name)
 
     def declarations(self, calls: list[Planned]) -> Iterator[Planned]:
@@ -148,13 +155,13 @@ class _Planner:
         if missing:
             yield from self._declare([SPELLINGS[name] for name in missing if name], anchor)
 
-    def _use(self, offset: int, old: Spelling, is_current: bool, number: int) -> Planned | None:
+    def _use(self, offset: int, old: BarrierName, is_current: bool, number: int) -> Planned | None:
         use = owner(self.lexer, offset)
-        if isinstance(use, Function):
+        if isinstance(use, FunctionSpans):
             self.declared.append(use)
         if is_current:
             return None
-        if isinstance(use, Call):
+        if isinstance(use, CallSpans):
             rewrite = self.rewriter.call(use, old, str(number))
             return rewrite and Planned(*rewrite[:3], "call", old.name, rewrite.name)
         if use:
@@ -198,7 +205,7 @@ class _Planner:
         edit = start + head, line.end(1) - tail, body.format(number, *operands), kind, old, new
         return tuple.__new__(Planned, edit)
 
-    def _removal(self, function: Function) -> Edit:
+    def _removal(self, function: FunctionSpans) -> Edit:
         """Removes a declaration, and its line if it has that to itself."""
         text, comments = self.lexer.text, self.rewriter.comments(function.start, function.end)
         start = function.start
@@ -209,7 +216,9 @@ class _Planner:
             return start, rest.end(), ""
         return function.start, function.end, comments
 
-    def _declare(self, spellings: list[Spelling], anchor: Function | None) -> Iterator[Planned]:
+    def _declare(
+        self, spellings: list[BarrierName], anchor: FunctionSpans | None
+    ) -> Iterator[Planned]:
         """New declarations go after `anchor`, the last other declaration, or the whole text."""
         lexer, text = self.lexer, self.lexer.text
         if not anchor:
@@ -260,7 +269,9 @@ def _template(shape: tuple[str, ...], dialect: Dialect, keep_lines: bool) -> Pla
     old = _spelling(symbols[0][0])
     try:
         call = owner(lexer, symbols[0].start())
-        if not (old and isinstance(call, Call) and line.strip() == line[call.start : call.end]):
+        if not (
+            old and isinstance(call, CallSpans) and line.strip() == line[call.start : call.end]
+        ):
             return None
         rewrite = Rewriter(lexer, dialect, keep_lines).call(call, old, "{0}")
     except InputError:

@@ -70,13 +70,13 @@ class Attachment(NamedTuple):
     end: int
 
 
-class Asm(NamedTuple):
+class AsmSpans(NamedTuple):
     flags: tuple[Span, ...]  # sideeffect, alignstack, inteldialect, unwind
     template: Span  # a string token, as are the constraints: read them with `unquote`
     constraints: Span
 
 
-class Call(NamedTuple):
+class CallSpans(NamedTuple):
     start: int
     end: int
     result: Span | None
@@ -87,7 +87,7 @@ class Call(NamedTuple):
     signature: Span | None  # the `(i32)` of `call void (i32) @f`
     callee: Span  # for inline asm, from `asm` to the constraints
     name: str | None  # of a callee that is a global, unquoted
-    asm: Asm | None
+    asm: AsmSpans | None
     arguments: tuple[Argument, ...]
     parentheses: Span
     attributes: tuple[Span, ...]  # `#3`, `convergent`, `memory(none)`, `"key"="value"`
@@ -95,7 +95,7 @@ class Call(NamedTuple):
     metadata: tuple[Attachment, ...]
 
 
-class Function(NamedTuple):
+class FunctionSpans(NamedTuple):
     start: int
     end: int  # of the header: the `{` of a definition is the next token
     opcode: Span  # declare or define
@@ -109,7 +109,7 @@ class Function(NamedTuple):
     metadata: tuple[Attachment, ...]
 
 
-class Cursor:
+class SpanReader:
     """Reads phrases from an offset on. Malformed text raises `InputError`."""
 
     def __init__(self, lexer: Lexer, offset: int) -> None:
@@ -254,7 +254,7 @@ class Cursor:
             found.append(self.attachment(self.take().start))
         return tuple(found)
 
-    def callee(self) -> tuple[Span, Asm | None]:
+    def callee(self) -> tuple[Span, AsmSpans | None]:
         if self.next.text != "asm":
             if self.next.kind not in ("global", "local", "word"):
                 raise self.error("a function")
@@ -265,12 +265,12 @@ class Cursor:
         template = self.expect_kind("string", "the asm's text")
         self.expect(",")
         constraints = self.expect_kind("string", "the asm's constraints")
-        return self.since(start), Asm(tuple(flags), template, constraints)
+        return self.since(start), AsmSpans(tuple(flags), template, constraints)
 
 
-def parse_call(lexer: Lexer, offset: int) -> Call:
+def parse_call(lexer: Lexer, offset: int) -> CallSpans:
     """The call whose `call` keyword is at `offset`. An `invoke` is read up to its `to`."""
-    cursor = Cursor(lexer, offset)
+    cursor = SpanReader(lexer, offset)
     opcode = cursor.take()
     result, tail = result_and_tail(lexer, offset)
     prefix = cursor.attributes()
@@ -281,7 +281,7 @@ def parse_call(lexer: Lexer, offset: int) -> Call:
     attributes = cursor.attributes(STATEMENTS if opcode.text == "call" else frozenset(["to"]))
     bundles = cursor.term() if cursor.next.text == "[" else None
     metadata = cursor.attachments()
-    return Call(
+    return CallSpans(
         (result or tail or opcode).start,
         cursor.end,
         result,
@@ -311,9 +311,9 @@ def result_and_tail(lexer: Lexer, offset: int) -> tuple[Span | None, Span | None
     return (result if result and result.kind == "local" else None), tail
 
 
-def parse_function(lexer: Lexer, offset: int) -> Function:
+def parse_function(lexer: Lexer, offset: int) -> FunctionSpans:
     """The header whose `declare` or `define` is at `offset`."""
-    cursor = Cursor(lexer, offset)
+    cursor = SpanReader(lexer, offset)
     opcode, metadata = cursor.take(), []
     while cursor.next.kind == "metadata":
         metadata.append(cursor.attachment(cursor.next.start))
@@ -324,7 +324,7 @@ def parse_function(lexer: Lexer, offset: int) -> Function:
     while opcode.text == "define" and cursor.next.kind == "metadata":
         metadata.append(cursor.attachment(cursor.next.start))
         attributes += cursor.attributes()
-    return Function(
+    return FunctionSpans(
         opcode.start,
         cursor.end,
         opcode,
@@ -339,7 +339,7 @@ def parse_function(lexer: Lexer, offset: int) -> Function:
     )
 
 
-def owner(lexer: Lexer, offset: int) -> Call | Function | None:
+def owner(lexer: Lexer, offset: int) -> CallSpans | FunctionSpans | None:
     """The call or header whose callee or name is at `offset`; None for any other use."""
     for token in lexer.tokens_before(offset):
         if token.text in CALLS:

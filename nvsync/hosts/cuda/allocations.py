@@ -45,7 +45,7 @@ class _Slab:
     used: int = 0
 
 
-class Allocations:
+class Heap:
     def __init__(self) -> None:
         self.made = 0
         self.used = Counter[int]()  # the bytes on each device

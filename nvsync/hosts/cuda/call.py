@@ -15,7 +15,7 @@ from cuda.bindings import runtime
 from nvsync.errors import Location
 from nvsync.hosts.cuda import host_lines
 from nvsync.hosts.cuda.library import PER_THREAD
-from nvsync.hosts.cuda.state import CudaStream, Device, GraphNode, Process, Thread, Work
+from nvsync.hosts.cuda.state import CudaProcess, CudaStream, Device, GraphNode, Thread, Work
 from nvsync.hosts.cuda.wire import Message, Wire
 from nvsync.sessions import Mark, Stream
 
@@ -66,7 +66,7 @@ def models(*names: str, gives_error: bool = True) -> Callable[[Handler], Handler
 
 
 class Call:
-    def __init__(self, process: Process, thread: Thread, wire: Wire, message: Message) -> None:
+    def __init__(self, process: CudaProcess, thread: Thread, wire: Wire, message: Message) -> None:
         self.process, self.thread, self.wire, self.message = process, thread, wire, message
         self.driver = process.driver
         self._is_per_thread = message.name.endswith(PER_THREAD)

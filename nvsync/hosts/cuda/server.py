@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nvsync.hosts.cuda import calls
 from nvsync.hosts.cuda.call import Call
-from nvsync.hosts.cuda.state import IDLE_SECONDS, Process, Registry, Thread
+from nvsync.hosts.cuda.state import IDLE_SECONDS, CudaProcess, Registry, Thread
 from nvsync.hosts.cuda.wire import Hello, Wire
 from nvsync.sessions import Run
 
@@ -21,7 +21,7 @@ class Server:
 
     def __init__(self, folder: Path, run: Run) -> None:
         self._run = run
-        self._processes: dict[int, Process] = {}
+        self._processes: dict[int, CudaProcess] = {}
         self._registries: dict[int, Registry] = {}  # a fork may outlive its parent
         self._serving: dict[socket.socket, threading.Thread] = {}
         self._listener = socket.socket(socket.AF_UNIX)
@@ -62,9 +62,9 @@ class Server:
     def _admit(self, hello: Hello) -> None:
         registry = self._registries.get(hello.parent, Registry()).copy()
         self._registries[hello.process] = registry
-        self._processes[hello.process] = Process(self._run, hello.process >> 32, registry)
+        self._processes[hello.process] = CudaProcess(self._run, hello.process >> 32, registry)
 
-    def _serve(self, connection: socket.socket, hello: Hello, process: Process) -> None:
+    def _serve(self, connection: socket.socket, hello: Hello, process: CudaProcess) -> None:
         wire, thread = Wire(connection), Thread()
         wire.before_access = partial(process.guards.lift_within, wire)
         with connection, contextlib.suppress(ConnectionError):

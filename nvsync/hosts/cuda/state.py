@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any, TypeAlias
 
 from nvsync.errors import Location
-from nvsync.hosts.cuda.allocations import Allocations
+from nvsync.hosts.cuda.allocations import Heap
 from nvsync.hosts.cuda.guards import Guards
 from nvsync.ptx.model import Function
 from nvsync.sessions import Library, Mark, Run, Stream
@@ -22,7 +22,7 @@ IDLE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Symbol:
+class CudaSymbol:
     """Addresses in the program: of the wrapper of its fatbin, and of its name."""
 
     fatbin: int
@@ -33,16 +33,16 @@ class Symbol:
 class Registry:
     """What the program's constructors have announced, by the address of each thing on the host."""
 
-    kernels: dict[int, Symbol] = field(default_factory=dict)
-    variables: dict[int, Symbol] = field(default_factory=dict)
-    managed: dict[int, Symbol] = field(default_factory=dict)  # by the address of its pointer
+    kernels: dict[int, CudaSymbol] = field(default_factory=dict)
+    variables: dict[int, CudaSymbol] = field(default_factory=dict)
+    managed: dict[int, CudaSymbol] = field(default_factory=dict)  # by the address of its pointer
 
     def copy(self) -> Registry:
         return Registry(self.kernels.copy(), self.variables.copy(), self.managed.copy())
 
 
 @dataclass
-class Kernel:
+class CudaKernel:
     """With the attributes that it has on one device."""
 
     library: Library
@@ -64,13 +64,13 @@ class GraphNode:
 
 
 @dataclass(eq=False)
-class Graph:
+class CudaGraph:
     nodes: list[GraphNode] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class Capture:
-    graph: Graph
+    graph: CudaGraph
     origin: CudaStream
     tips: dict[CudaStream, list[GraphNode]]  # what the next node of each stream comes after
 
@@ -109,7 +109,7 @@ class Thread:
     capture_mode: int = 0
 
 
-class Process:
+class CudaProcess:
     def __init__(self, run: Run, pid: int, registry: Registry) -> None:
         self.run, self.pid, self.registry, self.driver = run, pid, registry, run.driver()
         self.driver.memory.peers = set()
@@ -118,11 +118,11 @@ class Process:
         self.turn = threading.Condition()  # held for each call
         self.last_call = monotonic()
         self.devices = [Device(CudaStream(self.driver.default_stream(n))) for n in range(run.gpus)]
-        self.allocations = Allocations()
+        self.allocations = Heap()
         self.guards, self.host_stream = Guards(), self.driver.stream(blocking=False)
         self.libraries: dict[int, Library] = {}
         self.managed_variables: set[int] = set()
-        self.kernels: dict[tuple[int, int], Kernel] = {}
+        self.kernels: dict[tuple[int, int], CudaKernel] = {}
         self.objects: dict[int, object] = {}
         self.callbacks: list[tuple[int, str, Location]] = []  # those that may still be running
         self.submitted = 0

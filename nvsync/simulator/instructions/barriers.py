@@ -124,7 +124,7 @@ class ClusterBarrier(Obstacle):
     def wait(self, strand: Strand) -> None:
         cta, bits = strand.cta, strand.lanes.bits
         if bits & (self._arrived[cta.rank] | ~self._owing[cta.rank]):
-            cta.world.emit(events.Block(strand.actor(), events.CLUSTER_BARRIER, self._phase))
+            cta.world.emit(events.WaitStart(strand.actor(), events.CLUSTER_BARRIER, self._phase))
             self._waiting.append(strand)
             strand.wait(self)
         else:

@@ -391,7 +391,7 @@ def _test(d: Decoder) -> Run:
         if has_ended:
             succeed(strand, barrier, waits)
         elif waits:
-            world.emit(events.Block(strand.actor(), barrier.name, barrier.phase))
+            world.emit(events.WaitStart(strand.actor(), barrier.name, barrier.phase))
             barrier.waiting.append((strand, succeed))
             strand.wait(barrier)
         else:

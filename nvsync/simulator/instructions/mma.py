@@ -100,10 +100,10 @@ def warn_of_metadata(strand: Strand, bits: int) -> None:
 
 
 def wmma(d: Decoder) -> Run:
-    return mma(d) if d.has("mma") else _Move(d).prepared()
+    return mma(d) if d.has("mma") else _FragmentMove(d).prepared()
 
 
-class _Move:
+class _FragmentMove:
     """`wmma.load` and `wmma.store`. Elements of less than a byte move as bytes."""
 
     def __init__(self, d: Decoder) -> None:

@@ -26,7 +26,7 @@ _NUMBERS: WeakKeyDictionary[Program, count[int]] = WeakKeyDictionary()
 _WAIT = "commit it, and use wgmma.wait_group with a count that covers its group, first"
 
 
-class _Product(NamedTuple):
+class _PendingProduct(NamedTuple):
     actor: Actor
     shape: list[int]
     sums: int  # under all their names
@@ -35,8 +35,8 @@ class _Product(NamedTuple):
     age: int = _UNCOMMITTED  # how many groups have been committed since its own
 
 
-class _State(NamedTuple):
-    products: tuple[_Product, ...] = ()
+class _InFlight(NamedTuple):
+    products: tuple[_PendingProduct, ...] = ()
     is_fenced: bool = False
     # Since the last fence: what has been written and read, and the sums of each shape.
     written: int = 0
@@ -48,7 +48,7 @@ class _Accounts(Forked):
     """The state of each set of threads in one CTA."""
 
     def __init__(self, threads: int) -> None:
-        self.parts = {threads: _State()}
+        self.parts = {threads: _InFlight()}
         self.last: dict[int, Actor] = {}  # to touch each set of registers
 
 
@@ -79,25 +79,27 @@ def follower(d: Decoder) -> Callable[[Strand], None]:
         return lambda strand: _update(
             strand,
             lambda state, bits: _issue(
-                strand, state, _Product(strand.actor(strand.lanes.only(bits)), shape, sums, left)
+                strand,
+                state,
+                _PendingProduct(strand.actor(strand.lanes.only(bits)), shape, sums, left),
             ),
         )
     allowed = d.immediate(d.operands[0]) if d.has("wait_group") else 0
 
-    def fence(state: _State, _: int) -> _State:
-        return _State(state.products, is_fenced=True)
+    def fence(state: _InFlight, _: int) -> _InFlight:
+        return _InFlight(state.products, is_fenced=True)
 
-    def commit(state: _State, _: int) -> _State:
+    def commit(state: _InFlight, _: int) -> _InFlight:
         return state._replace(products=tuple(x._replace(age=x.age + 1) for x in state.products))
 
-    def wait(state: _State, _: int) -> _State:
+    def wait(state: _InFlight, _: int) -> _InFlight:
         return state._replace(products=tuple(x for x in state.products if x.age < allowed))
 
     change = fence if d.has("fence") else commit if d.has("commit_group") else wait
     return lambda strand: _update(strand, change)
 
 
-def _update(strand: Strand, change: Callable[[_State, int], _State]) -> None:
+def _update(strand: Strand, change: Callable[[_InFlight, int], _InFlight]) -> None:
     accounts, bits = _accounts(strand), strand.lanes.bits
     parts = accounts.parts
     if bits in parts:
@@ -122,7 +124,7 @@ def _accounts(strand: Strand) -> _Accounts:
     return found
 
 
-def _touch(strand: Strand, bits: int, state: _State, reads: int, writes: int) -> _State:
+def _touch(strand: Strand, bits: int, state: _InFlight, reads: int, writes: int) -> _InFlight:
     products, is_fenced, written, read, chains = state
     for product in products:
         if touched := (reads | writes & ~product.renamed) & (product.sums | product.left):
@@ -130,10 +132,10 @@ def _touch(strand: Strand, bits: int, state: _State, reads: int, writes: int) ->
     if products and writes:
         products = tuple(x._replace(sums=x.sums & ~writes) for x in products)
     _accounts(strand).last[reads | writes] = strand.actor()
-    return _State(products, is_fenced, written | writes, read | reads, chains)
+    return _InFlight(products, is_fenced, written | writes, read | reads, chains)
 
 
-def _rename(strand: Strand, bits: int, state: _State, source: int, target: int) -> _State:
+def _rename(strand: Strand, bits: int, state: _InFlight, source: int, target: int) -> _InFlight:
     products, is_fenced, written, read, chains = state
     is_pending = any(source & product.sums for product in products)
     kept = []
@@ -145,14 +147,14 @@ def _rename(strand: Strand, bits: int, state: _State, source: int, target: int) 
             sums, renamed = sums | target, (renamed | source) & ~target
         else:
             sums &= ~target
-        kept.append(_Product(actor, shape, sums, left, renamed, age))
+        kept.append(_PendingProduct(actor, shape, sums, left, renamed, age))
     written = written | target if source & written else written & ~target
     if source & written:
         _accounts(strand).last[target] = strand.actor()
-    return _State(tuple(kept), is_fenced, written, read & ~target, chains)
+    return _InFlight(tuple(kept), is_fenced, written, read & ~target, chains)
 
 
-def _issue(strand: Strand, state: _State, new: _Product) -> _State:
+def _issue(strand: Strand, state: _InFlight, new: _PendingProduct) -> _InFlight:
     bits, kept = new.actor.lanes.bits, []
     for old in state.products:
         unchained = new.left | (0 if old.shape == new.shape else new.sums)
@@ -169,7 +171,7 @@ def _issue(strand: Strand, state: _State, new: _Product) -> _State:
     return state._replace(products=(*kept, new), chains=chains)
 
 
-def _report(strand: Strand, bits: int, product: _Product, touched: int, how: str) -> None:
+def _report(strand: Strand, bits: int, product: _PendingProduct, touched: int, how: str) -> None:
     what = "an accumulator" if touched & product.sums else "a fragment of A"
     state = "is not committed" if product.age == _UNCOMMITTED else "may still run"
     cta, message = strand.cta, f"{what} is {how} while its wgmma {state}"

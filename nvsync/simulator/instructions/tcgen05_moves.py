@@ -8,7 +8,7 @@ from nvsync.ptx import model
 from nvsync.ptx.effects import TCGEN05_COPY, Mode
 from nvsync.simulator import products, tensor_memory
 from nvsync.simulator.descriptors import Extent, SharedMatrix
-from nvsync.simulator.events import Footprint, TensorAccess
+from nvsync.simulator.events import TensorAccess, TensorCells
 from nvsync.simulator.instructions.collective import collective, uniform
 from nvsync.simulator.instructions.fragments import Registers, lanes_and_elements
 from nvsync.simulator.instructions.pairs import ctas_of
@@ -68,7 +68,7 @@ class _Cells:
                     bits=warp,
                 )
             held, columns = bits_of(block.lanes), self._columns << block.first
-            footprint = Footprint(strand.cta.rank, held, columns, self._kind == "st")
+            footprint = TensorCells(strand.cta.rank, held, columns, self._kind == "st")
             strand.cta.world.emit(TensorAccess(strand.actor(lanes), self._kind, [footprint]))
             starts.append(lane_of(address) * COLUMNS + block.first)
         index: Array = np.add.outer(starts, self._index)

@@ -15,10 +15,10 @@ from nvsync.simulator.instructions.tcgen05_moves import SHARED_READ, address_of,
 from nvsync.simulator.lanes import WARP, Lanes, lanes_of
 from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Reader, Run
 from nvsync.simulator.problems import Fault, unmodelled
-from nvsync.simulator.product_forms import Form, Variant, form_of
+from nvsync.simulator.product_forms import ProductForm, Variant, form_of
 from nvsync.simulator.products import BITS, Matrix
 from nvsync.simulator.state import Cta, Strand
-from nvsync.simulator.tensor_memory import LANES, Block, TensorMemory, block_at, lane_of
+from nvsync.simulator.tensor_memory import LANES, CellBlock, TensorMemory, block_at, lane_of
 from nvsync.simulator.unknowns import KNOWN
 
 _ALL_LANES = np.arange(LANES)
@@ -109,7 +109,7 @@ class _Product:
         chain = given["D"], form.m, form.n
         strand.cta.world.emit(TensorAccess(strand.actor(thread), "mma", footprints, chain))
 
-    def _blocks(self, form: Form, given: dict[str, int]) -> dict[str, Block]:
+    def _blocks(self, form: ProductForm, given: dict[str, int]) -> dict[str, CellBlock]:
         """Of each operand in tensor memory."""
         parts, rows = form.lanes.shape
         widths = {} if self._is_a_shared else {"A": STEP // 4}
@@ -135,9 +135,9 @@ class _Product:
     def _summed(
         self,
         cta: Cta,
-        form: Form,
+        form: ProductForm,
         given: dict[str, int],
-        blocks: dict[str, Block],
+        blocks: dict[str, CellBlock],
         left: Matrix,
         right: Matrix,
     ) -> Matrix:
@@ -154,7 +154,7 @@ class _Product:
         total, unknown = products.summed(product, addends, kind, saturates=form.saturates)
         return Matrix(total.view(f"u{total.itemsize}"), unknown)
 
-    def _scaled(self, matrix: Matrix, cells: Matrix, form: Form, side: int) -> Matrix:
+    def _scaled(self, matrix: Matrix, cells: Matrix, form: ProductForm, side: int) -> Matrix:
         """Row r has its scales in column r // 32 of lane r % 32, which each warp's lanes repeat."""
         (rows, depth), first = matrix.values.shape[-2:], form.scale_bytes[side]
         if first % self._scales:
@@ -174,7 +174,7 @@ class _Product:
         filled[buffer] = use in ("fill", "use")
 
 
-def _but_for(masked: int, sums: Block, total: Matrix, memory: TensorMemory) -> Matrix:
+def _but_for(masked: int, sums: CellBlock, total: Matrix, memory: TensorMemory) -> Matrix:
     """The lanes in `masked` keep what they hold."""
     if not masked:
         return total

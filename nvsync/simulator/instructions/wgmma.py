@@ -25,14 +25,14 @@ _WARPS, _WARP_ROWS = WARPGROUP // WARP, 16
 
 def wgmma(d: Decoder) -> Run:
     if d.has("mma_async"):
-        product = _Product(d)
+        product = _WarpgroupProduct(d)
         return collective(product.run, *product.deciding, span=WARPGROUP, joins_warps=True)
     follow = pending.follower(d)
     control = (lambda strand: None) if d.has("fence") else group_control(d, WGMMA)
     return collective(lambda strand: (follow(strand), control(strand)), span=WARPGROUP)
 
 
-class _Product:
+class _WarpgroupProduct:
     def __init__(self, d: Decoder) -> None:
         (m, n, k), (sums, left, right, *rest) = shape_of(d), d.operands
         kind, *self._kinds = (word for word in d.words if word in BITS)

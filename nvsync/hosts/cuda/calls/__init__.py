@@ -20,7 +20,7 @@ from nvsync.hosts.cuda.calls import (  # noqa: F401
     modules,
     streams,
 )
-from nvsync.hosts.cuda.state import Process
+from nvsync.hosts.cuda.state import CudaProcess
 
 __all__ = ["MODELS", "answer", "unattended"]
 
@@ -51,7 +51,7 @@ def answer(call: Call) -> int:
     return result
 
 
-def unattended(process: Process, action: Callable[[], object]) -> None:
+def unattended(process: CudaProcess, action: Callable[[], object]) -> None:
     """Runs queued work while no call of the program is waiting for it."""
     with process.turn, contextlib.suppress(KeyboardInterrupt):
         try:

@@ -18,7 +18,7 @@ _TO_DEVICE, _FROM_DEVICE, _DEFAULT = 1, 2, 4
 
 
 @dataclass(frozen=True)
-class End:
+class CopySide:
     """Where the rows of a copy lie."""
 
     address: int
@@ -30,7 +30,7 @@ class End:
 
 
 @dataclass(frozen=True)
-class Extent:
+class CopyExtent:
     width: int  # in bytes
     height: int = 1
     depth: int = 1
@@ -38,7 +38,7 @@ class Extent:
     def __bool__(self) -> bool:
         return bool(self.width and self.height and self.depth)
 
-    def rows(self, *ends: End) -> Iterator[tuple[int, ...]]:
+    def rows(self, *ends: CopySide) -> Iterator[tuple[int, ...]]:
         """The size of each run of bytes, and its address at each end."""
         size, height, depth = self.width, self.height, self.depth
         if height == 1 or all(end.pitch == size for end in ends):
@@ -47,7 +47,7 @@ class Extent:
             yield size, *(end.row(y, z) for end in ends)
 
 
-def _allocation(call: Call, end: End, extent: Extent, on_device: int) -> Allocation | None:
+def _allocation(call: Call, end: CopySide, extent: CopyExtent, on_device: int) -> Allocation | None:
     """None for pageable memory."""
     if extent.height > 1 and extent.width > end.pitch:
         message = f"{call.name} is given rows of {extent.width} bytes, {end.pitch} apart"
@@ -68,7 +68,9 @@ def _allocation(call: Call, end: End, extent: Extent, on_device: int) -> Allocat
     return found
 
 
-def copy_work(call: Call, target: End, source: End, extent: Extent, kind: int) -> tuple[Work, bool]:
+def copy_work(
+    call: Call, target: CopySide, source: CopySide, extent: CopyExtent, kind: int
+) -> tuple[Work, bool]:
     """And whether the host has an end of it."""
     if not 0 <= kind <= _DEFAULT:
         call.misuse("InvalidMemcpyDirection", f"{call.name} is given the kind {kind}")
@@ -101,7 +103,9 @@ def copy_work(call: Call, target: End, source: End, extent: Extent, kind: int) -
     return work, not (into and out_of and into.is_on_device and out_of.is_on_device)
 
 
-def fill_work(call: Call, target: End, extent: Extent, pattern: bytes) -> tuple[Work, bool]:
+def fill_work(
+    call: Call, target: CopySide, extent: CopyExtent, pattern: bytes
+) -> tuple[Work, bool]:
     into = _allocation(call, target, extent, True)
     name, location = call.name, call.location
 
@@ -123,20 +127,22 @@ def _queue(call: Call, work: Work, involves_host: bool, handle: int) -> None:
         call.wait(stream.queue)
 
 
-def _copy(call: Call, target: End, source: End, extent: Extent, kind: int, stream: int) -> None:
+def _copy(
+    call: Call, target: CopySide, source: CopySide, extent: CopyExtent, kind: int, stream: int
+) -> None:
     if extent:
         _queue(call, *copy_work(call, target, source, extent, kind), stream)
 
 
 @models("cudaMemcpy", "cudaMemcpyAsync")
 def copy(call: Call, target: int, source: int, size: int, kind: Int32, stream: int) -> None:
-    _copy(call, End(target), End(source), Extent(size), kind, stream)
+    _copy(call, CopySide(target), CopySide(source), CopyExtent(size), kind, stream)
 
 
 @models("cudaMemcpy2D", "cudaMemcpy2DAsync")
 def copy_2d(call: Call) -> None:
     words = call.message.words
-    target, source, extent = End(*words[:2]), End(*words[2:4]), Extent(*words[4:6])
+    target, source, extent = CopySide(*words[:2]), CopySide(*words[2:4]), CopyExtent(*words[4:6])
     _copy(call, target, source, extent, words[6] % 2**32, words[7])
 
 
@@ -145,14 +151,16 @@ def copy_3d(call: Call, parameters: int, stream: int) -> None:
     _copy(call, *read_3d_copy(call, parameters), stream)
 
 
-def read_3d_copy(call: Call, address: int) -> tuple[End, End, Extent, int]:
+def read_3d_copy(call: Call, address: int) -> tuple[CopySide, CopySide, CopyExtent, int]:
     *words, kind = call.wire.get("19Qi", address)
     ends = []
     for array, x, y, z, base, pitch, _, rows in (words[8:16], words[:8]):
         if array:
             call.unmodelled("a copy with a CUDA array")
-        ends.append(End(End(base + x, pitch, pitch * rows).row(y, z), pitch, pitch * rows))
-    return ends[0], ends[1], Extent(*words[16:]), kind
+        ends.append(
+            CopySide(CopySide(base + x, pitch, pitch * rows).row(y, z), pitch, pitch * rows)
+        )
+    return ends[0], ends[1], CopyExtent(*words[16:]), kind
 
 
 @models("cudaMemcpyPeer", "cudaMemcpyPeerAsync")
@@ -165,7 +173,14 @@ def copy_between(
     others = [] if call.name.endswith("Async") else [driver.default_stream(n) for n in devices]
     for other in others:
         driver.wait(own, driver.record(other))
-    _copy(call, End(target), End(source), Extent(size), _TO_DEVICE | _FROM_DEVICE, stream)
+    _copy(
+        call,
+        CopySide(target),
+        CopySide(source),
+        CopyExtent(size),
+        _TO_DEVICE | _FROM_DEVICE,
+        stream,
+    )
     for other in others:
         driver.wait(other, driver.record(own))
 
@@ -175,7 +190,7 @@ def copy_to_symbol(
     call: Call, symbol: int, source: int, size: int, offset: int, kind: Int32, stream: int
 ) -> None:
     target = _in_symbol(call, symbol, offset, kind, _TO_DEVICE)
-    _copy(call, target, End(source), Extent(size), kind, stream)
+    _copy(call, target, CopySide(source), CopyExtent(size), kind, stream)
 
 
 @models("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync")
@@ -183,27 +198,27 @@ def copy_from_symbol(
     call: Call, target: int, symbol: int, size: int, offset: int, kind: Int32, stream: int
 ) -> None:
     source = _in_symbol(call, symbol, offset, kind, _FROM_DEVICE)
-    _copy(call, End(target), source, Extent(size), kind, stream)
+    _copy(call, CopySide(target), source, CopyExtent(size), kind, stream)
 
 
-def _in_symbol(call: Call, symbol: int, offset: int, kind: int, end: int) -> End:
+def _in_symbol(call: Call, symbol: int, offset: int, kind: int, end: int) -> CopySide:
     if not kind & (end | _DEFAULT):
         raise Refusal("InvalidMemcpyDirection")
-    return End(variable_at(call, symbol).buffer.base + offset)
+    return CopySide(variable_at(call, symbol).buffer.base + offset)
 
 
-def _fill(call: Call, target: End, extent: Extent, value: int, stream: int) -> None:
+def _fill(call: Call, target: CopySide, extent: CopyExtent, value: int, stream: int) -> None:
     if extent:
         _queue(call, *fill_work(call, target, extent, bytes([value % 256])), stream)
 
 
 @models("cudaMemset", "cudaMemsetAsync")
 def fill(call: Call, target: int, value: int, size: int, stream: int) -> None:
-    _fill(call, End(target), Extent(size), value, stream)
+    _fill(call, CopySide(target), CopyExtent(size), value, stream)
 
 
 @models("cudaMemset2D", "cudaMemset2DAsync")
 def fill_2d(
     call: Call, target: int, pitch: int, value: int, width: int, height: int, stream: int
 ) -> None:
-    _fill(call, End(target, pitch), Extent(width, height), value, stream)
+    _fill(call, CopySide(target, pitch), CopyExtent(width, height), value, stream)

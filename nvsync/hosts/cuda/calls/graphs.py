@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from nvsync.hosts.cuda.call import Call, Refusal, models
 from nvsync.hosts.cuda.calls import copies, launching, streams
-from nvsync.hosts.cuda.calls.copies import End, Extent
-from nvsync.hosts.cuda.state import Capture, CudaEvent, Graph, GraphNode, Work
+from nvsync.hosts.cuda.calls.copies import CopyExtent, CopySide
+from nvsync.hosts.cuda.state import Capture, CudaEvent, CudaGraph, GraphNode, Work
 from nvsync.sessions import Mark, Stream
 
 
@@ -21,8 +21,8 @@ class Executable:
     last_end: Mark | None = None
 
 
-def _graph(call: Call, handle: int) -> Graph:
-    return call.find(handle, Graph, "a graph")
+def _graph(call: Call, handle: int) -> CudaGraph:
+    return call.find(handle, CudaGraph, "a graph")
 
 
 def _executable(call: Call, handle: int) -> Executable:
@@ -38,7 +38,7 @@ def begin_capture(call: Call, handle: int) -> None:
     stream = call.stream(handle)
     if stream.capture or stream is call.device.legacy:
         raise Refusal("IllegalState" if stream.capture else "StreamCaptureUnsupported")
-    stream.capture = Capture(Graph(), stream, {stream: []})
+    stream.capture = Capture(CudaGraph(), stream, {stream: []})
 
 
 @models("cudaStreamEndCapture")
@@ -79,7 +79,7 @@ def exchange_mode(call: Call, mode: int) -> None:
 
 @models("cudaGraphCreate")
 def create(call: Call, out: int) -> None:
-    call.give("Q", out, call.process.handle_for(Graph()))
+    call.give("Q", out, call.process.handle_for(CudaGraph()))
 
 
 @models("cudaGraphClone")
@@ -87,7 +87,7 @@ def clone(call: Call, out: int, graph: int) -> None:
     twins = {node: GraphNode(node.work, node.device, []) for node in _graph(call, graph).nodes}
     for node, twin in twins.items():
         twin.after = [twins[each] for each in node.after]
-    call.give("Q", out, call.process.handle_for(Graph([*twins.values()])))
+    call.give("Q", out, call.process.handle_for(CudaGraph([*twins.values()])))
 
 
 @models("cudaGraphDestroy")
@@ -151,14 +151,19 @@ def add_copy(call: Call) -> None:
 @models("cudaGraphAddMemcpyNode1D")
 def add_plain_copy(call: Call) -> None:
     target, source, size, kind = call.message.words[4:8]
-    _add(call, copies.copy_work(call, End(target), End(source), Extent(size), kind % 2**32)[0])
+    _add(
+        call,
+        copies.copy_work(call, CopySide(target), CopySide(source), CopyExtent(size), kind % 2**32)[
+            0
+        ],
+    )
 
 
 @models("cudaGraphAddMemsetNode")
 def add_fill(call: Call) -> None:
     target, pitch, value, size, width, height = call.wire.get("2Q4sI2Q", call.message.words[4])
-    extent = Extent(width * size, height)
-    _add(call, copies.fill_work(call, End(target, pitch), extent, value[:size])[0])
+    extent = CopyExtent(width * size, height)
+    _add(call, copies.fill_work(call, CopySide(target, pitch), extent, value[:size])[0])
 
 
 @models("cudaGraphAddHostNode")

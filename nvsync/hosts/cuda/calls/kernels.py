@@ -9,7 +9,7 @@ from cuda.bindings import runtime
 from nvsync.hosts.cuda import hardware
 from nvsync.hosts.cuda.call import Call, Int32, Refusal, models
 from nvsync.hosts.cuda.calls.modules import library_of
-from nvsync.hosts.cuda.state import Kernel
+from nvsync.hosts.cuda.state import CudaKernel
 from nvsync.launches.shared_memory import static_bytes
 from nvsync.ptx.model import Function
 from nvsync.sessions import Library
@@ -20,7 +20,7 @@ _SYSTEM_WIDE = {"sys", "volatile", "wt"}
 _Attribute = runtime.cudaFuncAttribute
 
 
-def kernel_at(call: Call, stub: int, device: int | None = None) -> Kernel:
+def kernel_at(call: Call, stub: int, device: int | None = None) -> CudaKernel:
     process = call.process
     key = stub, call.thread.device if device is None else device
     if key not in process.kernels:
@@ -34,7 +34,7 @@ def kernel_at(call: Call, stub: int, device: int | None = None) -> Kernel:
         static = static_bytes(function, library.modules)
         most = max(hardware.DEFAULT_SHARED_BYTES - static, 0)
         cluster = function.reqnctapercluster or (0, 0, 0)
-        process.kernels[key] = Kernel(
+        process.kernels[key] = CudaKernel(
             library, function, static, most, _can_signal_host(library, function), cluster=cluster
         )
     return process.kernels[key]
@@ -46,12 +46,12 @@ def _can_signal_host(library: Library, kernel: Function) -> bool:
     return any(not _SYSTEM_WIDE.isdisjoint(instruction.qualifiers) for instruction in code)
 
 
-def most_threads(kernel: Kernel) -> int:
+def most_threads(kernel: CudaKernel) -> int:
     bound = kernel.function.reqntid or kernel.function.maxntid
     return min(prod(bound), MAX_THREADS) if bound else MAX_THREADS
 
 
-def occupancy(call: Call, kernel: Kernel, threads: int, shared: int) -> int:
+def occupancy(call: Call, kernel: CudaKernel, threads: int, shared: int) -> int:
     """The CTAs that one multiprocessor holds."""
     if threads < 1:
         raise Refusal("InvalidValue")

@@ -13,7 +13,7 @@ from nvsync.errors import InputError
 from nvsync.hosts.cuda.call import Call, Refusal, models
 from nvsync.hosts.cuda.calls.kernels import kernel_at, occupancy
 from nvsync.hosts.cuda.hardware import MOST_MULTIPROCESSORS
-from nvsync.hosts.cuda.state import Kernel, Work
+from nvsync.hosts.cuda.state import CudaKernel, Work
 from nvsync.launches import LaunchShape, launch_shape
 from nvsync.reports import source_name
 from nvsync.sessions import MULTIPROCESSORS, Stream
@@ -101,7 +101,7 @@ def potential_cluster(call: Call, out: int, stub: int) -> None:
     call.give("i", out, prod(kernel.cluster) or _largest_cluster(kernel))
 
 
-def _largest_cluster(kernel: Kernel) -> int:
+def _largest_cluster(kernel: CudaKernel) -> int:
     most = MAX_CLUSTER_CTAS if kernel.allows_large_clusters else PORTABLE_CLUSTER_CTAS
     return min(most, kernel.function.maxclusterrank or most)
 
@@ -168,7 +168,7 @@ def launch_work(call: Call, stub: int, how: Configuration, arguments: int) -> Wo
     return work
 
 
-def _checked_shape(call: Call, kernel: Kernel, how: Configuration) -> LaunchShape:
+def _checked_shape(call: Call, kernel: CudaKernel, how: Configuration) -> LaunchShape:
     """A launch that a GPU refuses does nothing, which a program easily overlooks."""
     name, cluster = source_name(kernel.function.name), how.cluster
     refused = f"a GPU refuses this launch of {name}"

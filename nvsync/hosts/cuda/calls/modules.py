@@ -7,7 +7,7 @@ from nvsync.hosts.cuda import fatbin
 from nvsync.hosts.cuda.allocations import Allocation
 from nvsync.hosts.cuda.call import Call, models
 from nvsync.hosts.cuda.calls.memory import allocate
-from nvsync.hosts.cuda.state import Symbol
+from nvsync.hosts.cuda.state import CudaSymbol
 from nvsync.sessions import Library
 
 _LINKED = 2  # the version of a wrapper that lists the units of an `-rdc` program
@@ -33,17 +33,17 @@ def _forget(call: Call, wrapper: int) -> None:
 
 @models("__cudaRegisterFunction")
 def register_kernel(call: Call, wrapper: int, stub: int, _: int, name: int) -> None:
-    call.process.registry.kernels[stub] = Symbol(wrapper, name)
+    call.process.registry.kernels[stub] = CudaSymbol(wrapper, name)
 
 
 @models("__cudaRegisterVar")
 def register_variable(call: Call, wrapper: int, shadow: int, _: int, name: int) -> None:
-    call.process.registry.variables[shadow] = Symbol(wrapper, name)
+    call.process.registry.variables[shadow] = CudaSymbol(wrapper, name)
 
 
 @models("__cudaRegisterManagedVar")
 def register_managed(call: Call, wrapper: int, pointer: int, _: int, name: int) -> None:
-    call.process.registry.managed[pointer] = Symbol(wrapper, name)
+    call.process.registry.managed[pointer] = CudaSymbol(wrapper, name)
 
 
 @models("__cudaInitModule", gives_error=False)
