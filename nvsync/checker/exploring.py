@@ -67,13 +67,8 @@ class Explorer:
     def __init__(
         self, memory: Memory, limits: Limits, collector: Collector, schedules: int | None = None
     ) -> None:
-        self.memory, self.limits, self.collector, self.schedules = (
-            memory,
-            limits,
-            collector,
-            schedules,
-        )
-        self.past = Past()
+        self.memory, self.limits, self.collector = memory, limits, collector
+        self.schedules, self.past = schedules, Past()
 
     def explore(
         self,
@@ -174,7 +169,8 @@ class _Batch:
             if tree.expected_runs * machine.steps > _EXHAUSTIVE_STEPS:
                 return
             if not tree.advance():
-                found.is_exhaustive = not self._timed
+                # The tasks of an earlier batch cannot be turned round with these.
+                found.is_exhaustive = not (self._timed or self._explorer.past.layers)
                 found.untried = [] if found.is_exhaustive else found.untried
                 return
 
@@ -193,7 +189,9 @@ class _Batch:
             memory.has_twins = True
             try:
                 with suppress(_Settled):
-                    Machine(memory, self._tasks, self._explorer.limits, sink=follow).run()
+                    faults = Machine(memory, self._tasks, self._explorer.limits, sink=follow).run()
+                    for fault in faults if self.found.is_clean else ():
+                        self._report(fault, stops=True)
             finally:
                 memory.has_twins = False
                 memory.rewind()

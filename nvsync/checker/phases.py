@@ -286,6 +286,7 @@ class MBarrierPhases(Forked):
                 cure = "put a warp barrier after the wait, or let only one lane wait"
                 self._outcome.report(Problem("lanes-can-lag", message, cure, parties))
                 self._outcome.depend(wait.actor.op, "relies on its warp staying together")
+                self._outcome.timed[wait.actor.op] = None
 
     def _report(self, message: str, cure: str, *parties: Party) -> None:
         self._outcome.report(Problem("barrier-overrun", message, cure, merged(parties)))
