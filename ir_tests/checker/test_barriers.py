@@ -95,8 +95,8 @@ FAULTY = {
         "@first st.u32 [x], 1; setp.eq.u32 p, t, 1; @p st.u32 [x], 1;",
         "data-race",
     ),
-    "one value on two laps": (
-        """mov.u32 i, 0; L0: setp.eq.u32 p, t, i; @p st.u32 [x], 1; add.u32 i, i, 1;
+    "two values on two laps": (
+        """mov.u32 i, 0; L0: setp.eq.u32 p, t, i; @p st.u32 [x], i; add.u32 i, i, 1;
         setp.lt.u32 p, i, 2; @p bra L0;""",
         "data-race",
     ),

@@ -12,14 +12,17 @@ from ir_tests.checker.test_barriers import (
     PEER,
     READ_LANE,
     READ_WARP,
+    RELAXED_CLUSTER,
     WRITE,
     init,
+    mailbox,
 )
 from ir_tests.checker.test_copies import (
     COPY,
     LOAD,
     PROXY,
     READ,
+    STORE,
     SYNC,
     TRACK,
     WAIT,
@@ -113,6 +116,16 @@ CASES = {
         "write-after-read-only",
         "ld.global.u32 v, [own]; st.u32 [own], t;",
     ),
+    "a valid mbarrier is overwritten": (
+        f"{init(64)} @first st.shared.u32 [full], 0;",
+        "missing-inval",
+        f"{init(64)} {INVAL} @first st.shared.u32 [full], 0;",
+    ),
+    "a shuffle from an absent lane": (
+        f"{LOW} @!p bra END; shfl.sync.down.b32 v, t, 4, 31, 0xffff; st.u32 [own], v;",
+        "undefined-value",
+        f"{LOW} @!p bra END; shfl.sync.bfly.b32 v, t, 4, 31, 0xffff; st.u32 [own], v;",
+    ),
     "a division by zero": (
         "div.u32 r, 64, t; mad.wide.u32 d, r, 4, x; ld.u32 v, [d];",
         "unknown-value",
@@ -126,6 +139,37 @@ def test_rule(name):
     faulty, code, twin = CASES[name]
     assert code in codes(faulty)
     assert is_proved(twin)
+
+
+@pytest.mark.parametrize("apart", ["", "atom.add.u32 r, [flag], 0; mad.wide.u32 y, r, 4, y;"])
+@pytest.mark.parametrize(
+    ("store", "code"),
+    [
+        ("st.u32 [y], 1;", "same-value-store"),
+        ("ld.u32 v, [x]; @first st.u32 [y], v;", "same-value-store"),
+        ("mad.wide.u32 d, cta, 4, x; ld.u32 v, [d]; @first st.u32 [y], v;", "data-race"),
+        ("@first st.u32 [y], cta;", "data-race"),
+        ("st.u32 [own], t;", "data-race"),
+    ],
+)
+def test_ctas_may_raise_one_flag(apart, store, code):
+    assert codes(apart + store, grid=3) == {code}
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+def test_what_only_blackwell_libraries_rely_on(arch):
+    start = "tcgen05.fence::after_thread_sync;" * (arch == "sm_100a")
+    store = f"mad.wide.u32 y, cta, 256, y; {WRITE} {PROXY} {SYNC} {STORE}"
+    found = codes(
+        start + store + mailbox(start=SYNC + RELAXED_CLUSTER).replace("[s]", "[s+512]"),
+        cluster=2,
+        arch=arch,
+    )
+    warnings, errors = (
+        {"exit-during-store", "unfenced-init"},
+        {"exit-while-in-use", "mbarrier-uninitialized"},
+    )
+    assert found == (warnings if start else errors)
 
 
 TO_PEER = f"{init(1, then=CLUSTER)} {PEER} {expect(256)}"

@@ -34,6 +34,50 @@ def test_a_wait_for_too_few_arrivals(poll, grid, block, missing):
     assert check(body, grid=grid, block=block).ok == (not missing)
 
 
+@pytest.mark.parametrize("wanted", [1, 31, 40, 63, 64])
+def test_a_poll_sees_the_values_between_the_lanes_of_one_atomic(wanted):
+    body = f"""@second bra L0; st.u32 [own], t; membar.gl; red.add.u32 [flag], 1; ret;
+        L0: {LOAD} setp.lt.u32 p, r, {wanted}; @p bra L0; membar.gl; ld.u32 v, [own];"""
+    assert check(body, grid=2).ok == (wanted == 64)
+
+
+def test_a_long_walk_through_old_values_is_no_deadlock():
+    body = f"""setp.eq.u32 p, cta, 2; @p bra L0; red.release.gpu.add.u32 [flag], 1; ret;
+        L0: {ACQUIRE} setp.lt.u32 p, r, 192; @p bra L0;"""
+    assert check(body, grid=3, block=96).ok
+
+
+@pytest.mark.parametrize(("grid", "block"), [(8, 1), (1, 32)])
+def test_a_ticket_that_only_feeds_an_address_is_turned_round(grid, block):
+    body = f"""atom.global.add.u32 r, [flag], 1; mad.wide.u32 e, r, 4, x; st.global.u32 [e], 1;
+        {OWN_CELL} st.global.u32 [d], 2;"""
+    assert codes(body, grid=grid, block=block) == {"data-race"}
+
+
+@pytest.mark.parametrize(
+    "patience",
+    ["add.u32 i, i, 1; setp.lt.u32 q, i, 500;", "mov.u64 d, %globaltimer; setp.lt.u64 q, d, e;"],
+)
+@pytest.mark.parametrize("then", ["bra GO", "trap"])
+def test_a_wait_that_can_give_up_does(patience, then):
+    body = f"""@second bra START; setp.gt.u32 p, cta, 1; @p ret; st.u32 [x], 7; {RELEASE} ret;
+        START: mov.u32 i, 0; mov.u64 e, %globaltimer; add.u64 e, e, 1000000000;
+        L0: {patience} @!q {then}; {ACQUIRE} setp.eq.u32 p, r, 0; @p bra L0; GO: ld.u32 v, [x];"""
+    assert check(body, grid=8, block=1).ok == (then == "trap")
+
+
+def test_a_count_does_not_say_which_slots_of_a_queue_are_full():
+    body = f"""setp.eq.u32 p, cta, 8; @p bra L0; atom.add.u32 r, [y], 1; mad.wide.u32 d, r, 4, x;
+        st.u32 [d], cta; red.release.gpu.add.u32 [flag], 1; ret;
+        L0: {ACQUIRE} setp.eq.u32 p, r, 0; @p bra L0; ld.u32 v, [x];"""
+    assert not check(body, grid=9, block=1).ok
+
+
+def test_a_spin_on_a_weak_load_is_soon_a_deadlock():
+    report = check("L0: ld.u32 r, [flag]; setp.eq.u32 p, r, 0; @p bra L0;", max_steps=2000)
+    assert [finding.code for finding in report.findings] == ["deadlock"]
+
+
 def test_an_acquire_after_a_relaxed_poll_can_find_the_same_value():
     body = f"""setp.eq.u32 p, cta, 7; @p bra L0;
         {OWN_CELL} st.u32 [d], t; red.release.gpu.add.u32 [flag], 1; ret;
@@ -79,7 +123,7 @@ def test_load_buffering_needs_independent_stores(stored, expected):
 def test_a_cap_names_the_pairs_that_are_left():
     body = f"@second {STORE} @second ret;\n{LOAD} setp.eq.u32 p, r, 5; @p trap;"
     report = check(body, grid=2, block=1, schedules=1)
-    assert [[site.location.line for site in pair] for pair in report.untried] == [[13, 14]]
+    assert [[site.location.line for site in pair] for pair in report.untried] == [[14, 13]]
     assert not check(body, grid=2, block=1).untried
 
 

@@ -1,6 +1,6 @@
 """Threads that store to one address in one instruction.
 
-Lanes of a warp that store one value make one write. Several warps that do are tolerated. Whether
+Lanes of a warp that store one value make one write. Other threads that do are tolerated. Whether
 values are equal by construction, or only through the inputs, takes a run with other inputs.
 """
 
@@ -24,7 +24,7 @@ def check_own_threads(record: Record, event: Access, outcome: Outcome) -> None:
     region = event.region
     if region.rank is None and record.key < 0:
         across = overlap_across(record, record, None)
-        if len(across.offsets):
+        if len(across.offsets) and not repeats_a_value(region, record, record, across, outcome):
             outcome.report(race_messages.race(region, record, record, across, None))
     table = record.table()
     ranked = table.argsort(kind="stable")
@@ -61,8 +61,33 @@ def check_own_atomics(record: Record, region: Region, outcome: Outcome) -> None:
         across = overlap_across(record, record, None)
         if len(across.offsets):
             outcome.report(race_messages.race(region, record, record, across, None))
+    outcome.crowded[op] = None
     if not (record.mode.commutes or outcome.knows(op, op)):
         outcome.add_rivals(record, record, region)
+
+
+def repeats_a_value(
+    region: Region, earlier: Record, later: Record, pairs: Overlap, outcome: Outcome
+) -> bool:
+    """Whether a race is that of a flag which any thread may raise at any time."""
+    op = later.actor.op
+    if not (
+        earlier.actor.op is op and earlier.task is later.task and earlier.scalars and later.scalars
+    ):
+        return False
+    if outcome.has_twins:  # whose rows are inputs, not clusters
+        pairs = pairs._replace(earlier_rows=None, later_rows=None)
+    if _differ(earlier.scalars, later.scalars, pairs).any():
+        if outcome.has_twins:
+            outcome.refute(op, race_messages.race(region, earlier, later, pairs, None))
+        return False
+    warning = race_messages.same_value(region, later, int(pairs.offsets[0]), -1)
+    warning.parties = pairs.parties(earlier, later, ("writing", "writing"))
+    is_sure = all(
+        a is b and a.ndim == 1 for a, b in zip(earlier.scalars, later.scalars, strict=True)
+    )
+    outcome.tolerate((op, "apart"), warning, is_sure=is_sure)
+    return True
 
 
 def without_joint_stores(
@@ -120,7 +145,7 @@ def _tolerate(
         offset = int(pairs.offsets[(first // WARP != second // WARP).argmax()])
         warning = race_messages.same_value(region, later, offset, bits_of(np.append(first, second)))
     is_uniform = earlier is later and all(each.shape[-1] == 1 for each in values)
-    outcome.tolerate(later.actor.op, warning, is_sure=is_uniform)
+    outcome.tolerate((later.actor.op, "together"), warning, is_sure=is_uniform)
 
 
 def _differ(own: Sequence[Array], theirs: Sequence[Array], pairs: Overlap) -> Array:

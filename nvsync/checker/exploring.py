@@ -9,9 +9,9 @@ from typing import Any
 
 from nvsync.checker.exhaustive import Exhaustive, Tree
 from nvsync.checker.monitor import Monitor
-from nvsync.checker.outcome import FEW_ACCESSES, Outcome, Pair
+from nvsync.checker.outcome import FEW_ACCESSES, Outcome, Pair, Store
 from nvsync.checker.past import Past
-from nvsync.checker.policies import Defer, Late, Policy, Reverse, Stale
+from nvsync.checker.policies import Defer, Late, Policy, Reverse, Stale, Stubborn, Trickle
 from nvsync.checker.timeline import Timeline
 from nvsync.ptx import idioms
 from nvsync.ptx.flow import Op
@@ -102,7 +102,8 @@ class _Batch:
         self._pairs: dict[Pair, None] = {}
         self._in_warps: dict[Op, None] = {}
         self._timed: dict[Op, None] = {}
-        self._alike: dict[Op, Problem | None] = {}
+        self._crowded: dict[Op, None] = {}
+        self._alike: dict[Store, Problem | None] = {}
         self._is_settled = False  # by an error that other schedules need not explain
 
     def explore(self, listener: events.Sink | None) -> tuple[Results, Past]:
@@ -148,14 +149,19 @@ class _Batch:
         if self._timed:
             yield "timed", Defer(self._timed), []
         for first, second in pairs:
-            if (second, first) not in pairs or (first is second and idioms.steers(first)):
+            if (second, first) not in pairs or (first is second and idioms.result_is_used(first)):
                 yield (Defer, first), Defer([first], first in self._in_warps), [(first, second)]
         polls = {op for pair in pairs for op in pair if _is_poll(op)}
         awaited = {op: pair for pair in pairs for op in pair if polls & {*pair} and op not in polls}
         if awaited:  # they come one at a time, so a poll ends at the first value that passes
             yield (Defer, *awaited), Defer(awaited), [*awaited.values()]
+        if crowded := [op for op in awaited if op in self._crowded]:
+            yield (Trickle, *crowded), Trickle(crowded), [awaited[op] for op in crowded]
         loads = {op: pair for pair in pairs for op in pair if op.instruction.opcode == "ld"}
-        alone = [[op] for op in loads if op not in polls and idioms.steers(op)]
+        waits = [op for op in (*self._timed, *polls) if op.instruction.opcode in ("ld", "mbarrier")]
+        if impatient := {op for op in waits if idioms.can_give_up(op)}:
+            yield (Stubborn, len(impatient), len(loads)), Stubborn(impatient, loads), []
+        alone = [[op] for op in loads if op not in polls and idioms.result_is_used(op)]
         for ops in alone + [[*loads]] * (len(loads) > 1 or bool(loads and not alone)):
             yield (Stale, *ops), Stale(ops), [loads[op] for op in ops]
 
@@ -182,7 +188,9 @@ class _Batch:
 
         def follow(event: Any) -> None:
             monitor(event)
-            if isinstance(event, events.End) and alike.keys() <= {*outcome.alike, *outcome.refuted}:
+            if isinstance(event, events.End) and all(
+                x in outcome.alike or x[0] in outcome.refuted for x in alike
+            ):
                 raise _Settled
 
         if alike:
@@ -195,7 +203,7 @@ class _Batch:
             finally:
                 memory.has_twins = False
                 memory.rewind()
-        for op, warning in alike.items():
+        for (op, _), warning in alike.items():
             if error := outcome.refuted.get(op):
                 self._report(
                     replace(error, message=f"{error.message}: they are equal only for these inputs")
@@ -224,6 +232,8 @@ class _Batch:
                 faults = machine.run()
         finally:
             results = explorer.memory.rewind()
+        if policy.hurries:  # a watchdog may then bite
+            faults = [fault for fault in faults if fault.code not in ("trap", "deadlock")]
         if not (isinstance(policy, Exhaustive) and policy.has_promises):
             for problem in problems:
                 self._report(problem)
@@ -240,11 +250,12 @@ class _Batch:
         found.runs, found.steps = found.runs + 1, found.steps + machine.steps
         self._pairs |= outcome.pairs
         self._in_warps |= outcome.in_warps
+        self._crowded |= outcome.crowded
         self._timed |= outcome.timed
         self._alike |= {
-            op: warning or self._alike.get(op)
-            for op, warning in outcome.alike.items()
-            if op not in outcome.refuted
+            store: warning or self._alike.get(store)
+            for store, warning in outcome.alike.items()
+            if store[0] not in outcome.refuted
         }
         return machine, results
 

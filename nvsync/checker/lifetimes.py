@@ -8,7 +8,7 @@ from nvsync.checker import clocks
 from nvsync.checker.clocks import EXECUTED, NOTHING, join
 from nvsync.checker.ordering import Order, Step, reached
 from nvsync.checker.records import Record
-from nvsync.ptx.effects import TCGEN05
+from nvsync.ptx.effects import BULK, TCGEN05
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.problems import Party, Problem, merged
 
@@ -76,9 +76,12 @@ class Lifetime(Forked):
                 noun = record.engine.noun if record.engine else "copy"
                 cure = f"wait for the {noun} before the exit"
                 cure += ", then for the cluster" * bool(is_remote)
-                yield self._too_soon(
-                    order.party(record.step, f"starting a {noun} that uses it", late), cure
-                )
+                user = order.party(record.step, f"starting a {noun} that uses it", late)
+                problem = self._too_soon(user, cure)
+                # CUTLASS's Blackwell epilogue exits with its last stores under way.
+                if record.engine is BULK and order.task.traits.is_blackwell:
+                    problem.code = "exit-during-store"
+                yield problem
 
     def _late_commits(self) -> Iterator[Problem]:
         order, known = self._order, clocks.near(self._known)

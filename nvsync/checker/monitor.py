@@ -271,18 +271,16 @@ class Monitor:
 
     def _check_own_threads(self, event: Access, record: Record) -> None:
         actor, mode, region = event.actor, event.mode, event.region
+        is_plain = not mode.scope and event.unknown is None and event.ends is None
+        if is_plain and all(each.shape[-1] == 1 for each in event.values):
+            record.scalars = event.values
         record.is_distinct = record.has_distinct_offsets(region.rank is None)
         if not (mode.scope or record.is_distinct):
             collisions.check_own_threads(record, event, self.outcome)
         elif not record.is_distinct:
             collisions.check_own_atomics(record, region, self.outcome)
         is_split = actor.lanes.count < record.task.threads
-        if (
-            is_split
-            and not (mode.scope or actor.calls or actor.op.in_loop)
-            and event.unknown is None
-            and event.ends is None
-        ):
+        if is_split and is_plain and not (actor.calls or actor.op.in_loop):
             record.values = event.values
 
     def _require_acquired(self, event: Access, use: Record, histories: list[History]) -> None:
@@ -479,7 +477,7 @@ class Monitor:
             is_hit = (offsets < offset + _MBARRIER_BYTES) & (offsets + event.size > offset)
             if is_hit.any():
                 writers = event if event.threads is not None else _part_of(event, is_hit)
-                barriers.pop(offset).retire(Step(writers.actor, step.stamp))
+                barriers.pop(offset).overwrite(Step(writers.actor, step.stamp))
 
     def _signal(self, step: Step, mode: Mode) -> None:
         if mode.scope:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import islice, product
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from nvsync.checker.records import Record
 from nvsync.ptx import idioms
@@ -17,6 +17,7 @@ from nvsync.simulator.tasks import Task
 
 FEW_ACCESSES = 32
 
+Store: TypeAlias = tuple[Op, Literal["together", "apart"]]  # as its threads execute it
 Pair: TypeAlias = tuple[Op, Op]  # in the order in which they ran
 
 
@@ -27,9 +28,10 @@ class Outcome:
         self.timed: dict[Op, None] = {}  # instructions whose results depend on timing
         self.pairs: dict[Pair, None] = {}  # of unordered strong accesses, whose order may steer
         self.in_warps: dict[Op, None] = {}  # those of them with rivals in their own warp
-        self.alike: dict[Op, Problem | None] = {}  # stores of values that seem to be one
+        self.alike: dict[Store, Problem | None] = {}  # with values that seem to be one
         self.unfenced: set[Pair] = set()  # reads, and the copies that overwrite them
         self.strong: list[tuple[Task, int, int]] = []  # who made its first strong accesses
+        self.crowded: dict[Op, None] = {}  # strong writes by several threads to one address
         self.refuted: dict[Op, Problem] = {}
         self._blind: dict[Pair, Region] = {}  # writes, which steer only through a later read
         self._steering: set[Region] = set()
@@ -69,9 +71,9 @@ class Outcome:
             self._steering.add(region)
             self.pairs |= {pair: None for pair, at in self._blind.items() if at is region}
 
-    def tolerate(self, op: Op, warning: Problem | None, *, is_sure: bool) -> None:
+    def tolerate(self, store: Store, warning: Problem | None, *, is_sure: bool) -> None:
         if not is_sure:
-            self.alike[op] = self.alike.get(op) or warning
+            self.alike[store] = self.alike.get(store) or warning
         elif warning:
             self.report(warning)
 
@@ -83,5 +85,5 @@ class Outcome:
 def _can_steer(record: Record) -> bool:
     """Even a read whose result is unused decides what its thread acquires."""
     return record.mode.observes and bool(
-        idioms.steers(record.actor.op) or record.task.traits.scopes
+        idioms.result_is_used(record.actor.op) or record.task.traits.scopes
     )

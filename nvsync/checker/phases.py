@@ -167,9 +167,9 @@ class MBarrierPhases(Forked):
             self._waits.append(step)
         self._order.observe(self._ended, step, mode, reach=mode.scope)
 
-    def can_be_missed(self, step: Step) -> bool:
-        """Whether a test can come before the last phase's end. Once for each thread."""
-        failed = self._failed_tests[step.rank]
+    def can_be_missed(self, step: Step, *, again: bool = False) -> bool:
+        """Whether a test can come before the last phase's end. By default, once for each thread."""
+        failed = 0 if again else self._failed_tests[step.rank]
         self._failed_tests[step.rank] |= step.bits
         if failed & step.bits or self._unaware(step, self._phase) != step.bits:
             return False
@@ -193,6 +193,14 @@ class MBarrierPhases(Forked):
                 [order.party(step, "ending it"), order.party(use, role)],
             )
             self._outcome.report(problem)
+
+    def overwrite(self, step: Step) -> None:
+        self.retire(step)
+        message = f"{self._name} is overwritten while it is valid, which the ISA leaves undefined"
+        parties = [self._order.party(step, "overwriting it")]
+        self._outcome.report(
+            Problem("missing-inval", message, "end its use with mbarrier.inval first", parties)
+        )
 
     def _follows_commit(self, commit: Step, step: Step) -> bool:
         """A thread's `tcgen05.commit`s arrive in order, so seeing a later one is enough."""
@@ -222,7 +230,11 @@ class MBarrierPhases(Forked):
                     order.party(step, "using it", blind),
                     order.party(init, "initialising it"),
                 ]
-                self._outcome.report(Problem("mbarrier-uninitialized", message, cure, parties))
+                # CUTLASS's Blackwell kernels rely on a relaxed cluster barrier alone.
+                is_shipped = order.task.traits.is_blackwell and rank != self._rank
+                is_shipped = is_shipped and not order.not_after(init, step, in_full=False)
+                code = "unfenced-init" if is_shipped else "mbarrier-uninitialized"
+                self._outcome.report(Problem(code, message, cure, parties))
 
     def _unaware(self, step: Step, phases: int) -> int:
         """The threads that do not know that so many phases have ended."""

@@ -10,6 +10,7 @@ from nvsync.checker.versions import VersionedCell
 from nvsync.ptx.effects import is_sequential
 from nvsync.ptx.flow import Op
 from nvsync.simulator.events import Access, Actor, Slot
+from nvsync.simulator.lanes import WARP
 from nvsync.simulator.schedule import Choice, Schedule
 
 
@@ -42,6 +43,15 @@ class Defer(Policy):
 
     def __init__(self, ops: Iterable[Op], splits_warps: bool = False) -> None:
         self.deferred, self.splits_warps = frozenset(ops), splits_warps
+
+
+class Trickle(Defer):
+    """The lanes of the first warp and of the last go one by one."""
+
+    single_lanes = WARP
+
+    def __init__(self, ops: Iterable[Op]) -> None:
+        super().__init__(ops, splits_warps=True)
 
 
 class Late(Policy):
@@ -79,3 +89,22 @@ class Stale(Policy):
             )
             choices.append(Choice(last - at, location.versions[at].data or b""))
         return choices
+
+
+class Stubborn(Stale):
+    """Waits that can give up see nothing new for as long as they may, and the clocks race."""
+
+    hurries = True
+
+    def __init__(self, waits: Iterable[Op], loads: Iterable[Op]) -> None:
+        super().__init__(loads)
+        self._waits = frozenset(waits)
+
+    def is_late(self, actor: Actor, slot: Slot) -> bool:
+        phases = self.monitor.phases(actor.roster, slot)
+        return actor.op in self._waits and phases.can_be_missed(Step(actor, 0), again=True)
+
+    def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice]:
+        if access.actor.op in self._waits:
+            self._last.clear()
+        return super().choose(access, expected)

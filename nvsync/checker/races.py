@@ -110,6 +110,10 @@ class RaceCheck:
             )
             if not (tolerated or self._race(earlier, (*planes, *_TOLERATED))):
                 tolerated = NARROW
+            if not tolerated and collisions.repeats_a_value(
+                region, earlier, later, found, self._outcome
+            ):
+                return False
             if not tolerated:
                 is_in_time = not self._race(earlier, (EXECUTED,))
                 links = self._weak_links(earlier, later) if is_in_time else None

@@ -27,8 +27,8 @@ class Record:
 
     __slots__ = (
         "_columns", "_rows", "_sorted", "actor", "bits", "companions", "engine", "is_async",
-        "is_distinct", "key", "keys", "mode", "phases", "row", "size", "stamp", "task", "threads",
-        "track", "values",
+        "is_distinct", "key", "keys", "mode", "phases", "row", "scalars", "size", "stamp", "task",
+        "threads", "track", "values",
     )  # fmt: skip
 
     def __init__(
@@ -58,6 +58,7 @@ class Record:
         self.is_distinct = False  # whether no two of its threads touch one address
         self.companions = 0  # threads that made the same store apart from it
         self.values: Sequence[Array] = ()  # what it stored, if others may store the same
+        self.scalars: Sequence[Array] = ()  # the same, if all threads of a CTA stored one value
         self._sorted: tuple[Array, Array] | None = None
         self._columns, self._rows = offsets, None
         if offsets.size >= _WORTH_FOLDING and offsets.ndim > 1:

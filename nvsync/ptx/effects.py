@@ -81,6 +81,7 @@ class Traits:
     is_synchronous: bool = True
     cancels: bool = False  # clusters that have not started
     uses_warpgroups: bool = False
+    is_blackwell: bool = False  # it uses tcgen05
     cta_groups: frozenset[str] = frozenset()  # of its tcgen05 instructions
 
 
@@ -157,6 +158,7 @@ def traits_of(functions: Iterable[Function]) -> Traits:
         or any(map(_uses_an_atom, functions)),
         is_synchronous=opcodes.isdisjoint(_ASYNCHRONOUS) and not any("async" in n for n in names),
         cancels="clusterlaunchcontrol" in opcodes,
+        is_blackwell="tcgen05" in opcodes,
         uses_warpgroups=not opcodes.isdisjoint(("wgmma", "setmaxnreg", "tcgen05")),
         cta_groups=frozenset(
             w for i in spellings if i.opcode == "tcgen05" for w in i.qualifiers if "cta_group" in w

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import TypeAlias, TypeVar
 
 from nvsync.ptx import model
-from nvsync.ptx.flow import LATCH, Op, Routine, closure, needed_before, split_operands
+from nvsync.ptx.flow import (
+    LATCH,
+    LEAVING,
+    Op,
+    Routine,
+    closure,
+    needed_before,
+    register_names,
+    split_operands,
+)
 from nvsync.ptx.model import Operand
 
 Constants: TypeAlias = frozenset[tuple[int, bytes]]  # of slots
@@ -53,10 +62,10 @@ def result_is_used(op: Op) -> bool:
 @_per_routine
 def steering(routine: Routine) -> set[int]:
     """The slots that can affect more than the values of weak stores: not a count of spins."""
-    sinks = [op for op in routine.ops if op.instruction.opcode not in PURE and not _stores_data(op)]
+    sinks = [op for op in routine.ops if op.instruction.opcode not in PURE]
     writers = _writers(routine)
     return closure(
-        (slot for op in sinks for slot in op.reads),
+        (slot for op in sinks for slot in _less_stored_data(op)),
         lambda slot: (read for op in writers.get(slot, ()) for read in op.reads),
     )
 
@@ -77,6 +86,34 @@ def only_waits(latch: Op) -> bool:
         written = {slot for block in latch.block.loop for op in block.ops for slot in op.writes}
         routine.facts[latch] = written.isdisjoint(routine.live(latch) & steering(routine))
     return bool(routine.facts[latch])
+
+
+def only_looks(latch: Op) -> bool:
+    """Whether a loop that only waits does nothing but load, too."""
+    opcodes = (op.instruction.opcode for block in latch.block.loop for op in block.ops)
+    return only_waits(latch) and all(opcode in _IDLE or opcode in _BEFORE_CAS for opcode in opcodes)
+
+
+def can_give_up(poll: Op) -> bool:
+    """Whether a count of laps, or a clock, can lead out of a poll's loop other than to a trap."""
+    routine, writers = poll.routine, _writers(poll.routine)
+    loops = [block for block in routine.blocks if poll.block in block.loop]
+    if not loops:
+        return False
+    latch = min(loops, key=lambda block: len(block.loop))
+
+    def sources(op: Op) -> Iterable[Op]:
+        inside = (w for slot in op.reads for w in writers.get(slot, ()) if w.block in latch.loop)
+        return inside if op is not poll else ()
+
+    for branch in (block.ops[-1] for block in latch.loop):
+        if routine.returning & {op.block for op in branch.successors} - latch.loop - {latch} or (
+            branch.instruction.opcode in LEAVING
+        ):
+            for op in closure([branch], sources):
+                if _reads_clock(op) or op in closure(sources(op), sources):
+                    return True
+    return False
 
 
 def independent_of(load: Op) -> set[Op]:
@@ -277,9 +314,13 @@ def _reads_clock(op: Op) -> bool:
     return any(isinstance(x, model.Special) and x.name in CLOCKS for x in op.instruction.operands)
 
 
-def _stores_data(op: Op) -> bool:
-    words = op.instruction.qualifiers
-    return op.instruction.opcode == "st" and "global" in words and _STRONG.isdisjoint(words)
+def _less_stored_data(op: Op) -> Iterable[int]:
+    """The slots that it reads, but for the values of a weak store to global memory."""
+    instruction, words = op.instruction, op.instruction.qualifiers
+    if instruction.opcode != "st" or "global" not in words or not _STRONG.isdisjoint(words):
+        return op.reads
+    names = register_names([instruction.operands[0], instruction.guard])
+    return [op.routine.slots[name] for name in names]
 
 
 @_per_routine

@@ -101,7 +101,11 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
         "warning",
         "Another CTA's shared memory is used before it is known to run.",
     ),
-    "same-value-store": ("race", "warning", "Several warps store one value to one address."),
+    "same-value-store": (
+        "race",
+        "warning",
+        "Several warps store one value to one address, by one instruction.",
+    ),
     "shuffle-hand-over": ("race", "warning", "Only a shuffle or a vote orders two accesses."),
     "narrow-arrival": (
         "race",
@@ -151,7 +155,22 @@ CLASSES: dict[str, tuple[Kind, Severity, str]] = {
     ),
     "sparse-metadata": ("misuse", "warning", "A sparse product's metadata is invalid."),
     "repeated-init": ("misuse", "warning", "An mbarrier is initialised more than once, alike."),
-    "missing-inval": ("misuse", "warning", "A valid mbarrier is initialised anew."),
+    "unfenced-init": (
+        "race",
+        "warning",
+        "In a tcgen05 kernel, only a relaxed barrier orders a peer's use after an mbarrier's init.",
+    ),
+    "exit-during-store": (
+        "race",
+        "warning",
+        "A tcgen05 kernel can exit while a bulk store reads its shared memory.",
+    ),
+    "undefined-value": (
+        "misuse",
+        "warning",
+        "A result that the ISA leaves undefined reaches global memory.",
+    ),
+    "missing-inval": ("misuse", "warning", "A valid mbarrier is initialised anew, or overwritten."),
     "uninitialized": (
         "misuse",
         "warning",

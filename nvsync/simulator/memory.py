@@ -32,7 +32,7 @@ FIRST_PARAMETER = 0x2000_0000  # a function's parameters are on the stack, below
 WIDEST_ACCESS = 32
 MAX_GROWN_BYTES = 64 << 20
 HALO_BYTES = 64 << 10  # before the pointer to a buffer that grows, which may point into an array
-TWINS = 4
+TWINS = 10
 # Where cooperative groups keep the barriers of tiles that span warps. It starts as zeros.
 RESERVED = Variable("reserved shared memory", "shared", "b8", 1024, 128, 0)
 # Registers hold bits. NumPy has no integer of 16 bytes, so a complex number carries those.
@@ -258,15 +258,17 @@ def extended(array: Array, length: int, fill: int = 0) -> Array:
 
 
 def twins_of(data: Array, seed: int) -> Array:
-    """The bytes, and three other inputs: all different, and different in each half of the words.
+    """The bytes, and other inputs: all new, and new in half of the words, beside old or zeros.
 
     The new halves are near one in every float format, so that arithmetic keeps them apart.
     """
     random = np.random.default_rng(seed)
-    noise = random.integers(0, 1 << 16, len(data) // 2 + 1, np.uint16) & 0x87FF | 0x3800
-    other = noise.view(np.uint8)[: len(data)]
-    half = random.integers(0, 2, len(data) // 4 + 1, bool).repeat(4)[: len(data)]
-    return np.stack([data, other, np.where(half, data, other), np.where(half, other, data)])
+    twins = [data]
+    for row in range(TWINS - 1):
+        noise = random.integers(0, 1 << 16, len(data) // 2 + 1, np.uint16) & 0x87FF | 0x3800
+        is_new = random.integers(0, 2, len(data) // 4 + 1, bool).repeat(4)[: len(data)] | (not row)
+        twins.append(np.where(is_new, noise.view(np.uint8)[: len(data)], data * (row % 2)))
+    return np.stack(twins)
 
 
 def _cells(data: Array, dtype: Dtype, length: int) -> Array:

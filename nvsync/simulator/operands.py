@@ -68,8 +68,8 @@ class Decoder:
     def unknown_result(self) -> Array:
         return self.reason(f"the result of {self.op.instruction.mnemonic}, which is not modelled")
 
-    def reason(self, text: str) -> Array:
-        return np.array([self.program.reasons.number(text, op=self.op)], np.uint8)
+    def reason(self, text: str, code: str = "") -> Array:
+        return np.array([self.program.reasons.number(text, op=self.op, code=code)], np.uint8)
 
     def immediate(self, operand: Operand) -> int:
         if not isinstance(operand, model.Integer):

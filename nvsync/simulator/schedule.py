@@ -26,6 +26,8 @@ class Schedule:
     reverses = False  # clusters start, and the lanes of an instruction go, from the last
     deferred: frozenset[Op] = frozenset()  # threads stop before these until nobody else can run
     splits_warps = False  # whether lanes run on while others of their warp are held
+    single_lanes = 1  # how many of those that are held then go alone
+    hurries = False  # whether the clocks race
     chooses = False  # whether a read may find an older value
     goes_singly = False  # whether lanes take the instructions that it chooses at one by one
 

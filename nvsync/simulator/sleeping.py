@@ -97,6 +97,8 @@ def end_lap(strand: Strand) -> Op | None:
     strand.laps += 1
     polls = [poll for poll in strand.polls.values() if _is_inside(poll.op, latch)]
     if not polls:
+        if not strand.laps % _LAPS_OF_POLLING and idioms.only_looks(latch):
+            return _step_aside(strand, [])  # a spin on a weak load
         if strand.laps % _LAPS_OF_WORK:
             return None
         return _step_aside(strand, [], briefly=bool(strand.laps // _LAPS_OF_WORK % _PAUSES))

@@ -11,7 +11,7 @@ from nvsync.simulator import memory
 from nvsync.simulator.lanes import WARP, Array
 from nvsync.simulator.state import Cta, Poll, Strand
 
-_MULTIPROCESSORS = 132
+_MULTIPROCESSORS, _END_OF_TIME = 132, 1 << 60
 
 
 def _lane(cta: Cta) -> Array:
@@ -83,6 +83,8 @@ def read(strand: Strand, name: str) -> Array:
     cta = strand.cta
     if name in CLOCKS:
         cta.world.time_was_read = True
+        if cta.world.schedule.hurries:
+            cta.world.time = min(cta.world.time * 3 // 2, _END_OF_TIME)
         strand.poll(Poll(strand.op))
         return np.array([cta.world.time >> CLOCKS[name]], np.uint64)
     if name not in cta.specials:

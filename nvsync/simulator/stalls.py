@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from nvsync.simulator.lanes import units
 from nvsync.simulator.problems import Problem, count, merged
-from nvsync.simulator.schedule import Infeasible
+from nvsync.simulator.schedule import Infeasible, Schedule
 from nvsync.simulator.sleeping import Sleep, state_of
 from nvsync.simulator.state import Cta, Obstacle, Progress, Strand, World
 
@@ -82,16 +82,15 @@ class Stalls:
             self._note_changes()
             return self._refusals <= len(held) and bool(held) and held.popleft().end()
         while held:
-            sleep = held.popleft()
+            sleep = held[len(held) // 2]  # neither the order in which they came, nor its reverse
+            del held[len(held) // 2]
             if strand := sleep.strand:
-                first = _next_part(
-                    strand.lanes.bits, sleep.turn + (not world.schedule.splits_warps)
-                )
+                first = _next_part(strand.lanes.bits, sleep.turn, world.schedule)
                 if first != strand.lanes.bits:
                     rest = Sleep(strand.split(~first), [], strand.op)
                     rest.turn = sleep.turn + 1
                     rest.take_mates(sleep)
-                    held.appendleft(rest)
+                    held.insert((len(held) + 1) // 2, rest)
                 strand.is_admitted = True
                 return bool(sleep.end())
         return False
@@ -186,8 +185,9 @@ class Stalls:
         return Problem("deadlock", message, cure, [sleep.party() for sleep in sleeps])
 
 
-def _next_part(bits: int, turn: int) -> int:
-    """Who goes next: the last lane, then the rest of its warp, then a warp, and then all others."""
-    if turn == 0:
+def _next_part(bits: int, turn: int, schedule: Schedule) -> int:
+    """Who goes next, from the last: single lanes, two warps, and then all others."""
+    single = schedule.single_lanes * schedule.splits_warps
+    if turn < single or bits.bit_count() <= single:
         return 1 << bits.bit_length() - 1
-    return bits & units(bits)[-1] if turn < 3 else bits
+    return bits & units(bits)[-1] if turn < single + 2 or single > 1 else bits

@@ -19,26 +19,35 @@ class Reason:
     text: str
     cure: str | None = None
     op: Op | None = None
+    code: str = ""  # of the warning if it reaches global memory, as it is unknown on a GPU too
 
 
 class Reasons:
     def __init__(self) -> None:
         self._numbers: dict[Reason, int] = {}
         self._reasons = {
-            MBARRIER_STATE: Reason("the opaque state of an mbarrier"),
+            MBARRIER_STATE: Reason("the opaque state of an mbarrier", code="undefined-value"),
             NEVER_SET: Reason("a register that nothing has written", "initialise it"),
             _CROWDED: Reason("an instruction that is not modelled"),
-            LOCAL_NEVER_WRITTEN: Reason("local memory that nothing has written", "initialise it"),
-            TENSOR_NEVER_WRITTEN: Reason("tensor memory that nothing has written", "initialise it"),
-            SHARED_NEVER_WRITTEN: Reason("shared memory that nothing has written", "initialise it"),
+            LOCAL_NEVER_WRITTEN: Reason(
+                "local memory that nothing has written", "initialise it", code="uninitialized"
+            ),
+            TENSOR_NEVER_WRITTEN: Reason(
+                "tensor memory that nothing has written", "initialise it", code="uninitialized"
+            ),
+            SHARED_NEVER_WRITTEN: Reason(
+                "shared memory that nothing has written", "initialise it", code="uninitialized"
+            ),
         }
 
     def __getitem__(self, number: int) -> Reason:
         return self._reasons[number]
 
-    def number(self, text: str, cure: str | None = None, op: Op | None = None) -> int:
+    def number(
+        self, text: str, cure: str | None = None, op: Op | None = None, code: str = ""
+    ) -> int:
         """One number stands for all the reasons that come too late to have their own."""
-        reason, free = Reason(text, cure, op), NEVER_SET + 1 + len(self._numbers)
+        reason, free = Reason(text, cure, op, code), NEVER_SET + 1 + len(self._numbers)
         if reason not in self._numbers and free < _CROWDED:
             self._numbers[reason], self._reasons[free] = free, reason
         return self._numbers.get(reason, _CROWDED)

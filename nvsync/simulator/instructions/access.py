@@ -19,7 +19,7 @@ from nvsync.simulator.operands import Decoder, Run, worst
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.sleeping import hold, stir
 from nvsync.simulator.state import Poll, Strand, choose
-from nvsync.simulator.unknowns import KNOWN, LOCAL_NEVER_WRITTEN
+from nvsync.simulator.unknowns import KNOWN
 
 Loaded: TypeAlias = tuple[Lanes, Array, Array | None]  # who got which values, and their reasons
 
@@ -51,6 +51,7 @@ def load(d: Decoder) -> Run:
                     if any(choice.back for choice in choices):
                         values = np.frombuffer(b"".join(c.data for c in choices), dtype)[None]
                         event = event._replace(back=[choice.back for choice in choices])
+                        strand.cta.note_change()  # since the next look may find a newer value
                 world.emit(event)
                 if mode.observes:
                     strand.poll(Poll(op, buffer, offsets, values))
@@ -147,10 +148,10 @@ def note_write(
     strand.wrote = strand.path
     if reasons is None or buffer.region.space != "global":
         return
-    if (reason := int(np.max(reasons, initial=0))) >= LOCAL_NEVER_WRITTEN:
-        message = f"{strand.cta.program.reasons[reason].text} reaches {buffer.region.name}"
-        cure = "initialise it, or leave out the elements that were never written"
-        strand.warn("uninitialized", message, cure, "writing it")
+    for number in np.unique(reasons).tolist():
+        if number and (reason := strand.cta.program.reasons[number]).code:
+            message = f"{reason.text} reaches {buffer.region.name}"
+            strand.warn(reason.code, message, reason.cure, "writing it")
 
 
 def communicate(strand: Strand, pieces: Sequence[Piece]) -> None:

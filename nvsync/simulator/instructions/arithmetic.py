@@ -176,7 +176,7 @@ def _quotient_reasons(d: Decoder, divisor: Reader, reasons: ReasonReader) -> Rea
         if not strand.lanes.where(is_zero):
             return reasons(strand)
         found = reasons(strand)
-        own = is_zero * d.reason("a division by zero")
+        own = is_zero * d.reason("a division by zero", "undefined-value")
         return own if found is None else np.where(found, found, own)
 
     return read

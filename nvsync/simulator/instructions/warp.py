@@ -159,7 +159,10 @@ def shuffle(d: Decoder) -> Run:
         reasons = [held if held is None else _fetch(held, thread), *x.reasons[1:]]
         absent = x.members & _LANE_BITS[source] == 0
         if x.lanes.where(absent):
-            reasons.append(absent * d.reason("a shuffle from a lane that takes no part in it"))
+            reasons.append(
+                absent
+                * d.reason("a shuffle from a lane that takes no part in it", "undefined-value")
+            )
         return [_fetch(values, thread), in_range], worst(reasons)
 
     return _exchange(d, [U32, S32, S32], compute)
