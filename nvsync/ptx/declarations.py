@@ -40,8 +40,8 @@ def open_module(text: str, name: str) -> tuple[Module, Cursor]:
         raise cursor.unexpected("a PTX ISA version such as 8.6")
     cursor.take()
     cursor.expect(".target")
-    target, *options = cursor.separated(cursor.name)
-    module = Module(name, int(version[1] + version[2]), target, tuple(options))
+    target, *_ = cursor.separated(cursor.name)
+    module = Module(name, int(version[1] + version[2]), target)
     if cursor.accept(".address_size"):
         if cursor.token not in ("32", "64"):
             raise cursor.unexpected("32 or 64")

@@ -193,7 +193,6 @@ class Module:
     name: str
     version: int = 0
     target: str = ""
-    target_options: tuple[str, ...] = ()
     address_size: int = 32
     variables: dict[str, Variable] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)

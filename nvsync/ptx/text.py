@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from nvsync.errors import InputError
-from nvsync.ptx.syntax import NAME, STRING, blank_comments
+from nvsync.ptx.syntax import CO_RESIDENT, NAME, STRING, blank_comments
 from nvsync.target import Target, ptx_version_text
 
 _RESULTS = r"(?:\([^)]*+\)\s*+)?"
@@ -37,6 +37,13 @@ def stated_target(ptx: str) -> Found | None:
 def huge_register_bank(ptx: str) -> Found | None:
     """A `.reg` of ten million registers or more."""
     return find(ptx, _TOO_MANY_REGISTERS)
+
+
+def needs_co_residency(ptx: str, kernel: str) -> bool:
+    """Whether the kernel, or any function, has the comment that asks for it."""
+    _, *parts = re.split(r"\.(?:func\b|entry\s+([\w$]+))", ptx)
+    bodies = zip(parts[::2], parts[1::2], strict=True)
+    return any(CO_RESIDENT in body for entry, body in bodies if entry in (None, kernel))
 
 
 def mention(name: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -18,7 +17,7 @@ from nvsync.launches import (
 )
 from nvsync.ptx.model import Function, Module
 from nvsync.ptx.signatures import read_signatures
-from nvsync.ptx.syntax import CO_RESIDENT
+from nvsync.ptx.text import needs_co_residency
 from nvsync.runtime.gpu_kernel import GpuKernel
 
 if TYPE_CHECKING:
@@ -161,11 +160,5 @@ def _find(binary: Binary, name: str | None) -> _KernelEntry:
     modules = [*map(read_signatures, texts)]
     kernel = choose_kernel({n: k for module in modules for n, k in module.kernels.items()}, name)
     return _KernelEntry(
-        binary, modules, kernel, any(_needs_co_residency(t, kernel.name) for t in texts)
+        binary, modules, kernel, any(needs_co_residency(t, kernel.name) for t in texts)
     )
-
-
-def _needs_co_residency(ptx: str, kernel: str) -> bool:
-    _, *parts = re.split(r"\.(?:func\b|entry\s+([\w$]+))", ptx)
-    bodies = zip(parts[::2], parts[1::2], strict=True)
-    return any(CO_RESIDENT in body for entry, body in bodies if entry in (None, kernel))
