@@ -1,7 +1,9 @@
-"""Who may import whom, and who may touch llvmlite's private parts."""
+"""Who may import whom, who may touch llvmlite's private parts, and that class names differ."""
 
 import ast
 import re
+from collections import defaultdict
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -33,6 +35,11 @@ def test_imports_run_one_way(folder, forbidden):
     assert paths and not [path for path in paths if statement.search(path.read_text("utf-8"))]
 
 
+@cache
+def tree(path):
+    return ast.parse(path.read_bytes())
+
+
 def statements(node, annotations):
     """Those within functions too. With `annotations`, also those that only a type checker runs."""
     for child in ast.iter_child_nodes(node):
@@ -44,7 +51,7 @@ def statements(node, annotations):
 
 def imports_of(module, *, annotations):
     path, found = SOURCES[module], set()
-    for node in statements(ast.parse(path.read_bytes()), annotations):
+    for node in statements(tree(path), annotations):
         if isinstance(node, ast.Import):
             found |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
@@ -90,8 +97,18 @@ def test_no_modules_import_each_other():
     TopologicalSorter({each: imports_of(each, annotations=False) for each in SOURCES}).prepare()
 
 
+def test_no_class_name_is_defined_twice():
+    homes = defaultdict(list)
+    for module, path in SOURCES.items():
+        for node in statements(tree(path), annotations=True):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(module)
+    assert "Report" in homes
+    assert {name: found for name, found in homes.items() if found[1:]} == {}
+
+
 def attributes(path):
-    return [n for n in ast.walk(ast.parse(path.read_bytes())) if isinstance(n, ast.Attribute)]
+    return [n for n in ast.walk(tree(path)) if isinstance(n, ast.Attribute)]
 
 
 def is_own(attribute):

@@ -12,14 +12,14 @@ import numpy as np
 
 from nvsync.checker import race_messages
 from nvsync.checker.outcome import Outcome
-from nvsync.checker.records import Overlap, Record, overlap_across
+from nvsync.checker.records import AccessRecord, Overlap, overlap_across
 from nvsync.ptx.effects import Scope
 from nvsync.simulator.events import Access
 from nvsync.simulator.lanes import WARP, Array, bits_of, lanes_of
 from nvsync.simulator.memory import Region
 
 
-def check_own_threads(record: Record, event: Access, outcome: Outcome) -> None:
+def check_own_threads(record: AccessRecord, event: Access, outcome: Outcome) -> None:
     """For a weak store whose offsets are not all distinct."""
     region = event.region
     if region.rank is None and record.key < 0:
@@ -54,7 +54,7 @@ def check_own_threads(record: Record, event: Access, outcome: Outcome) -> None:
             _tolerate(region, record, record, pairs, event.values, outcome)
 
 
-def check_own_atomics(record: Record, region: Region, outcome: Outcome) -> None:
+def check_own_atomics(record: AccessRecord, region: Region, outcome: Outcome) -> None:
     """For a strong write whose offsets are not all distinct."""
     op = record.actor.op
     if region.rank is None and record.key < 0 and record.mode.scope <= Scope.CLUSTER:
@@ -67,7 +67,7 @@ def check_own_atomics(record: Record, region: Region, outcome: Outcome) -> None:
 
 
 def repeats_a_value(
-    region: Region, earlier: Record, later: Record, pairs: Overlap, outcome: Outcome
+    region: Region, earlier: AccessRecord, later: AccessRecord, pairs: Overlap, outcome: Outcome
 ) -> bool:
     """Whether a race is that of a flag which any thread may raise at any time."""
     op = later.actor.op
@@ -91,8 +91,8 @@ def repeats_a_value(
 
 
 def without_joint_stores(
-    earlier: Record,
-    later: Record,
+    earlier: AccessRecord,
+    later: AccessRecord,
     pairs: Overlap,
     missing: Array,
     own: int,
@@ -133,8 +133,8 @@ def without_joint_stores(
 
 def _tolerate(
     region: Region,
-    earlier: Record,
-    later: Record,
+    earlier: AccessRecord,
+    later: AccessRecord,
     pairs: Overlap,
     values: Sequence[Array],
     outcome: Outcome,

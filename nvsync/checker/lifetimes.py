@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from nvsync.checker import clocks
 from nvsync.checker.clocks import EXECUTED, NOTHING, join
 from nvsync.checker.ordering import Order, Step, reached
-from nvsync.checker.records import Record
+from nvsync.checker.records import AccessRecord
 from nvsync.ptx.effects import BULK, TCGEN05
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.problems import Party, Problem, merged
@@ -20,7 +20,7 @@ class Lifetime(Forked):
         self._order, self._rank = order, rank
         self._known = NOTHING
         self._exits: list[Step] = []
-        self._copies: dict[object, Record] = {}  # the last of each, as of the visits
+        self._copies: dict[object, AccessRecord] = {}  # the last of each, as of the visits
         self._visits: dict[object, Step] = {}
         self._commits: dict[object, tuple[Step, bool]] = {}  # and whether it arrives here
         self._greeted = [0] * order.ranks  # the threads of other CTAs that know it has started
@@ -29,7 +29,7 @@ class Lifetime(Forked):
         self._exits.append(step)
         self._known = join(self._known, clocks.on(self._order.release(step), EXECUTED))
 
-    def copy(self, record: Record) -> None:
+    def copy(self, record: AccessRecord) -> None:
         columns = tuple(column for column, _ in record.phases)
         self._copies[record.actor.op, record.actor.rank, record.bits, record.track, columns] = (
             record

@@ -26,7 +26,7 @@ from nvsync.checker.outcome import Outcome
 from nvsync.checker.past import Layer, Past
 from nvsync.checker.phases import MBarrierPhases, NamedPhases
 from nvsync.checker.races import RaceCheck
-from nvsync.checker.records import Record
+from nvsync.checker.records import AccessRecord
 from nvsync.checker.register_changes import RegisterChanges
 from nvsync.checker.shadow import History, Shadow
 from nvsync.checker.tensor_history import TensorHistory, passed_by_commit
@@ -224,7 +224,7 @@ class Monitor:
         slots = () if ends is None or isinstance(ends, Engine) else ends
         phases = [(self.phases(actor.roster, slot).column, slot.phase + 1) for slot in slots]
         for part in (event,) if event.wrote is None else _by_success(event):
-            record = Record(part, running.order, step.stamp, phases)
+            record = AccessRecord(part, running.order, step.stamp, phases)
             self._check(running, part, record)
         if (
             ends is not None
@@ -243,7 +243,7 @@ class Monitor:
             self.locations_of(event).overwrite(event.offsets, event.size)
 
     def _check(
-        self, running: Running, event: Access, record: Record, *, is_init: bool = False
+        self, running: Running, event: Access, record: AccessRecord, *, is_init: bool = False
     ) -> None:
         region, mode, outcome = event.region, event.mode, self.outcome
         is_global = region.rank is None
@@ -269,7 +269,7 @@ class Monitor:
         else:
             shadow.read(record, event.extent)
 
-    def _check_own_threads(self, event: Access, record: Record) -> None:
+    def _check_own_threads(self, event: Access, record: AccessRecord) -> None:
         actor, mode, region = event.actor, event.mode, event.region
         is_plain = not mode.scope and event.unknown is None and event.ends is None
         if is_plain and all(each.shape[-1] == 1 for each in event.values):
@@ -283,13 +283,13 @@ class Monitor:
         if is_split and is_plain and not (actor.calls or actor.op.in_loop):
             record.values = event.values
 
-    def _require_acquired(self, event: Access, use: Record, histories: list[History]) -> None:
+    def _require_acquired(self, event: Access, use: AccessRecord, histories: list[History]) -> None:
         if (event.region, int(event.offsets[0])) not in self._acquired_maps:
             for kind, link in (item for history in histories for item in history.links.items()):
                 if kind.writes and link.record.task is use.task:
                     self.outcome.report(race_messages.not_acquired(event.region, link.record, use))
 
-    def _weak_links(self, earlier: Record, later: Record) -> list[Party]:
+    def _weak_links(self, earlier: AccessRecord, later: AccessRecord) -> list[Party]:
         """What either CTA has synchronized with since, that is relaxed or leaves the other out."""
         parties = []
         for own, other in ((earlier, later), (later, earlier)):
@@ -390,7 +390,7 @@ class Monitor:
             self.phases(actor.roster, slot).inits.append(step)
             return
         write = Access(actor, slot.region, extent, np.array([slot.offset]), _MBARRIER_BYTES, _WRITE)
-        self._check(running, write, Record(write, running.order, step.stamp), is_init=True)
+        self._check(running, write, AccessRecord(write, running.order, step.stamp), is_init=True)
         phases = MBarrierPhases(running.order, self.outcome, slot, step)
         running.mbarriers.setdefault(slot.region, {})[slot.offset] = phases
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import islice, product
 from typing import Literal, TypeAlias
 
-from nvsync.checker.records import Record
+from nvsync.checker.records import AccessRecord
 from nvsync.ptx import idioms
 from nvsync.ptx.flow import Op
 from nvsync.simulator.events import Actor
@@ -52,7 +52,7 @@ class Outcome:
         self.depend(later, "communicates through memory")
         self.pairs[earlier, later] = None
 
-    def add_rivals(self, earlier: Record, later: Record, region: Region) -> None:
+    def add_rivals(self, earlier: AccessRecord, later: AccessRecord, region: Region) -> None:
         pair = earlier.actor.op, later.actor.op
         if (earlier.key, earlier.actor.rank) == (later.key, later.actor.rank):
             both = earlier.bits | later.bits
@@ -82,7 +82,7 @@ class Outcome:
         self.report(error)
 
 
-def _can_steer(record: Record) -> bool:
+def _can_steer(record: AccessRecord) -> bool:
     """Even a read whose result is unused decides what its thread acquires."""
     return record.mode.observes and bool(
         idioms.result_is_used(record.actor.op) or record.task.traits.scopes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nvsync.checker.records import Overlap, Record
+from nvsync.checker.records import AccessRecord, Overlap
 from nvsync.ptx.effects import BULK, COPY, TCGEN05, WGMMA
 from nvsync.simulator.lanes import WARP
 from nvsync.simulator.memory import Region
@@ -15,7 +15,11 @@ _RELEASE_AND_ACQUIRE = (
 
 
 def race(
-    region: Region, earlier: Record, later: Record, found: Overlap, weak_links: list[Party] | None
+    region: Region,
+    earlier: AccessRecord,
+    later: AccessRecord,
+    found: Overlap,
+    weak_links: list[Party] | None,
 ) -> Problem:
     """There are `weak_links`, if only none, where the two are in order in time."""
     subject, parties = _subject(region, later, found), _parties(earlier, later, found)
@@ -41,7 +45,7 @@ def race(
     return Problem("data-race", pair, _barrier_for(region, earlier, later, found), parties)
 
 
-def unfenced(region: Region, earlier: Record, later: Record, found: Overlap) -> Problem:
+def unfenced(region: Region, earlier: AccessRecord, later: AccessRecord, found: Overlap) -> Problem:
     subject, parties = _subject(region, later, found), _parties(earlier, later, found)
     if not earlier.mode.writes:
         message = f"{subject} overwrites what was read, and no proxy fence follows the read"
@@ -54,7 +58,9 @@ def unfenced(region: Region, earlier: Record, later: Record, found: Overlap) -> 
     return Problem(code, message, _proxy_fence_for(region, earlier, later), parties)
 
 
-def by_shuffle(region: Region, earlier: Record, later: Record, found: Overlap) -> Problem:
+def by_shuffle(
+    region: Region, earlier: AccessRecord, later: AccessRecord, found: Overlap
+) -> Problem:
     instruction = later.actor.op.instruction
     meeting = "the lanes' meeting" if instruction.opcode == "tensormap" else "a shuffle or a vote"
     message = f"only {meeting} orders {_subject(region, later, found)} after {_noun(earlier)}"
@@ -62,7 +68,9 @@ def by_shuffle(region: Region, earlier: Record, later: Record, found: Overlap) -
     return Problem("shuffle-hand-over", message, cure, _parties(earlier, later, found))
 
 
-def by_narrow_arrival(region: Region, earlier: Record, later: Record, found: Overlap) -> Problem:
+def by_narrow_arrival(
+    region: Region, earlier: AccessRecord, later: AccessRecord, found: Overlap
+) -> Problem:
     message = (
         f"only an arrival from another CTA, at CTA scope, orders {_subject(region, later, found)}"
         f" after {_noun(earlier)}"
@@ -71,13 +79,13 @@ def by_narrow_arrival(region: Region, earlier: Record, later: Record, found: Ove
     return Problem("narrow-arrival", message, cure, _parties(earlier, later, found))
 
 
-def volatile(region: Region, earlier: Record, later: Record, found: Overlap) -> Problem:
+def volatile(region: Region, earlier: AccessRecord, later: AccessRecord, found: Overlap) -> Problem:
     message = f"volatile data at {_place(region, later, found)} is handed over with no fence"
     cure = "put a barrier between the write and the read, or a fence on both sides of their flag"
     return Problem("volatile-hand-over", message, cure, _parties(earlier, later, found))
 
 
-def collision(region: Region, store: Record, offset: int, bits: int) -> Problem:
+def collision(region: Region, store: AccessRecord, offset: int, bits: int) -> Problem:
     return Problem(
         "data-race",
         f"several threads write different values to {store.actor.roster.place(region, offset)}"
@@ -87,7 +95,7 @@ def collision(region: Region, store: Record, offset: int, bits: int) -> Problem:
     )
 
 
-def same_value(region: Region, store: Record, offset: int, bits: int) -> Problem:
+def same_value(region: Region, store: AccessRecord, offset: int, bits: int) -> Problem:
     return Problem(
         "same-value-store",
         f"several warps store one value to {store.actor.roster.place(region, offset)},"
@@ -97,7 +105,7 @@ def same_value(region: Region, store: Record, offset: int, bits: int) -> Problem
     )
 
 
-def unknown_collision(region: Region, store: Record, offset: int) -> Problem:
+def unknown_collision(region: Region, store: AccessRecord, offset: int) -> Problem:
     return Problem(
         "unknown-value",
         f"threads write unknown values to {store.actor.roster.place(region, offset)},"
@@ -107,7 +115,7 @@ def unknown_collision(region: Region, store: Record, offset: int) -> Problem:
     )
 
 
-def not_read_only(region: Region, write: Record, read: Record) -> Problem:
+def not_read_only(region: Region, write: AccessRecord, read: AccessRecord) -> Problem:
     return Problem(
         "data-race",
         f"{region.name} is written, and then read through the read-only cache, which may be stale",
@@ -116,7 +124,7 @@ def not_read_only(region: Region, write: Record, read: Record) -> Problem:
     )
 
 
-def written_after_read_only(region: Region, read: Record, write: Record) -> Problem:
+def written_after_read_only(region: Region, read: AccessRecord, write: AccessRecord) -> Problem:
     return Problem(
         "write-after-read-only",
         f"{region.name} is read through the read-only cache, and then written by the same kernel",
@@ -125,7 +133,7 @@ def written_after_read_only(region: Region, read: Record, write: Record) -> Prob
     )
 
 
-def not_acquired(region: Region, write: Record, use: Record) -> Problem:
+def not_acquired(region: Region, write: AccessRecord, use: AccessRecord) -> Problem:
     place = region.place(int(use.offsets[0]))
     return Problem(
         "missing-proxy-fence",
@@ -135,39 +143,39 @@ def not_acquired(region: Region, write: Record, use: Record) -> Problem:
     )
 
 
-def _place(region: Region, later: Record, found: Overlap) -> str:
+def _place(region: Region, later: AccessRecord, found: Overlap) -> str:
     return later.actor.roster.place(region, int(found.offsets[0]))
 
 
-def _subject(region: Region, later: Record, found: Overlap) -> str:
+def _subject(region: Region, later: AccessRecord, found: Overlap) -> str:
     return f"{_noun(later)} of {_place(region, later, found)}"
 
 
-def _parties(earlier: Record, later: Record, found: Overlap) -> list[Party]:
+def _parties(earlier: AccessRecord, later: AccessRecord, found: Overlap) -> list[Party]:
     return found.parties(earlier, later, (_role(earlier), _role(later)))
 
 
-def _noun(record: Record) -> str:
+def _noun(record: AccessRecord) -> str:
     what = "write" if record.mode.writes else "read"
     if record.is_async:
         return f"a {(record.engine or BULK).noun}'s {what}"
     return f"{'an atomic' if record.mode.scope else 'a'} {what}"
 
 
-def _role(record: Record) -> str:
+def _role(record: AccessRecord) -> str:
     role = "writing" if record.mode.writes else "reading"
     if isinstance(record.task, Transfer):
         return f"{role}, in {record.task.op.instruction.opcode}"
     return f"{role} asynchronously" if record.is_async else role
 
 
-def _in_one_cluster(earlier: Record, later: Record, found: Overlap) -> bool:
+def _in_one_cluster(earlier: AccessRecord, later: AccessRecord, found: Overlap) -> bool:
     if found.earlier_rows is None or found.later_rows is None:
         return True
     return bool(earlier.keys[found.earlier_rows[0]] == later.keys[found.later_rows[0]])
 
 
-def _proxy_fence_for(region: Region, earlier: Record, later: Record) -> str:
+def _proxy_fence_for(region: Region, earlier: AccessRecord, later: AccessRecord) -> str:
     if later.mode.proxy == "tensormap":
         return "release it with fence.proxy.tensormap::generic, and acquire it so before the copy"
     space = "global" if region.rank is None else "shared::cta"
@@ -175,7 +183,7 @@ def _proxy_fence_for(region: Region, earlier: Record, later: Record) -> str:
     return f"put fence.proxy.async.{space} after the write, before the barrier"
 
 
-def _wait_for(record: Record) -> str:
+def _wait_for(record: AccessRecord) -> str:
     wait = "wait on its mbarrier, for the right parity and byte count"
     if record.engine:
         wait = record.engine.wait + " without .read" * (
@@ -184,7 +192,7 @@ def _wait_for(record: Record) -> str:
     return f"{wait}; a thread that does not wait itself needs a barrier after one that does"
 
 
-def _barrier_for(region: Region, earlier: Record, later: Record, found: Overlap) -> str:
+def _barrier_for(region: Region, earlier: AccessRecord, later: AccessRecord, found: Overlap) -> str:
     first, second = earlier.task, later.task
     if first is not second and (first.stream, first.number) == (second.stream, second.primary):
         return "put griddepcontrol.wait before it, since the launch is a dependent one"

@@ -21,7 +21,7 @@ from nvsync.checker.clocks import (
 )
 from nvsync.checker.ordering import Order
 from nvsync.checker.outcome import Outcome
-from nvsync.checker.records import IsOver, Overlap, Record, overlap_across, overlap_in_rows
+from nvsync.checker.records import AccessRecord, IsOver, Overlap, overlap_across, overlap_in_rows
 from nvsync.checker.shadow import History, Kind, Link
 from nvsync.checker.versions import Locations, Witness
 from nvsync.ptx import idioms
@@ -41,12 +41,12 @@ class RaceCheck:
 
     def __init__(
         self,
-        later: Record,
+        later: AccessRecord,
         region: Region,
         order: Order,
         locations: Locations | None,
         outcome: Outcome,
-        weak_links: Callable[[Record, Record], list[Party]],
+        weak_links: Callable[[AccessRecord, AccessRecord], list[Party]],
     ) -> None:
         self._later, self._region, self._order = later, region, order
         self._locations, self._outcome, self._weak_links = locations, outcome, weak_links
@@ -55,7 +55,7 @@ class RaceCheck:
         self._visible: tuple[Plane, ...] = (VISIBLE,)
         if region.rank is not None:
             self._visible += (clocks.shared_only(region.rank),)
-        self._seen: set[Record] = set()
+        self._seen: set[AccessRecord] = set()
 
     def against(self, kind: Kind, histories: Sequence[History]) -> None:
         lists = {
@@ -100,7 +100,7 @@ class RaceCheck:
         return [self._visible, (clocks.ASYNC_GLOBAL,)] if other.writes else [self._visible]
 
     def _judge(
-        self, earlier: Record, planes: tuple[Plane, ...], *proxied: tuple[Plane, ...]
+        self, earlier: AccessRecord, planes: tuple[Plane, ...], *proxied: tuple[Plane, ...]
     ) -> bool:
         """Returns whether it is an error."""
         later, region, report = self._later, self._region, self._outcome.report
@@ -129,7 +129,7 @@ class RaceCheck:
             self._outcome.unfenced.add((earlier.actor.op, later.actor.op))
         return False
 
-    def _breaks_read_only(self, earlier: Record) -> bool:
+    def _breaks_read_only(self, earlier: AccessRecord) -> bool:
         """No barrier makes a write visible to the read-only cache; only a launch does."""
         task, later = earlier.task, self._later
         if task is not later.task and clocks.has_ended(self._order.start, task.stream, task.number):
@@ -157,7 +157,7 @@ class RaceCheck:
                 self._check_hand_over(earlier)
                 return
 
-    def _check_hand_over(self, earlier: Record) -> None:
+    def _check_hand_over(self, earlier: AccessRecord) -> None:
         """A volatile read that is no poll takes data, and nothing makes that the new value."""
         pair = (earlier, self._later)
         for write, read in (pair, pair[::-1]):
@@ -173,7 +173,7 @@ class RaceCheck:
                     race_messages.volatile(self._region, earlier, self._later, found)
                 )
 
-    def _are_strong(self, earlier: Record) -> bool:
+    def _are_strong(self, earlier: AccessRecord) -> bool:
         later = self._later
         if self._is_global and min(earlier.key, later.key) < 0:
             is_wide = min(earlier.mode.scope, later.mode.scope) > Scope.CLUSTER
@@ -188,7 +188,7 @@ class RaceCheck:
         )
         return first.is_strong_with(second)
 
-    def _suspects(self, head: Link, planes: Sequence[tuple[Plane, ...]]) -> Iterator[Record]:
+    def _suspects(self, head: Link, planes: Sequence[tuple[Plane, ...]]) -> Iterator[AccessRecord]:
         """Skips a CTA's accesses at once, if all their threads are known to be past the newest."""
         later = self._later
         for _, clock in self._views:
@@ -215,7 +215,7 @@ class RaceCheck:
                     head.cleared = trie
 
     def _race(
-        self, earlier: Record, planes: tuple[Plane, ...], heeds_observers: bool = True
+        self, earlier: AccessRecord, planes: tuple[Plane, ...], heeds_observers: bool = True
     ) -> Overlap | None:
         later = self._later
         own = self._known_to_own(earlier, planes)
@@ -242,7 +242,7 @@ class RaceCheck:
         return Overlap.of_all(found) if found else None
 
     def _unordered(
-        self, earlier: Record, known: Node, own: int, bits: int, planes: tuple[Plane, ...]
+        self, earlier: AccessRecord, known: Node, own: int, bits: int, planes: tuple[Plane, ...]
     ) -> Iterator[Overlap]:
         later, rows = self._later, None
         if self._is_global and earlier.key != later.key and min(earlier.key, later.key) >= 0:
@@ -263,7 +263,7 @@ class RaceCheck:
             )
 
     def _of_missing(
-        self, earlier: Record, missing: int, rows: tuple[Array, Array] | None
+        self, earlier: AccessRecord, missing: int, rows: tuple[Array, Array] | None
     ) -> Overlap:
         mask = lanes_of(missing, earlier.task.width).mask[earlier.threads]
         if earlier.values or not (
@@ -281,7 +281,12 @@ class RaceCheck:
         return overlap_in_rows(earlier, self._later, np.flatnonzero(mask), rows)
 
     def _without_own(
-        self, earlier: Record, pairs: Overlap, missing: int, own: int, planes: tuple[Plane, ...]
+        self,
+        earlier: AccessRecord,
+        pairs: Overlap,
+        missing: int,
+        own: int,
+        planes: tuple[Plane, ...],
     ) -> Overlap:
         later, span = self._later, earlier.mode.span
         if earlier.actor.rank != later.actor.rank or not len(pairs.offsets):
@@ -297,7 +302,7 @@ class RaceCheck:
             )
         return pairs.only(~is_own)
 
-    def _known_to_own(self, earlier: Record, planes: tuple[Plane, ...]) -> int:
+    def _known_to_own(self, earlier: AccessRecord, planes: tuple[Plane, ...]) -> int:
         """The threads that know, with no help, that their own part is over."""
         later, is_base = self._later, planes[0] in (VISIBLE, EXECUTED)
         if (
@@ -310,7 +315,9 @@ class RaceCheck:
             return earlier.issuers(earlier.bits) & (1 << later.task.width) - 1
         return earlier.reached(self._order.own.get(VISIBLE if is_base else planes[0]))
 
-    def _unobserved(self, earlier: Record, pairs: Overlap, bits: int, clock: Clock) -> Overlap:
+    def _unobserved(
+        self, earlier: AccessRecord, pairs: Overlap, bits: int, clock: Clock
+    ) -> Overlap:
         """A strong write also comes before all that follows a read which has observed it."""
         later, size = self._later, earlier.mode.element
         if not (self._locations and earlier.mode.writes) or earlier.is_async:
@@ -352,7 +359,7 @@ def _always_strong(first: Kind, second: Kind) -> bool:
     return first.domain == second.domain
 
 
-def _has_ended(earlier: Record, later: Record, clock: Clock) -> bool:
+def _has_ended(earlier: AccessRecord, later: AccessRecord, clock: Clock) -> bool:
     task = earlier.task
     return task is not later.task and clocks.has_ended(clock, task.stream, task.number)
 
@@ -364,7 +371,7 @@ def _is_past(link: Link, stamps: Array | None) -> bool:
     return not link.bits & ~record.issuers(record.reached(stamps))
 
 
-def _is_over(earlier: Record, known: Node) -> IsOver | None:
+def _is_over(earlier: AccessRecord, known: Node) -> IsOver | None:
     def is_over(rows: Array, indices: Array) -> Array:
         distinct, inverse = np.unique(rows, return_inverse=True)
         missing = (

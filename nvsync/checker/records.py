@@ -22,7 +22,7 @@ _WORTH_FOLDING = 2048
 _NOBODY = np.zeros(0, int)
 
 
-class Record:
+class AccessRecord:
     """It is over at its stamp on its track, or else with any of `phases`: a column and a count."""
 
     __slots__ = (
@@ -98,7 +98,7 @@ class Record:
     def reached(self, stamps: Array | None) -> int:
         return reached(stamps, self.task, self.actor.rank, self.stamp, self.track)
 
-    def is_repeated_by(self, other: Record) -> bool:
+    def is_repeated_by(self, other: AccessRecord) -> bool:
         """Whether each thread touches the same bytes in both."""
         return (
             (self.bits, self.size, self.key, self.actor.rank)
@@ -164,7 +164,9 @@ class Overlap(NamedTuple):
     def only(self, chosen: Array) -> Overlap:
         return Overlap(*(each[chosen] for each in self if each is not None))
 
-    def parties(self, earlier: Record, later: Record, roles: tuple[str, str]) -> list[Party]:
+    def parties(
+        self, earlier: AccessRecord, later: AccessRecord, roles: tuple[str, str]
+    ) -> list[Party]:
         """The later access comes first."""
         first = later.party(roles[1], bits_of(later.threads[self.later]), self.later_rows)
         second = earlier.party(roles[0], bits_of(earlier.threads[self.earlier]), self.earlier_rows)
@@ -175,7 +177,7 @@ class Overlap(NamedTuple):
 
 
 def overlap_in_rows(
-    earlier: Record, later: Record, chosen: Array, rows: tuple[Array, Array] | None
+    earlier: AccessRecord, later: AccessRecord, chosen: Array, rows: tuple[Array, Array] | None
 ) -> Overlap:
     """Of the earlier access's `chosen` threads with the later, in pairs of `rows` or in all."""
     own, theirs = earlier.table(rows and rows[0])[:, chosen], later.table(rows and rows[1])
@@ -196,7 +198,7 @@ def overlap_in_rows(
     return pairs._replace(earlier_rows=rows[0][row], later_rows=rows[1][row])
 
 
-def overlap_across(earlier: Record, later: Record, is_over: IsOver | None) -> Overlap:
+def overlap_across(earlier: AccessRecord, later: AccessRecord, is_over: IsOver | None) -> Overlap:
     """For each thread of the later access, one of another cluster that is not known to be over."""
     (offsets, ranked), width = earlier.in_order(), len(earlier.threads)
     others = np.broadcast_to(later.table(), (len(later.keys), len(later.threads))).ravel()

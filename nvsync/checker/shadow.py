@@ -13,7 +13,7 @@ import numpy as np
 
 from nvsync.checker.clocks import Node
 from nvsync.checker.ordering import domain_name
-from nvsync.checker.records import Record
+from nvsync.checker.records import AccessRecord
 from nvsync.ptx.effects import Scope
 from nvsync.ptx.flow import Op
 from nvsync.simulator.forking import Forked
@@ -40,10 +40,10 @@ class Link:
     """A list of the accesses of one kind, the newest first."""
 
     __slots__ = ("bits", "cleared", "earlier", "other_cta", "record")
-    record: Record
+    record: AccessRecord
     earlier: Link | None
 
-    def __init__(self, record: Record, earlier: Link | None = None) -> None:
+    def __init__(self, record: AccessRecord, earlier: Link | None = None) -> None:
         if (
             earlier
             and earlier.record.is_repeated_by(record)
@@ -74,17 +74,17 @@ class Shadow(Forked):
         self._is_global = is_global
         self._cell, self._numbers = _COARSEST, np.zeros(0, np.int32)
         self._histories, self._most = [_UNTOUCHED], _FEW
-        self._pending: list[Record] = []
+        self._pending: list[AccessRecord] = []
         self._extent = 0
         self.is_written = self.is_borrowed = False
 
-    def read(self, record: Record, extent: int) -> None:
+    def read(self, record: AccessRecord, extent: int) -> None:
         self._extent = max(self._extent, extent)
         self._pending.append(record)
         if len(self._pending) > _MOST_PENDING:
             self._enter_reads()
 
-    def look(self, record: Record, extent: int) -> tuple[slice | Array, list[History]]:
+    def look(self, record: AccessRecord, extent: int) -> tuple[slice | Array, list[History]]:
         """Its cells, and their histories as far as they can conflict with it."""
         self._extent = max(self._extent, extent)
         if record.mode.writes:
@@ -92,7 +92,7 @@ class Shadow(Forked):
         cells = self._cells(record)
         return cells, [self._histories[number] for number in _distinct(self._numbers[cells])]
 
-    def write(self, record: Record, cells: slice | Array) -> None:
+    def write(self, record: AccessRecord, cells: slice | Array) -> None:
         self.is_written = True
         if record.mode.scope:
             self._extend(record, cells)
@@ -100,7 +100,7 @@ class Shadow(Forked):
             self._histories.append(History({self.kind_of(record): Link(record)}))
             self._set(cells, len(self._histories) - 1)
 
-    def kind_of(self, record: Record) -> Kind:
+    def kind_of(self, record: AccessRecord) -> Kind:
         mode, task = record.mode, record.task
         if not mode.scope:
             return Kind(mode.writes, mode.proxy, record.is_async)
@@ -124,7 +124,7 @@ class Shadow(Forked):
         for record in pending:
             self._extend(record, self._cells(record))
 
-    def _extend(self, record: Record, cells: slice | Array) -> None:
+    def _extend(self, record: AccessRecord, cells: slice | Array) -> None:
         numbers, kind, histories = self._numbers[cells], self.kind_of(record), self._histories
         olds, first = _distinct(numbers), len(histories)
         made: dict[Link | None, Link] = {}
@@ -145,7 +145,7 @@ class Shadow(Forked):
             self._histories = [self._histories[at] for at in np.flatnonzero(is_used).tolist()]
             self._most = 2 * len(self._histories) + _FEW
 
-    def _cells(self, record: Record) -> slice | Array:
+    def _cells(self, record: AccessRecord) -> slice | Array:
         offsets, size = record.offsets.ravel(), record.size
         # Threads' own accesses are aligned to their size. Copies and fragments need not be.
         is_aligned = not record.is_async and record.mode.span == 1 and len(offsets) > 1
@@ -181,7 +181,7 @@ def _distinct(numbers: Array) -> list[int]:
     return found
 
 
-def _in_one_cta(first: Record, second: Record) -> bool:
+def _in_one_cta(first: AccessRecord, second: AccessRecord) -> bool:
     return (
         first.key == second.key
         and (first.key >= 0 or first.keys is second.keys)
@@ -190,7 +190,7 @@ def _in_one_cta(first: Record, second: Record) -> bool:
     )
 
 
-def _ends_before(first: Record, second: Record) -> bool:
+def _ends_before(first: AccessRecord, second: AccessRecord) -> bool:
     """Whether a thread's earlier access is over whenever its later one is."""
     return (
         first.track == second.track
