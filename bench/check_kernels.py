@@ -3,6 +3,7 @@
 from llvmlite import ir
 
 import nvsync
+from ir_tests.toolchain import timed_kernels
 from ir_tests.toolchain.timed_kernels import F32, FLOATS, I32, loop, start
 
 STAGES, PRODUCERS, CONSUMERS, SIDE = 4, 128, 256, 8
@@ -54,29 +55,7 @@ PASS: st.global.u32 [a+4], v; st.release.gpu.global.u32 [a], 1;
 
 def matmul():
     """The twin of OPENCL_MATMUL."""
-    sreg, side = nvsync.sreg, I32(SIDE)
-    b, x, out, n = start(None, "matmul", {"x": FLOATS, "out": FLOATS, "n": I32}, (SIDE, SIDE))
-    left, right = (nvsync.shared.array(b, F32, SIDE * SIDE) for _ in range(2))
-    total, tx, ty = b.alloca(F32), sreg.tid(b, "x"), sreg.tid(b, "y")
-    b.store(F32(0), total)
-    row = b.add(b.mul(sreg.ctaid(b, "y"), side), ty)
-    column = b.add(b.mul(sreg.ctaid(b, "x"), side), tx)
-
-    def at(base, i, j, width):
-        return b.gep(base, [b.add(b.mul(i, width, flags=["nsw"]), j, flags=["nsw"])])
-
-    with loop(b, I32(0), n, side) as first:
-        b.store(b.load(at(x, row, b.add(first, tx), n)), at(left, ty, tx, side))
-        b.store(b.load(at(x, b.add(first, ty), column, n)), at(right, ty, tx, side))
-        nvsync.barrier.sync(b)
-        with loop(b, I32(0), side, I32(1)) as k:
-            factors = b.load(at(left, ty, k, side)), b.load(at(right, k, tx, side))
-            product = b.fmul(*factors, flags=["contract"])
-            b.store(b.fadd(b.load(total), product, flags=["contract"]), total)
-        nvsync.barrier.sync(b)
-    b.store(b.load(total), at(out, row, column, n))
-    b.ret_void()
-    return b.module
+    return timed_kernels.matmul(0, SIDE, align=None)
 
 
 def scale():

@@ -98,11 +98,11 @@ def grid_barrier(step):
     return b.module
 
 
-def matmul(step):
-    """out = x @ x + `step`, for an n by n matrix in tiles of 16 by 16."""
-    sreg, side = nvsync.sreg, I32(16)
-    b, x, out, n = start(None, "matmul", {"x": FLOATS, "out": FLOATS, "n": I32}, (16, 16))
-    left, right = (nvsync.shared.array(b, F32, 256, align=16) for _ in range(2))
+def matmul(step, tile=16, align=16):
+    """out = x @ x + `step`, for an n by n matrix in square tiles."""
+    sreg, side = nvsync.sreg, I32(tile)
+    b, x, out, n = start(None, "matmul", {"x": FLOATS, "out": FLOATS, "n": I32}, (tile, tile))
+    left, right = (nvsync.shared.array(b, F32, tile * tile, align=align) for _ in range(2))
     total = b.alloca(F32)
     b.store(F32(step), total)
     tx, ty = sreg.tid(b, "x"), sreg.tid(b, "y")
