@@ -34,7 +34,7 @@ def test_no_other_schedule_refutes_a_proof(monkeypatch):
         ops = batch._tasks[0].program.entry.ops
         yield 0, policies.Reverse(), []
         for number in range(1, 4):
-            yield number, policies.Defer(rng.sample(ops, len(ops) // 2), True), []
+            yield number, policies.Defer(rng.sample(ops, len(ops) // 2)), []
 
     monkeypatch.setattr(exploring._Batch, "_wanted", wanted)
     for text in proved:

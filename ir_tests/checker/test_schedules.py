@@ -120,6 +120,14 @@ def test_load_buffering_needs_independent_stores(stored, expected):
     assert codes(body, grid=2, block=1) == expected
 
 
+@pytest.mark.parametrize(("scope", "expected"), [("cta", {"trap"}), ("gpu", set())])
+def test_a_flag_can_overtake_an_atomic(scope, expected):
+    body = f"""@second bra L0; atom.add.u32 r, [x], 1; fence.sc.{scope}; {STORE} ret;
+        L0: {LOAD} setp.eq.u32 p, r, 0; @p bra L0; fence.sc.{scope};
+        atom.add.u32 r, [x], 0; setp.eq.u32 p, r, 0; @p trap;"""
+    assert codes(body, grid=2, block=1) == expected
+
+
 def test_a_cap_names_the_pairs_that_are_left():
     body = f"@second {STORE} @second ret;\n{LOAD} setp.eq.u32 p, r, 5; @p trap;"
     report = check(body, grid=2, block=1, schedules=1)

@@ -8,15 +8,15 @@ read waits for it. If that write needs what its reader does next, the read is pr
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from nvsync.checker.ordering import ANYWHERE, Step
+from nvsync.checker.ordering import Step, domain_name
 from nvsync.checker.policies import Policy
-from nvsync.checker.versions import Version, VersionedCell, Witness
+from nvsync.checker.versions import Version, VersionedCell, Witness, joined
 from nvsync.ptx import idioms
-from nvsync.ptx.effects import Mode, is_sequential
+from nvsync.ptx.effects import Mode, Scope, is_sequential
 from nvsync.ptx.flow import Op
 from nvsync.simulator import events
 from nvsync.simulator.events import PROMISED, Access, Actor
@@ -72,6 +72,8 @@ class _Promise(NamedTuple):
     write: Write
     data: bytes
     oldest: Version  # that the reader could have found
+    update: Version | None = None  # what it leaves, if it is an atomic
+    store: Callable[[], None] | None = None  # puts that in memory
 
 
 @dataclass
@@ -156,6 +158,15 @@ class Exhaustive(Policy):
             raise Infeasible
         return choices
 
+    def owes(self, data: bytes, store: Callable[[], None]) -> None:
+        promise = self._promises[-1]
+        update = Version(data, promise.reader, is_update=True)
+        step = promise.reader.step
+        self.monitor.order(step.actor).publish(
+            update.releases, step, promise.mode, is_global=promise.reader.key >= 0
+        )
+        self._promises[-1] = promise._replace(update=update, store=store)
+
     def failed_a_lap(self, actor: Actor) -> None:
         """That adds nothing to a run in which the read waited, unless the thread spins for ever."""
         for index in actor.lanes.index.tolist():
@@ -189,7 +200,10 @@ class Exhaustive(Policy):
     def _options(
         self, access: Access, location: VersionedCell, expected: bytes | None
     ) -> list[int]:
-        """The versions that it can follow, the last first. An update stays next to its read."""
+        """The versions that it can follow, the last first. An update stays next to its read.
+
+        One that its thread's later writes can overtake is tried apart, to learn what to promise it.
+        """
         versions = location.versions
         return [
             at
@@ -197,7 +211,11 @@ class Exhaustive(Policy):
             if not access.mode.writes
             or expected not in (None, versions[at].data)
             or not (at + 1 < len(versions) and versions[at + 1].is_update)
+            or (access.mode.updates and self._has_been_overtaken(versions[at + 1]))
         ]
+
+    def _has_been_overtaken(self, update: Version) -> bool:
+        return update.writer is not None and self._can_be_overtaken(update.writer.step.actor.op)
 
     def _read(
         self,
@@ -210,7 +228,12 @@ class Exhaustive(Policy):
     ) -> Choice:
         actor, thread = access.actor, _thread(access.actor)
         state, promises = self._state(thread), []
-        if may_promise and not access.mode.writes and self._can_be_overtaken(actor.op):
+        is_simple = len(access.found) == 1 and "cas" not in actor.op.instruction.qualifiers
+        if (
+            may_promise
+            and (is_simple or not access.mode.writes)
+            and self._can_be_overtaken(actor.op)
+        ):
             writes = self._tree.writes.get(place, {})
             promises = [
                 (write, data) for write in self._to_come(thread, place) for data in writes[write]
@@ -266,37 +289,55 @@ class Exhaustive(Policy):
         state, found = self._state(thread), self.monitor.locations_of(event)
         writes = mode.writes and (event.wrote is None or event.wrote.all())
         for at, place in enumerate(_places(event) if writes and not state.spins_on else ()):
-            location = found.at(place[2], mode.element)
-            index = len(location.versions) - 1 - (event.back[at] if event.back else 0)
-            new = location.versions[index]
-            if new.data != location.versions[index - 1].data:
+            location, back = found.at(place[2], mode.element), event.back[at] if event.back else 0
+            index = len(location.versions) - 1 - back
+            if (
+                back == PROMISED
+                or location.versions[index].data != location.versions[index - 1].data
+            ):
                 state.lap.append((event.actor.op, None, None))
-            write = self._note_write(thread, place, new.data if state.has_read else None)
-            for promise in [
-                each for each in self._promises if (each.place, each.write) == (place, write)
-            ]:
-                self._keep(promise, event, location, index)
+            if back != PROMISED:
+                self._after_write(thread, place, location, index)
+        if mode.writes and not writes:  # a compare-and-swap that failed might not, if others wait
+            self._expect(thread, _places(event)[0], None)
         state.has_read |= mode.observes
         if writes:
             self._require_spinners_stuck()
 
-    def _keep(self, promise: _Promise, event: Access, location: VersionedCell, index: int) -> None:
-        version, load = location.versions[index], promise.reader.step
-        has_acquired = promise.mode.acquires or self._state(_thread(load.actor)).has_fenced
+    def _after_write(
+        self, thread: Thread, place: Place, location: VersionedCell, index: int
+    ) -> None:
+        versions = location.versions
+        write = self._note_write(
+            thread, place, versions[index].data if self._state(thread).has_read else None
+        )
+        if index + 1 < len(versions) and versions[index + 1].is_update:
+            raise Infeasible
+        for promise in [x for x in self._promises if (x.place, x.write) == (place, write)]:
+            self._keep(promise, location, index)
+
+    def _keep(self, promise: _Promise, location: VersionedCell, index: int) -> None:
+        version, reader, load = location.versions[index], promise.reader, promise.reader.step
         if version.data != promise.data or promise.oldest not in location.versions[:index]:
             raise Infeasible
-        if (
-            version.releases.keys() - {ANYWHERE}
-            and version.writer
-            and version.writer.is_strong_with(promise.reader)
-        ):
-            if has_acquired:  # which would have ordered what it has done since
-                raise Infeasible
+        is_strong = version.writer is not None and version.writer.is_strong_with(reader)
+        task, key = load.actor.roster.task, max(reader.key, 0)
+        is_released = any(domain_name(task, key, load.rank, x) in version.releases for x in Scope)
+        if is_strong and is_released and promise.mode.observes:
+            if promise.mode.acquires or self._state(_thread(load.actor)).has_fenced:
+                raise Infeasible  # that would have ordered what it has done since
             if self.monitor.is_running(load.actor):
-                order, is_global = self.monitor.order(load.actor), event.region.rank is None
-                order.observe(version.releases, load, promise.mode, is_global=is_global)
-        version.readers.append(promise.reader)
+                order = self.monitor.order(load.actor)
+                order.observe(version.releases, load, promise.mode, is_global=reader.key >= 0)
+        version.readers += [reader] * promise.mode.observes
         self._promises.remove(promise)
+        if (update := promise.update) and promise.store:
+            update.continues = is_strong
+            update.releases = joined(version.releases if is_strong else None, update.releases)
+            location.versions.insert(index + 1, update)
+            if location.versions[-1] is update:
+                promise.store()
+            self._after_write(_thread(load.actor), promise.place, location, index + 1)
 
     def _require_spinners_stuck(self) -> None:
         for state in self._threads.values():
@@ -304,11 +345,13 @@ class Exhaustive(Policy):
                 raise Infeasible
 
     def _note_write(self, thread: Thread, place: Hashable, data: bytes | None) -> Write:
-        write, writes = (
-            (thread, self._written[thread, place]),
-            self._tree.writes.setdefault(place, {}),
-        )
+        write = self._expect(thread, place, data)
         self._written[thread, place] += 1
+        return write
+
+    def _expect(self, thread: Thread, place: Hashable, data: bytes | None) -> Write:
+        write = thread, self._written[thread, place]
+        writes = self._tree.writes.setdefault(place, {})
         if write not in writes or (data is not None and data not in writes[write]):
             self._tree.has_grown = True
             writes.setdefault(write, {}).update({} if data is None else {data: None})

@@ -83,7 +83,5 @@ class Outcome:
 
 
 def _can_steer(record: AccessRecord) -> bool:
-    """Even a read whose result is unused decides what its thread acquires."""
-    return record.mode.observes and bool(
-        idioms.result_is_used(record.actor.op) or record.task.traits.scopes
-    )
+    """With fences, even the order of two writes decides who synchronizes with whom."""
+    return bool(record.task.traits.scopes) or idioms.result_is_used(record.actor.op)

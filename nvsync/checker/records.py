@@ -17,7 +17,7 @@ from nvsync.simulator.problems import Party
 IsOver: TypeAlias = Callable[[Array, Array], Array]  # for rows, and indices into the threads
 
 _ROW_SHIFT = 44  # above any offset
-_MOST_PAIRS, _LEAST_PARTNERS = 1 << 22, 64
+_MOST_PAIRS, _LEAST_PARTNERS = 1 << 19, 64
 _WORTH_FOLDING = 2048
 _NOBODY = np.zeros(0, int)
 

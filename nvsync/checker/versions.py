@@ -170,7 +170,7 @@ class Locations(Forked):
                 if mode.updates:
                     new.releases = old.releases if is_strong else _in_time(old.releases)
                 if signals:
-                    new.releases = _joined(new.releases, passing.release(step, place, is_few))
+                    new.releases = joined(new.releases, passing.release(step, place, is_few))
                 old.releases = old.releases if self.keeps_all else {}
         passing.observe()
 
@@ -246,7 +246,7 @@ class _Passing:
                 earlier = patterns.get(key, {})
                 self._add(earlier if mode.acquires else {}, 1 << thread)
                 if is_unfinished:
-                    patterns[key] = _joined(earlier, releases)
+                    patterns[key] = joined(earlier, releases)
 
     def observe(self) -> None:
         actor, mode = self._event.actor, self._event.mode
@@ -264,7 +264,7 @@ class _Passing:
         step = Step(step.actor, step.stamp - (event.size > mode.element))
         self._order.publish(own, step, mode, is_global=self._is_global, traces=traces)
         key = event.region, place, step.rank, step.actor.lanes.first, "wrote"
-        own = _joined(self._patterns.get(key), own)
+        own = joined(self._patterns.get(key), own)
         if mode.releases:
             self._patterns[key] = own
         return own
@@ -296,7 +296,7 @@ def _in_time(releases: Releases) -> Releases:
     return {ANYWHERE: releases[ANYWHERE]} if ANYWHERE in releases else {}
 
 
-def _joined(first: Releases | None, second: Releases) -> Releases:
+def joined(first: Releases | None, second: Releases) -> Releases:
     if not first or first is second:
         return second
     return (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nvsync.ptx.flow import Op
@@ -44,6 +44,9 @@ class Schedule:
     def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice] | None:
         """For threads at one address. None makes them wait. `expected` is a compare-and-swap's."""
         return ()
+
+    def owes(self, data: bytes, store: Callable[[], None]) -> None:
+        """An atomic that was promised a value leaves `data`, once that value has been written."""
 
     def admits_fence(self, actor: Actor) -> bool:
         """Whether a `fence.sc` is to be the next in their order."""

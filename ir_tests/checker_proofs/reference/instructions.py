@@ -122,12 +122,12 @@ def _atomic(step, address):
 def _fence(step):
     thread, history, scope = step.thread, step.machine.history, step.scope(None)
     if step.has("proxy"):
-        spaces = [word.partition(":")[0] for word in step.words[2:]] or history.writes_to
-        for space in spaces:
+        named = [space for space in history.writes_to if space in "".join(step.words)]
+        for space in named or history.writes_to:
             thread.knows |= (thread.knows & history.writes_to[space]) << 1
     elif step.has("mbarrier_init"):
         merge(thread.fenced, thread.message(scope, thread.knows & history.inits))
-    else:
+    else:  # one that is restricted to shared memory counts in full
         if not step.has("release"):
             thread.receive(dict(thread.observed), scope, acquires=True)
         if not step.has("acquire"):

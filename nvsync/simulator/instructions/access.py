@@ -117,8 +117,8 @@ def _store_signal(
         event = event._replace(turns=np.arange(event.actor.lanes.count)[::-1])
         offsets, values = offsets[..., ::-1], [each[..., ::-1] for each in values]
         reasons = [each if each is None else each[..., ::-1] for each in reasons]
-    world.emit(event)
     buffer.store(offsets, values, reasons)
+    world.emit(event)
     is_same = unknown is None and _holds(buffer, event.offsets, held)
     if not is_same or event.back:
         note_write(strand, buffer, event.offsets, event.size, event.unknown)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from nvsync.ptx.effects import Mode, Scope, mode_of
 from nvsync.ptx.flow import Op, flatten
 from nvsync.ptx.model import TYPE_BYTES
 from nvsync.simulator.addressing import Piece, locate
+from nvsync.simulator.events import PROMISED
 from nvsync.simulator.instructions import access
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.memory import Buffer, Dtype
@@ -188,6 +190,8 @@ class _Atomic:
             if older is None:
                 unknown = None if unknown is None else unknown[order]
                 reasons = self._update.carry_out(buffer, cells, left, unknown)
+            elif choices and choices[at].back == PROMISED:
+                world.schedule.owes(left.tobytes(), partial(buffer.store, cells, [left], [None]))
             if found.tobytes() != left.tobytes() or unknown is not None or choices:
                 access.note_write(strand, buffer, cells, dtype.itemsize, unknown)
             written.append(left[order])
