@@ -93,6 +93,50 @@ RACY = {
         "br i1 %c, label %x, label %y\nx:\ncall void @llvm.trap()\nunreachable\ny:",
         *(WRITE, READ),
     ],
+    "after a trap that returns": [
+        "%bad = icmp eq i32 %t, %n\n%worse = icmp slt i32 %n, 0\n%c = and i1 %bad, %worse",
+        "br i1 %c, label %x, label %y\nx:\ncall void @llvm.trap()\nret void\ny:",
+        *(WRITE, READ),
+    ],
+    "a generic pointer from a shuffled number": [
+        WRITE,
+        "%number = call i32 @llvm.nvvm.shfl.sync.bfly.i32"
+        f"(i32 -1, i32 ptrtoint ({S} @a to i32), i32 1, i32 31)",
+        f"%start = inttoptr i32 %number to {S}\n%g = addrspacecast {S} %start to ptr",
+        f"%at = getelementptr i32, ptr %g, i32 %u\n%v = load i32, ptr %at\n{KEEP}",
+    ],
+    "a register that an inner scope declares again": [
+        WRITE,
+        asm(
+            "{ .reg .b64 p; mov.b64 p, $1; { .reg .b64 p; mov.b64 p, $2; }"
+            " ld.shared.b32 $0, [p]; }",
+            *("%other", "%own"),
+            result="%v",
+        ),
+        KEEP,
+    ],
+    "an mbarrier in memory that held data": [
+        WRITE,
+        when("i", "icmp eq i32 %t, 32", asm("mbarrier.init.shared.b64 [$0], 64;", "%other")),
+    ],
+    "data in memory that held an mbarrier": [
+        when(
+            "i",
+            "icmp eq i32 %t, 32",
+            asm("mbarrier.init.shared.b64 [$0], 64; mbarrier.inval.shared.b64 [$0];", "%other"),
+        ),
+        WRITE,
+    ],
+    "a product in asm": [
+        WRITE,
+        asm(
+            "{ .reg .b64 p; mad.wide.s32 p, $2, -4, $1; ld.shared.b32 $0, [p+252]; }",
+            *("@a", "i32 %t"),
+            result="%v",
+            constraints="=r,l,r",
+        ),
+        KEEP,
+    ],
     "under a vote of the CTA": [
         "%p = icmp eq i32 %t, 5",
         "%any = call i1 @llvm.nvvm.barrier.cta.red.or.aligned.all(i32 0, i1 %p)",
@@ -125,6 +169,19 @@ FREE = {
         asm("red.shared.add.u32 [$0], 1;", "%own"),
         f"%x = atomicrmw sub {S} %other, i32 1 monotonic",
     ],
+    "its own element by a product in asm": [
+        asm(
+            "{ .reg .b32 i; .reg .b64 p; mul.lo.s32 i, $1, 2; shr.u32 i, i, 1;"
+            " mad.wide.u32 p, i, 4, $0; st.shared.b32 [p], 1; }",
+            *("@a", "i32 %t"),
+            constraints="l,r",
+        ),
+        WRITE,
+    ],
+    "atomics with a scope": [
+        f"%x = call i32 @llvm.nvvm.atomic.add.gen.i.cta.i32.p3({S} %own, i32 1)",
+        f"%y = atomicrmw add {S} %other, i32 1 monotonic",
+    ],
     "a barrier in asm": [WRITE, asm("bar.sync 0;"), READ],
     "a barrier that counts all": [WRITE, asm("barrier.sync 3, 64;"), READ],
     "a barrier reduction": [WRITE, "%x = call i32 @llvm.nvvm.barrier0.popc(i32 1)", READ],
@@ -149,6 +206,34 @@ def test_no_barrier_is_needed(name):
 def test_what_cannot_be_read_conflicts_with_everything(unread):
     text = kernel(WRITE, unread, f"%v = load i32, {S} @b", extra="declare void @f()")
     assert scopes(text) == ["cta", "cta"]
+
+
+UNNAMED = {
+    "a parameter": f"%g = addrspacecast {S} %given to ptr",
+    "a number": f"%s = inttoptr i32 %n to {S}\n%g = addrspacecast {S} %s to ptr",
+    "a constant": f"%g = bitcast ptr addrspacecast ({S} inttoptr (i32 1024 to {S}) to ptr) to ptr",
+    "a stored constant": f"store i64 ptrtoint (ptr addrspacecast ({S} @a to ptr) to i64), ptr %out"
+    "\n%i = load i64, ptr %out\n%g = inttoptr i64 %i to ptr",
+    "a table": "%g = load ptr, ptr @table",
+}
+
+
+@pytest.mark.parametrize("name", UNNAMED)
+def test_a_generic_pointer_to_shared_memory_need_not_come_from_a_variable(name):
+    table = f"@table = private constant ptr addrspacecast ({S} @a to ptr)" * (name == "a table")
+    body = WRITE, UNNAMED[name], "%at = getelementptr i32, ptr %g, i32 %u\n%v = load i32, ptr %at"
+    text = kernel(*body, extra=table, parameters=f"ptr %out, i32 %n, {S} %given")
+    assert scopes(text) == ["cta"]
+
+
+@pytest.mark.parametrize(("index", "expected"), [("%t", []), ("%u", ["cta"])])
+def test_a_shared_parameter_has_elements(index, expected):
+    text = kernel(
+        f"%x = getelementptr i32, {S} %given, i32 %t\nstore i32 1, {S} %x",
+        f"%y = getelementptr i32, {S} %given, i32 {index}\n%v = load i32, {S} %y",
+        parameters=f"ptr %out, {S} %given",
+    )
+    assert scopes(text) == expected
 
 
 def test_dynamic_arrays_are_one_memory():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -46,6 +47,7 @@ class Listing(NamedTuple):
     writers: dict[int | str, list[int]]  # by placeholder or register
     is_readable: bool
     branches: bool
+    shadowed: frozenset[str]  # registers that an inner scope may declare again
 
 
 @lru_cache(maxsize=4096)
@@ -73,7 +75,9 @@ def listing(asm: InlineAsm) -> Listing:
         and all(each.opcode in WITHOUT_MEMORY | WITH_MEMORY for each in read.instructions)
     )
     branches = any(each.opcode == "bra" for each in read.instructions)
-    return Listing(read.instructions, arguments, writers, is_readable, branches)
+    declared = Counter(_REGISTER.findall(" ".join(read.directives)))
+    shadowed = frozenset(name for name, count in declared.items() if count > 1)
+    return Listing(read.instructions, arguments, writers, is_readable, branches, shadowed)
 
 
 def _key(name: str) -> int | str:
@@ -131,7 +135,8 @@ class AsmRegisters:
             return self._algebra.constant(number)
         key = _key(text)
         writers = self.listing.writers.get(key, [])
-        if writers and (self.listing.branches or self._depth > _LONGEST_CHAIN):
+        is_ambiguous = self.listing.branches or key in self.listing.shadowed
+        if writers and (is_ambiguous or self._depth > _LONGEST_CHAIN):
             return self._unknown((key, before))
         if earlier := [index for index in writers if index < before]:
             if (key, earlier[-1]) not in self._known:
@@ -158,7 +163,9 @@ class AsmRegisters:
         opcode, qualifiers, (_, *operands), _, _ = self.listing.instructions[index]
         if not qualifiers or not (kind := _INTEGER_TYPE.fullmatch(qualifiers[-1])):
             return None
-        if opcode not in ("mov", "cvta", "cvt", "setp", *_BINARY) or "{" in "".join(operands):
+        if opcode not in ("mov", "cvta", "cvt", "setp", "mad", "shr", *_BINARY):
+            return None
+        if "{" in "".join(operands):
             return None
         bits, options = int(kind[1]), qualifiers[:-1]
         values = [algebra.wrap(self.value(each, index), bits) for each in operands]
@@ -167,17 +174,29 @@ class AsmRegisters:
         if opcode == "cvt" and len(options) == 1 and (to := _INTEGER_TYPE.fullmatch(options[0])):
             source = values[0] if kind[0][0] == "s" else algebra.unsigned(values[0], bits)
             return algebra.wrap(source, int(to[1])) if int(to[1]) >= 32 else None
+        is_signed = kind[0][0] == "s"
+        if opcode in ("mul", "mad") and options in (("lo",), ("wide",)) and len(values) > 1:
+            if options == ("wide",) and not is_signed:
+                values = [algebra.unsigned(each, bits) for each in values]
+            terms = [algebra.multiply(*values[:2]), *(self.value(t, index) for t in operands[2:])]
+            total = algebra.combine((term, 1) for term in terms)
+            return algebra.wrap(total, bits * (2 if options == ("wide",) else 1))
         if len(values) != 2:
             return None
         if opcode == "setp" and options in (("eq",), ("ne",)):
             return arithmetic.compare(algebra, options[0], bits, *values)
         if opcode == "setp" and options in (("lt",), ("le",), ("gt",), ("ge",)):
-            sign = "s" if kind[0][0] == "s" else "u"
+            sign = "s" if is_signed else "u"
             return arithmetic.compare(algebra, sign + options[0], bits, *values)
-        is_plain = options == ("lo",) * (opcode == "mul") and (opcode != "shl" or values[1].lo >= 0)
-        if opcode in _BINARY and is_plain:
-            return arithmetic.binary(algebra, opcode, (), bits, *values)
-        return None
+        if opcode in ("shl", "shr"):  # The count is a u32, whatever the type.
+            values[1] = self.value(operands[1], index)
+            if not 0 <= values[1].lo <= values[1].hi < 1 << 31:
+                return None
+        if opcode == "shr":
+            opcode = "ashr" if is_signed else "lshr"
+        elif opcode not in _BINARY:
+            return None
+        return None if options else arithmetic.binary(algebra, opcode, (), bits, *values)
 
     def _inexact(self, text: str, index: int) -> Term:
         algebra, tag = self._algebra, (text, index)

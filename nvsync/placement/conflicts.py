@@ -18,6 +18,7 @@ from nvsync.placement.steps import (
     IN_CTA,
     IN_WARP,
     INITIALISES,
+    INVALIDATES,
     NOWHERE,
     ORDERED,
     UNREAD,
@@ -62,8 +63,8 @@ ANY_TURN = Way(has_others=True)  # of the loops that only one of the two is in
 def kinds_conflict(a: str, b: str) -> bool:
     if ORDERED in (a, b) or UNREAD in (a, b):
         return True
-    if a in (INITIALISES, USES_MBARRIER) or b in (INITIALISES, USES_MBARRIER):
-        return {a, b} == {INITIALISES, USES_MBARRIER}
+    if USES_MBARRIER in (a, b):  # Its bytes hold data only before and after its life.
+        return not {a, b}.isdisjoint((INITIALISES, INVALIDATES))
     return a != b or a == WRITE
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nvsync.ir import IrFunction, IrInstruction, Value
+from nvsync.ir import IrFunction, IrInstruction, Type, Value
 from nvsync.ir.cfg import closure
 from nvsync.ir.tokens import NAME
 from nvsync.ops.records import INTRINSIC_PREFIX
@@ -30,6 +30,7 @@ from nvsync.placement.steps import (
     IN_CTA,
     IN_WARP,
     INITIALISES,
+    INVALIDATES,
     ORDERED,
     READ,
     UNREAD,
@@ -64,6 +65,7 @@ _TYPE = re.compile(r"(?:[busf]|bf)(\d+)(x2)?")
 _LOCAL = re.compile(f"%{NAME}")
 _MATRIX_ROW = 16
 _MBARRIER_BYTES = 8
+_LIFE = {"init": INITIALISES, "inval": INVALIDATES}
 
 
 class PtxOperation(NamedTuple):
@@ -159,11 +161,18 @@ class Effects:
             return []
         element, kind = instruction.element_type, READ if instruction.opcode == "load" else WRITE
         assert element
-        operation = instruction.opcode == "atomicrmw" and _COMMUTATIVE.get(instruction.flags[-1])
-        if operation and not self._is_used(node.frame, instruction):
-            kind = f"{operation} {element}"
+        if instruction.opcode == "atomicrmw":
+            operation = instruction.flags[-1]
+            return self._atomic(node, instruction, operation, instruction.pointer, element)
         steps = self._through(node, instruction, kind, instruction.pointer, element.store_size)
         return self._strong(steps) if instruction.orderings or instruction.flags else steps
+
+    def _atomic(
+        self, node: FlowNode, atomic: IrInstruction, operation: str, pointer: Value, element: Type
+    ) -> list[PathStep]:
+        commutes = operation in _COMMUTATIVE and not self._is_used(node.frame, atomic)
+        kind = f"{_COMMUTATIVE[operation]} {element}" if commutes else WRITE
+        return self._strong(self._through(node, atomic, kind, pointer, element.store_size))
 
     def _strong(self, steps: list[PathStep]) -> list[PathStep]:
         """An atomic in global memory may tell another CTA that what came before it is done."""
@@ -212,6 +221,9 @@ class Effects:
             opcode, *qualifiers = name.removeprefix(INTRINSIC_PREFIX).split(".")
             if opcode in WITHOUT_MEMORY:
                 return []
+            if opcode == "atomic":  # with a scope, as `atomicAdd_block` is
+                update = "f" * (call.type.kind == "float") + qualifiers[0]
+                return self._atomic(node, call, update, call.operands[0], call.type)
 
             def addresses() -> list[tuple[Term, int]]:
                 pointers = [each for each in call.operands if each.type.kind == "ptr"]
@@ -341,7 +353,7 @@ class Effects:
     ) -> list[PathStep]:
         words = "_".join(operation.qualifiers)
         footprints = tuple(self._touched(operation, _MBARRIER_BYTES))
-        kind = INITIALISES if "init" in operation.qualifiers else USES_MBARRIER
+        kind = next((_LIFE[each] for each in operation.qualifiers if each in _LIFE), USES_MBARRIER)
         steps = self._access(
             node, call, kind, [f for f in footprints if f.memory is not ANY_GLOBAL]
         )

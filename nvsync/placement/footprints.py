@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from nvsync.ir import IrInstruction, IrParameter, Type, Value
+from nvsync.ir import Constant, IrInstruction, IrParameter, Type, Value
 from nvsync.placement.inlining import FlowNode
 from nvsync.placement.memories import (
     ANY_GLOBAL,
@@ -24,6 +25,7 @@ from nvsync.placement.terms import ADDRESS, Term
 from nvsync.placement.values import Values
 
 _MOST_CHOICES = 4  # nested, of one pointer
+_NARROW_SPACE = re.compile(rf"addrspace\((?:{SHARED}|{CLUSTER})\)")
 _KEEPS_NO_POINTER = (
     *("llvm.lifetime.", "llvm.dbg.", "llvm.assume", "llvm.mem", "llvm.prefetch", "llvm.nvvm."),
     "__nv_",
@@ -103,15 +105,38 @@ class Footprints:
 
     @cached_property
     def _lets_shared_addresses_out(self) -> bool:
-        """Whether one may have been stored, or given to code that is not seen."""
-        for node in self._values.graph.nodes:
+        """Whether one may have been stored, given to unseen code, or made from a number."""
+        graph = self._values.graph
+        for module in {frame.function.module for frame in graph.frames}:
+            for each in module.variables.values():
+                is_data = not (each.is_alias or each.name.startswith("llvm."))
+                if is_data and _names_shared(each.initialiser):
+                    return True
+        for node in graph.nodes:
             for instruction in node.instructions:
+                if self._hides_shared(node, instruction):
+                    return True
                 if not (node.callee and instruction is node.instructions[-1]) and any(
                     self._may_hold_shared(node, each)
                     for each in self._given_away(node, instruction)
                 ):
                     return True
         return False
+
+    def _hides_shared(self, node: FlowNode, value: Value) -> bool:
+        """Whether it is, or has in a constant operand, a cast that loses a shared variable."""
+        if not isinstance(value, IrInstruction | Constant):
+            return False
+        if isinstance(value, IrInstruction) and not _NARROW_SPACE.search(value.text):
+            return False
+        if value.opcode == "ptrtoint":
+            return self._may_hold_shared(node, value.operands[0])
+        if value.opcode == "addrspacecast" and value.operands[0].type.space in (SHARED, CLUSTER):
+            memories = self._values.at(node, value.operands[0]).memories()
+            if not memories or FOREIGN in memories:
+                return True
+        constants = (each for each in value.operands if isinstance(each, Constant))
+        return any(self._hides_shared(node, each) for each in constants)
 
     def _given_away(self, node: FlowNode, instruction: IrInstruction) -> list[Value]:
         opcode, stack = instruction.opcode, self._values.stack
@@ -136,6 +161,12 @@ class Footprints:
             return True
         memories = self._values.at(node, value).memories()
         return any(each.kind in ("shared", "remote") or each is ANYWHERE for each in memories)
+
+
+def _names_shared(value: Value | None) -> bool:
+    if isinstance(value, Constant):
+        return any(map(_names_shared, value.operands))
+    return value is not None and value.type.space == SHARED
 
 
 def _holds_pointer(kind: Type) -> bool:

@@ -13,6 +13,7 @@ from nvsync.passes.program import IrProgram
 
 MOST_INSTRUCTIONS = 1_000_000  # of one kernel, with its calls expanded
 MOST_LOOP_DEPTH = 32
+_TRAP = "llvm.trap"
 
 Cycle: TypeAlias = "Loop[FlowNode]"
 
@@ -120,7 +121,8 @@ class Graph:
 
     def _drop_traps(self) -> None:
         """A trap ends the launch, so a thread that heads for one keeps no barrier waiting."""
-        if not any("unreachable" in frame.function.text for frame in self.frames):
+        texts = {frame.function: frame.function.text for frame in self.frames}.values()
+        if not any("unreachable" in text or _TRAP in text for text in texts):
             return
         nodes = closure([self.entry], lambda node: node.successors)
         sources: dict[FlowNode, list[FlowNode]] = {node: [] for node in nodes}
@@ -128,7 +130,7 @@ class Graph:
             for successor in node.successors:
                 sources[successor].append(node)
         doomed = [node for node in nodes if _traps(node)]
-        left = {node: len(node.successors) for node in nodes}
+        left = {node: len(node.successors) for node in nodes} | dict.fromkeys(doomed, 0)
         for node in doomed:
             for source in sources[node]:
                 left[source] -= 1
@@ -222,9 +224,9 @@ def _called(call: IrInstruction) -> str:
 
 def _traps(node: FlowNode) -> bool:
     """After a call that may be an `exit`, the other threads go on."""
-    if node.instructions[-1].opcode != "unreachable":
-        return False
     calls = [each for each in node.instructions if each.is_call]
+    if (end := node.instructions[-1].opcode) != "unreachable":
+        return end == "ret" and any(each.callee == _TRAP for each in calls) and not _may_exit(node)
     return not calls or any(word in _called(calls[-1]) for word in ("trap", "assert", "panic"))
 
 

@@ -5,14 +5,23 @@ from __future__ import annotations
 from nvsync.errors import Location, NvsyncWarning, PlacementError
 from nvsync.ir import IrFunction
 from nvsync.placement.hazards import Hazard
-from nvsync.placement.plan import Plan, Unmendable, memory_of
-from nvsync.placement.steps import INITIALISES, READ, UNREAD, USES_MBARRIER, WRITE, AccessStep
+from nvsync.placement.plan import Unmendable, Plan, memory_of
+from nvsync.placement.steps import (
+    INITIALISES,
+    INVALIDATES,
+    READ,
+    UNREAD,
+    USES_MBARRIER,
+    WRITE,
+    AccessStep,
+)
 
 _NOUNS = {
     READ: "read",
     WRITE: "write",
     UNREAD: "unknown code",
     INITIALISES: "mbarrier's initialisation",
+    INVALIDATES: "mbarrier's invalidation",
     USES_MBARRIER: "mbarrier operation",
 }
 _ARRIVE = "no barrier can stand between them, since only some threads would arrive"

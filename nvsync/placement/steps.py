@@ -17,6 +17,7 @@ READ, WRITE = "reads", "writes"
 UNREAD = "may touch"  # asm or a function that is not understood
 ORDERED = "is ordered with"  # a fence, a flag or a copy, whose meaning a barrier can change
 INITIALISES, USES_MBARRIER = "initialises an mbarrier in", "uses an mbarrier in"
+INVALIDATES = "invalidates an mbarrier in"
 
 
 class PathStep:

@@ -12,9 +12,9 @@ from nvsync.placement import arithmetic
 from nvsync.placement.algebra import Algebra
 from nvsync.placement.assembly import AsmRegisters
 from nvsync.placement.conditions import Conditions, Merge
-from nvsync.placement.inlining import CallFrame, FlowNode, Graph
-from nvsync.placement.memories import ANYWHERE, REMOTE, STACK, MemoryObject, Variables
-from nvsync.placement.stack import Stack, StackSlot, Write, steps
+from nvsync.placement.inlining import CallFrame, Graph, FlowNode
+from nvsync.placement.memories import ANYWHERE, REMOTE, SHARED, STACK, MemoryObject, Variables
+from nvsync.placement.stack import StackSlot, Stack, Write, steps
 from nvsync.placement.terms import (
     BY_THREAD,
     BY_WARP,
@@ -77,7 +77,9 @@ class Values(Conditions):
         return term
 
     def _given(self, tag: Hashable, kind: Type, name: str, is_apart: bool = False) -> Term:
-        """What a launch passes is uniform, and cannot be the address of shared memory."""
+        """What a launch passes is uniform, and points into shared memory only if its type does."""
+        if kind.kind == "ptr" and kind.space == SHARED:
+            return self.algebra.variable(MemoryObject(name, "shared", is_apart=False))
         if kind.kind == "ptr" and kind.space in (0, 1):
             return self.algebra.variable(MemoryObject(name, "global", is_apart))
         return self.algebra.unknown(Unknown(tag, *arithmetic.bounds(kind), UNIFORM))
