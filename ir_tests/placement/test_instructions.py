@@ -1,8 +1,10 @@
 """What placement makes of asm, intrinsics, pointers, odd control flow and other ordering."""
 
+import numpy as np
 import pytest
 
 import nvsync
+from ir_tests.placement.counting import compiled
 from ir_tests.placement.snippets import READ, SYNC, WRITE, asm, kernel, scopes, verdict, when
 
 S = "ptr addrspace(3)"
@@ -178,6 +180,11 @@ FREE = {
         ),
         WRITE,
     ],
+    "its own element by checked arithmetic": [
+        "%checked = call {i32, i1} @llvm.smul.with.overflow.i32(i32 %t, i32 4)",
+        f"%i = extractvalue {{i32, i1}} %checked, 0\n%at = getelementptr i8, {S} @a, i32 %i",
+        *(WRITE, f"%v = load i32, {S} %at"),
+    ],
     "atomics with a scope": [
         f"%x = call i32 @llvm.nvvm.atomic.add.gen.i.cta.i32.p3({S} %own, i32 1)",
         f"%y = atomicrmw add {S} %other, i32 1 monotonic",
@@ -299,6 +306,38 @@ def test_a_function_that_gains_a_barrier_says_so_to_the_optimiser(recwarn):
     nvsync.compile(placed.text, "sm_90")
     assert not recwarn.list
     assert nvsync.compile(text, "sm_90", place_barriers=True).ptx.count("bar.sync") == 1
+
+
+def swap(linkage):
+    return f"""define {linkage} i32 @swap({S} %own, {S} %other) {{
+        store i32 1, {S} %own  %v = load i32, {S} %other  ret i32 %v }}"""
+
+
+DEAD_CALLER = f"""define linkonce_odr void @dead() {{
+    call i32 @swap({S} null, {S} null)  ret void }}"""
+COPIES = {  # the modules before the kernel's, its own copy, and those after
+    "an earlier copy": ([swap("linkonce_odr")], "linkonce_odr", []),
+    "a copy that is never linked": (
+        ["@x = global i32 0", swap("linkonce_odr")],
+        "linkonce_odr",
+        [],
+    ),
+    "one that only dead code calls": (
+        ["@x = global i32 0", swap("linkonce_odr") + DEAD_CALLER],
+        "linkonce_odr",
+        [],
+    ),
+    "a stronger copy": ([], "weak", [swap("")]),
+    "the real definition": ([], "available_externally", [swap("")]),
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_the_copy_that_the_linker_keeps_gets_the_barrier(name):
+    before, linkage, after = COPIES[name]
+    main = kernel(CALL.removesuffix(" #0"), KEEP, extra=swap(linkage))
+    binary = compiled([*before, main, *after], place_barriers=True)
+    assert nvsync.check(binary, args=[np.zeros(64, np.int32), 3]).verdict == "verified"
 
 
 def test_a_function_that_some_threads_call_alone_gets_no_barrier():

@@ -13,6 +13,7 @@ from nvsync.target import Needs, Target
 Place: TypeAlias = IrInstruction | IrSymbol
 _Diagnostic = TypeVar("_Diagnostic", NvsyncError, NvsyncWarning)
 _MAPPING = ("mapa.", "nvvm.mapa", "addrspace(7)")
+_WEAKNESS = {"weak": 1, "linkonce": 2, "available_externally": 3}
 
 
 class IrProgram:
@@ -41,14 +42,33 @@ class IrProgram:
 
     @cached_property
     def _exported(self) -> dict[str, IrFunction]:
-        return {f.name: f for f in reversed(self.definitions) if not f.is_local}
+        """Of several definitions, the linker keeps the first of the strongest."""
+        found: dict[str, IrFunction] = {}
+        for function in self.definitions:
+            if not function.is_local:
+                rival = found.setdefault(function.name, function)
+                if rival is not function and self._weakness(function) < self._weakness(rival):
+                    found[function.name] = function
+        return found
+
+    def _weakness(self, function: IrFunction) -> int:
+        weakness = _WEAKNESS.get(function.linkage.removesuffix("_odr"), 0)
+        module, name = function.module, function.name
+        earlier = self.modules[: self.modules.index(module)]
+        if weakness < _WEAKNESS["linkonce"] or not earlier:
+            return weakness
+        is_wanted = any(name in each.functions for each in earlier) or any(
+            each is not function and function.spelling in each.text
+            for each in module.symbols.values()
+        )
+        return weakness if is_wanted else max(_WEAKNESS.values()) + 1  # It is never linked in.
 
     def definition(self, module: IrModule, name: str | None) -> IrFunction | None:
         """The function that `name` means in `module` once all are linked."""
         own = module.functions.get(name or "")
-        if own and own.is_definition:
-            return own
-        return self._exported.get(name or "") if own and len(self.modules) > 1 else None
+        if own and len(self.modules) > 1 and not own.is_local:
+            return self._exported.get(own.name)
+        return own if own and own.is_definition else None
 
     def callee(self, call: IrInstruction) -> IrFunction | None:
         """The definition that a call reaches, through any aliases."""

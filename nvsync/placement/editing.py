@@ -50,6 +50,10 @@ def place_in(program: IrProgram) -> str:
     for load in plan.pinned:
         load.insert_before(CLOBBER)
     for function in functions:
+        if len(program.modules) > 1 and function.linkage.startswith("linkonce"):
+            # The linker must keep this copy, and not another module's, which has no barrier.
+            function.keywords[0] = function.linkage.replace("linkonce", "weak")
+            function.note_header_edit()
         kept = _kept(function.attributes)
         if not function.is_kernel and "convergent" not in kept:
             kept.append("convergent")

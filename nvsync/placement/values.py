@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from nvsync.placement.threads import WARP_SIZE
 _REGISTER = f"{INTRINSIC_PREFIX}read.ptx.sreg."
 _EXTREMES = {f"llvm.{sign}{op}.": (sign, op) for sign in "su" for op in ("min", "max")}
 _IDENTITIES = ("llvm.expect.", "llvm.launder.", "llvm.strip.invariant", "llvm.ptr.annotation")
+_CHECKED = re.compile(r"llvm\.[su](add|sub|mul)\.with\.overflow\.")
 _LOCAL = 5  # the address space of the stack
 
 
@@ -323,6 +325,10 @@ class Values(Conditions):
                 a, b = algebra.unsigned(a, kind.bits), algebra.unsigned(b, kind.bits)
             if kind.bits > 1:
                 return algebra.wrap(algebra.extreme(op, a, b), kind.bits)
+        if (checked := _CHECKED.match(name)) and field == (0, call.operand_types[0]):
+            a, b = (self.at(node, each) for each in call.operands)
+            if term := arithmetic.binary(algebra, checked[1], (), kind.bits, a, b):
+                return term
         words = name.removeprefix(INTRINSIC_PREFIX).split(".")
         if name.startswith(INTRINSIC_PREFIX) and (
             term := self._collective(key, node, call, words, field)
