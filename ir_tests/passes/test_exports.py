@@ -52,6 +52,16 @@ def test_llvm_used_keeps_a_symbol():
     assert ".visible .func helper" in build([MAIN, LIBRARY + used], export="kernels").ptx
 
 
+def test_inline_asm_keeps_the_variable_that_it_names():
+    body = '%v = call i32 asm "ld.global.u32 $0, [unused];", "=r"()'
+    binary = build(
+        [kernel(f"{body}\nstore i32 %v, ptr addrspace(1) %out"), LIBRARY], export="kernels"
+    )
+    out = np.zeros(1, np.int32)
+    nvsync.simulate(binary, out, block=1)
+    assert out[0] == 3
+
+
 def test_a_mistake_after_a_dropped_function_keeps_its_line():
     text = "define void @dropped() {\nret void\n}\n" + kernel('fence syncscope("gpu") seq_cst')
     assert refusal(text, export="kernels").location.line == 5

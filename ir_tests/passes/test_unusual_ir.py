@@ -84,6 +84,12 @@ def test_an_atomic_on_the_stack_gives_its_value(operation):
     assert stored(text + OUT_OF_LINE, opt_level=0) == [5, UPDATES[operation]]
 
 
+@pytest.mark.parametrize("opt_level", [0, None, 3])
+def test_a_volatile_atomic_on_the_stack(opt_level):
+    text = on_the_stack("%old = atomicrmw volatile add ptr %q, i32 7 seq_cst")
+    assert stored(text + IDENTITY, opt_level=opt_level) == [5, 12]
+
+
 @pytest.mark.parametrize("opt_level", [0, None])
 @pytest.mark.parametrize("helper", [IDENTITY, OUT_OF_LINE])
 def test_a_swap_on_the_stack(helper, opt_level):
@@ -116,6 +122,9 @@ def test_an_atomic_on_the_stack_or_elsewhere_keeps_its_ordering(use_stack, expec
         "  %q = load volatile ptr, ptr addrspace(1) @cell",
         "%n = ptrtoint ptr %a to i64  %m = call i64 @hide(i64 %n)  %q = inttoptr i64 %m to ptr",
         '%q = call ptr asm "mov.b64 $0, $1;", "=l,l"(ptr %a)',
+        "%q = call ptr @llvm.launder.invariant.group.p0(ptr %a)",
+        "%n = ptrtoint ptr %a to i64  %m = lshr i64 %n, 2  %h = call i64 @hide(i64 %m)"
+        "  %r = shl i64 %h, 2  %q = inttoptr i64 %r to ptr",
     ],
 )
 def test_a_stack_address_that_takes_a_detour(detour):

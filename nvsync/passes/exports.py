@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -28,8 +29,11 @@ def keep_kernels(modules: Sequence[IrModule], wanted: Collection[str]) -> set[Ir
                 roots.append(symbol)
                 roots += symbol.mentions if is_list else ()
 
-    def neighbours(symbol: IrSymbol) -> list[IrSymbol]:
-        return symbol.mentions + ([] if symbol.is_local else definitions[symbol.name])
+    def neighbours(symbol: Symbol) -> list[Symbol]:
+        found = symbol.mentions + ([] if symbol.is_local else definitions[symbol.name])
+        for word in _words_in_asm(symbol):
+            found += (each for each in definitions[word] if not isinstance(each, IrFunction))
+        return found
 
     reached = closure(roots, neighbours)
     for module in modules:
@@ -42,3 +46,11 @@ def keep_kernels(modules: Sequence[IrModule], wanted: Collection[str]) -> set[Ir
         and symbol.name not in visible
         and definitions[symbol.name]
     }
+
+
+def _words_in_asm(symbol: Symbol) -> list[str]:
+    """Inline asm may name a variable."""
+    if not isinstance(symbol, IrFunction) or " asm " not in symbol.text:
+        return []
+    templates = (call.asm.template for call in symbol.calls if call.asm)
+    return re.findall(r"[\w$]++", " ".join(templates))

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from nvsync.ir import IrFunction, IrInstruction, IrModule, IrParameter, Value
 from nvsync.ir.cfg import closure
-from nvsync.passes.flow import Flow, Local, OperandUse, on_stack
+from nvsync.ir.operands import ARITHMETIC
+from nvsync.passes.flow import Flow, Local, Use, on_stack
 from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.program import IrProgram, error
 from nvsync.passes.synchronization import is_harmless
@@ -57,7 +58,8 @@ def may_update_stack(program: IrProgram) -> bool:
 def updates_stack(program: IrProgram, *, infers_spaces: bool) -> bool:
     """Whether the optimised program may hold an atomic that LLVM compiles wrongly.
 
-    With `infers_spaces`, LLVM itself lowers an `atomicrmw` that is plainly on an alloca.
+    With `infers_spaces`, LLVM itself lowers an `atomicrmw` that is plainly on an alloca,
+    unless it is volatile.
     """
     if not program.mentions(*_STACK, ONLY_RIGHT_ON_STACK):
         return False
@@ -71,7 +73,8 @@ def updates_stack(program: IrProgram, *, infers_spaces: bool) -> bool:
                 continue
             origins = _origins(pointer)
             is_plain = all(isinstance(o, IrInstruction) and o.opcode == "alloca" for o in origins)
-            if is_plain and infers_spaces and instruction.opcode == "atomicrmw":
+            is_lowered = instruction.opcode == "atomicrmw" and "volatile" not in instruction.flags
+            if is_plain and infers_spaces and is_lowered:
                 continue
             if pointer in reached or ONLY_RIGHT_ON_STACK in instruction.metadata:
                 return True
@@ -91,7 +94,9 @@ def _updated(instruction: IrInstruction) -> Value | None:
 def _escapes(use: OperandUse) -> bool:
     user, operand = use
     if user.is_call:  # It is a final use only where the callee cannot be seen.
-        return _returns_address(user) if user.asm else not is_harmless(user.callee or "")
+        return _returns_address(user) or not (user.asm or is_harmless(user.callee or ""))
+    if user.opcode in ARITHMETIC:  # as when an address is rounded by shifts
+        return True
     return (user.opcode == "store" and operand == 0) or (user.opcode in _UPDATES and operand > 0)
 
 
