@@ -29,7 +29,7 @@ def keep_kernels(modules: Sequence[IrModule], wanted: Collection[str]) -> set[Ir
                 roots.append(symbol)
                 roots += symbol.mentions if is_list else ()
 
-    def neighbours(symbol: Symbol) -> list[Symbol]:
+    def neighbours(symbol: IrSymbol) -> list[IrSymbol]:
         found = symbol.mentions + ([] if symbol.is_local else definitions[symbol.name])
         for word in _words_in_asm(symbol):
             found += (each for each in definitions[word] if not isinstance(each, IrFunction))
@@ -48,7 +48,7 @@ def keep_kernels(modules: Sequence[IrModule], wanted: Collection[str]) -> set[Ir
     }
 
 
-def _words_in_asm(symbol: Symbol) -> list[str]:
+def _words_in_asm(symbol: IrSymbol) -> list[str]:
     """Inline asm may name a variable."""
     if not isinstance(symbol, IrFunction) or " asm " not in symbol.text:
         return []

@@ -9,7 +9,7 @@ from __future__ import annotations
 from nvsync.ir import IrFunction, IrInstruction, IrModule, IrParameter, Value
 from nvsync.ir.cfg import closure
 from nvsync.ir.operands import ARITHMETIC
-from nvsync.passes.flow import Flow, Local, Use, on_stack
+from nvsync.passes.flow import Flow, Local, OperandUse, on_stack
 from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.program import IrProgram, error
 from nvsync.passes.synchronization import is_harmless

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nvsync.errors import Location, NvsyncWarning, PlacementError
 from nvsync.ir import IrFunction
 from nvsync.placement.hazards import Hazard
-from nvsync.placement.plan import Unmendable, Plan, memory_of
+from nvsync.placement.plan import Plan, Unmendable, memory_of
 from nvsync.placement.steps import (
     INITIALISES,
     INVALIDATES,

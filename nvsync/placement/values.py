@@ -13,9 +13,9 @@ from nvsync.placement import arithmetic
 from nvsync.placement.algebra import Algebra
 from nvsync.placement.assembly import AsmRegisters
 from nvsync.placement.conditions import Conditions, Merge
-from nvsync.placement.inlining import CallFrame, Graph, FlowNode
+from nvsync.placement.inlining import CallFrame, FlowNode, Graph
 from nvsync.placement.memories import ANYWHERE, REMOTE, SHARED, STACK, MemoryObject, Variables
-from nvsync.placement.stack import StackSlot, Stack, Write, steps
+from nvsync.placement.stack import Stack, StackSlot, Write, steps
 from nvsync.placement.terms import (
     BY_THREAD,
     BY_WARP,
