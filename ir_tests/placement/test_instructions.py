@@ -221,6 +221,9 @@ UNNAMED = {
     "a constant": f"%g = bitcast ptr addrspacecast ({S} inttoptr (i32 1024 to {S}) to ptr) to ptr",
     "a stored constant": f"store i64 ptrtoint (ptr addrspacecast ({S} @a to ptr) to i64), ptr %out"
     "\n%i = load i64, ptr %out\n%g = inttoptr i64 %i to ptr",
+    "one that asm stored": f"%s = addrspacecast {S} @a to ptr\n"
+    + asm("st.b64 [$0], $1;", "ptr %out", "ptr %s")
+    + "\n%g = load ptr, ptr %out",
     "a table": "%g = load ptr, ptr @table",
 }
 
@@ -345,6 +348,18 @@ def test_a_function_that_some_threads_call_alone_gets_no_barrier():
     placed = nvsync.place_barriers(kernel(alone, CALL, extra=HELPER))
     assert all(each.location.function == "k" for each in placed.added)
     assert len(placed.warnings) == 1
+
+
+def test_a_recursive_function_may_load_the_address_of_shared_memory():
+    down = """@cell = global ptr null
+    define i32 @down(i32 %i, i32 %depth) {
+        %ends = icmp eq i32 %depth, 0  br i1 %ends, label %end, label %on
+        on: %less = sub i32 %depth, 1  %w = call i32 @down(i32 %i, i32 %less)  ret i32 %w
+        end: %g = load ptr, ptr @cell  %at = getelementptr i32, ptr %g, i32 %i
+        %v = load i32, ptr %at  ret i32 %v }"""
+    publish = f"store ptr addrspacecast ({S} @a to ptr), ptr @cell"
+    text = kernel(publish, WRITE, "%v = call i32 @down(i32 %u, i32 2)", KEEP, extra=down)
+    assert scopes(text) == ["cta"]
 
 
 def test_a_recursive_function_is_not_followed():

@@ -80,6 +80,22 @@ def listing(asm: InlineAsm) -> Listing:
     return Listing(read.instructions, arguments, writers, is_readable, branches, shadowed)
 
 
+def handed_on(asm: InlineAsm) -> list[int]:
+    """Which of the call's operands it may store, or give to another thread."""
+    read = listing(asm)
+    if not read.is_readable:
+        return list(set(read.arguments.values()))
+    data = (
+        _key(name)
+        for each in read.instructions
+        if each.opcode in ("st", "atom", "red", "shfl")
+        for operand in each.operands
+        if not operand.startswith("[")
+        for name in _REGISTER.findall(operand)
+    )
+    return [read.arguments[key] for key in data if isinstance(key, int) and key in read.arguments]
+
+
 def _key(name: str) -> int | str:
     return name if (number := placeholder(name)) is None else number
 

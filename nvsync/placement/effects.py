@@ -63,6 +63,7 @@ _WITHOUT_MEMORY = (
 )
 _TYPE = re.compile(r"(?:[busf]|bf)(\d+)(x2)?")
 _LOCAL = re.compile(f"%{NAME}")
+_FINDS_SHARED = re.compile(r"addrspace\([37]\)|inttoptr| = load [^,\n]*\bptr\b")
 _MATRIX_ROW = 16
 _MBARRIER_BYTES = 8
 _LIFE = {"init": INITIALISES, "inval": INVALIDATES}
@@ -258,7 +259,7 @@ class Effects:
             return list(filter(None, map(self._program.callee, caller.calls)))
 
         return any(
-            "addrspace(3)" in each.text
+            _FINDS_SHARED.search(each.text)
             or any(parameter.type.kind not in ("int", "float") for parameter in each.parameters)
             or any(not (self._program.callee(c) or is_harmless(c.callee or "")) for c in each.calls)
             for each in closure([function], callees)

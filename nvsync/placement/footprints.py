@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nvsync.ir import Constant, IrInstruction, IrParameter, Type, Value
+from nvsync.placement.assembly import handed_on
 from nvsync.placement.inlining import FlowNode
 from nvsync.placement.memories import (
     ANY_GLOBAL,
@@ -141,7 +142,8 @@ class Footprints:
     def _given_away(self, node: FlowNode, instruction: IrInstruction) -> list[Value]:
         opcode, stack = instruction.opcode, self._values.stack
         if instruction.asm:
-            return [] if "cvta" not in instruction.asm.template else [instruction]
+            made: list[Value] = [instruction] * ("cvta" in instruction.asm.template)
+            return made + [instruction.operands[each] for each in handed_on(instruction.asm)]
         if opcode == "store":
             spot = stack.known(node.frame, instruction.pointer)
             return [] if spot and not spot.slot.is_read_as_data else [instruction.operands[0]]
