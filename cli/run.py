@@ -43,7 +43,8 @@ def command(
     options = dict(reporting.options)
     progress = options.pop("progress")
     settings = settings_of(arch, gpus, **options)
-    reporting.spare(program)
+    for path in filter(None, (program, *args, baseline, write_baseline)):
+        reporting.spare(path)
     known = Baseline(()) if baseline is None else Baseline.read(baseline)
     if write_baseline is not None:
         Baseline.require_replaceable(write_baseline)

@@ -182,6 +182,28 @@ def test_a_bad_baseline_is_refused(text, message, tmp_path):
     assert done.returncode == 2 and message in done.stderr
 
 
+def test_the_page_does_not_replace_the_baseline(tmp_path):
+    known, text = tmp_path / "known.json", '{"version": 1, "findings": []}'
+    known.write_text(text)
+    done = run_cli("run", "--baseline", known, "--html", known, PROGRAM)
+    assert (done.returncode, known.read_text()) == (2, text)
+
+
+def test_pytest_fails_a_test_whose_forked_child_launched(tmp_path):
+    shutil.copy(PROGRAM, tmp_path)
+    (tmp_path / "test_forks.py").write_text(
+        "import multiprocessing, with_nvsync\n"
+        "def in_child(work):\n"
+        "    child = multiprocessing.get_context('fork').Process(target=work)\n"
+        "    child.start(), child.join()\n"
+        "def test_launches(): in_child(with_nvsync.faulty)\n"
+        "def test_idles(): in_child(print)\n"
+    )
+    words = [sys.executable, "-m", "pytest", "-q", "-p", "nvsync.hosts.pytest_run", "--nvsync"]
+    output = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=120).stdout
+    assert "1 failed, 1 passed" in output and "a forked process" in output
+
+
 SUITE = """
 import pytest
 import with_nvsync

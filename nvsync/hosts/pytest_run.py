@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ from nvsync.errors import NvsyncError
 
 if TYPE_CHECKING:
     from nvsync.sessions import DriverSettings
+    from nvsync.sessions.report import ProcessOutcome, Tally
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -52,7 +55,9 @@ class _Checks:
         from nvsync.sessions import Driver
         from nvsync.sessions.baseline import Baseline
 
-        self._driver = Driver(settings)
+        self._driver = Driver(settings, journal=self._watch_children)
+        self._process = os.getpid()  # that runs the test
+        self._child_has_launched = mmap.mmap(-1, 1)  # a byte that forked processes share
         self._is_strict, self._to_write = options.nvsync_strict, options.nvsync_write_baseline
         self._known = Baseline.read(path) if (path := options.nvsync_baseline) else Baseline(())
         self._seen, self._launches = Baseline(()), 0
@@ -72,7 +77,7 @@ class _Checks:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
         """The report takes the place of a failed assertion, which is likely its consequence."""
-        before = self._launches
+        before, self._process = self._launches, os.getpid()
         try:
             return (yield)
         except KeyboardInterrupt:
@@ -99,10 +104,18 @@ class _Checks:
         if self._to_write and exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             replace_file(self._to_write, bytes(self._seen))
 
+    def _watch_children(self, tally: Tally, news: ProcessOutcome | None) -> None:
+        if tally.launches and os.getpid() != self._process:
+            self._child_has_launched[0] = True
+
     def _failure(self, name: str) -> str | None:
         from nvsync.sessions.baseline import Baseline
         from nvsync.sessions.report import report_on
 
+        if self._child_has_launched[0]:
+            self._child_has_launched[0] = False
+            message = "the findings of a forked process do not reach its test"
+            self._driver.note("unmodelled", message, "use `nvsync run python -m pytest`")
         report = report_on(name, [self._driver.finish()])
         self._driver.start_anew()
         self._launches += report.launches

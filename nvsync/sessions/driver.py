@@ -37,6 +37,7 @@ from nvsync.target import Target
 MULTIPROCESSORS = 8
 MAX_GPUS = 64
 _LONGEST_QUEUE = 256
+_FREE_BYTES = 1 << 20  # that a free is checked on: the checker keeps a record of each
 _EAGER_BATCHES = 8  # each is remembered until the host waits for it
 Output = list[tuple[bytes, bool]]  # each text, and whether it is for stderr
 
@@ -99,6 +100,14 @@ class Driver:
     def free(self, buffer: Buffer) -> None:
         """Takes effect once the tasks that are queued have run. A finalizer may call it."""
         self._freed.append((max((task.number for task in self._queue[-1:]), default=0), buffer))
+
+    def end_use(
+        self, buffer: Buffer, *, stream: Stream, call: str, location: Location | None
+    ) -> None:
+        """Before a `free` in stream order: it races as a write with uses that are not before it."""
+        with self.lock:
+            if not self._order.is_after_all(stream):
+                self._transfer(stream, call, location, buffer.base, min(buffer.size, _FREE_BYTES))
 
     def default_stream(self, device: int = 0) -> Stream:
         return self._order.legacy[self._checked(device)]

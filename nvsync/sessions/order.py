@@ -97,6 +97,11 @@ class StreamOrder:
     def is_seen(self, clock: Clock) -> bool:
         return self._joined(self.seen, clock) == self.seen
 
+    def is_after_all(self, stream: Stream) -> bool:
+        """Whether its next task would come after every task so far."""
+        after = self._joined(stream.clock, self.seen, self._implied(stream))
+        return self._joined(after, self.end_of(None)) == after
+
     def _implied(self, stream: Stream) -> Clock:
         """The legacy stream and the blocking streams of a device wait for each other."""
         legacy = self.legacy[stream.device]

@@ -52,6 +52,7 @@ def test_a_correct_program_verifies_and_prints_what_a_gpu_does(built, program):
         ("callback", "data-race", [STORE, LOAD]),
         ("graph_without_edge", "data-race", [STORE, LOAD]),
         ("early_copy", "data-race", [STORE, "// early copy"]),
+        ("early_free", "data-race", [STORE, "// early free"]),
         ("no_dependency_wait", "data-race", ["// after the trigger", LOAD]),
         ("narrow_scope", "narrow-scope", ["ready.store", "ready.load"]),
         ("host_reads_early", "data-race", [STORE, "// early load"]),

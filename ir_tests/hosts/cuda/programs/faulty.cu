@@ -125,6 +125,14 @@ SCENE(use_after_free) {
     store<<<1, 32>>>(data);
 }
 
+SCENE(early_free) {
+    int *data;
+    cudaStream_t first = new_stream();
+    cudaMallocAsync(&data, 128, first);
+    store<<<1, 32, 0, first>>>(data);
+    cudaFreeAsync(data, new_stream());  // early free
+}
+
 SCENE(pageable_argument) {
     int host[32];
     store<<<1, 32>>>(host);

@@ -135,9 +135,10 @@ def free(call: Call, address: int) -> None:
 def free_async(call: Call, address: int, stream: int) -> None:
     """A graph keeps its allocations, since it may be launched again."""
     if address and not call.stream(stream).capture:
-        allocation = _to_free(call, address)
+        allocation, queue = _to_free(call, address), call.stream(stream).queue
+        call.driver.end_use(allocation.buffer, stream=queue, call=call.name, location=call.location)
         if not allocation.is_on_device:
-            call.driver.flush(call.stream(stream).queue)
+            call.driver.flush(queue)
         release(call, allocation)
 
 
