@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from nvsync.ptx.syntax import MNEMONIC, blank_comments, integer, split_mnemonic, split_operands
+from nvsync.ptx.syntax import MNEMONIC, blank_comments, integer, operand_texts, split_mnemonic
 
 __all__ = ["Asm", "AsmInstruction", "AsmLabel", "integer", "placeholder", "read_asm"]
 
@@ -66,7 +66,7 @@ def read_asm(text: str) -> Asm:
         kind = match.lastgroup
         if kind == "instruction":
             opcode, qualifiers = split_mnemonic(match["mnemonic"])
-            operands = tuple(split_operands(match["operands"]))
+            operands = tuple(operand_texts(match["operands"]))
             guard = "".join((match["guard"] or "").split())
             instructions.append(
                 AsmInstruction(opcode, qualifiers, operands, guard, match.start(kind))

@@ -30,7 +30,7 @@ from nvsync.ptx.model import (
 )
 from nvsync.ptx.operands import read_operand
 from nvsync.ptx.scope import NameScope
-from nvsync.ptx.syntax import MNEMONIC, NAME, split_mnemonic, split_operands
+from nvsync.ptx.syntax import MNEMONIC, NAME, operand_texts, split_mnemonic
 
 _STATEMENT = re.compile(
     rf"""\s*+(?:
@@ -227,7 +227,7 @@ class Body:
             isinstance(guard, Register) and self._function.registers[guard.name] == "pred"
         ):
             raise self._error(f"the guard {guard_text} is not a predicate register", line)
-        parts = split_operands(text)
+        parts = operand_texts(text)
         if opcode == "call":
             operands = self._call_operands(parts, scope, line)
         else:
@@ -242,7 +242,7 @@ class Body:
         def group() -> Vector:
             if not parts or not (parts[0].startswith("(") and parts[0].endswith(")")):
                 return Vector(())
-            items = split_operands(parts.pop(0)[1:-1])
+            items = operand_texts(parts.pop(0)[1:-1])
             return Vector(tuple(self._operand(item, scope, line) for item in items))
 
         results = group()

@@ -53,7 +53,7 @@ def split_mnemonic(mnemonic: str) -> tuple[str, tuple[str, ...]]:
     return opcode, tuple(qualifiers)
 
 
-def split_operands(text: str) -> list[str]:
+def operand_texts(text: str) -> list[str]:
     """The stripped texts between those commas that no bracket encloses."""
     if "{" not in text and "(" not in text:
         return [part.strip() for part in text.split(",")] if text.strip() else []

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from nvsync.errors import InputError
-
-Array = np.ndarray[Any, np.dtype[Any]]
+from nvsync.simulator.lanes import Array
 
 KINDS = ("random", "sorted", "permutation")
 MAX_LISTED = 1 << 22

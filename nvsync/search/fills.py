@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nvsync.search.descriptions import Array, between, noise
+from nvsync.search.descriptions import between, noise
+from nvsync.simulator.lanes import Array
 
 
 @dataclass(frozen=True)

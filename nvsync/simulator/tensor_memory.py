@@ -14,6 +14,7 @@ from nvsync.simulator.state import Cta, Obstacle, Strand
 from nvsync.simulator.unknowns import TENSOR_NEVER_WRITTEN
 
 LANES, COLUMNS = 128, 512
+ALL_LANES = np.arange(LANES)
 _LANE_SHIFT = 16
 
 

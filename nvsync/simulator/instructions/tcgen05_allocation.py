@@ -15,11 +15,10 @@ from nvsync.simulator.lanes import WARP
 from nvsync.simulator.operands import U32, Decoder, Reader, Run
 from nvsync.simulator.problems import Fault, Problem
 from nvsync.simulator.state import Strand
-from nvsync.simulator.tensor_memory import COLUMNS, LANES, CellBlock
+from nvsync.simulator.tensor_memory import ALL_LANES, COLUMNS, CellBlock
 from nvsync.simulator.unknowns import TENSOR_NEVER_WRITTEN
 
 _WRITE = Mode(writes=True, span=WARP)
-_ALL_LANES = np.arange(LANES)
 _LEAST = 32
 
 
@@ -90,7 +89,7 @@ def _allocate(warp: Strand, operands: tuple[int, ...]) -> None:
         memory.waiting.append((warp, operands))
         warp.wait(memory)
         return
-    block = CellBlock(_ALL_LANES, first, width)
+    block = CellBlock(ALL_LANES, first, width)
     memory.allocations[first] = memory.last = width, warp.actor()
     memory.write(block, 0, TENSOR_NEVER_WRITTEN)
     cta.world.emit(
@@ -115,7 +114,7 @@ def _free(warp: Strand, operands: tuple[int, ...]) -> None:
         return
     del memory.allocations[first]
     is_paired = "cta_group::2" in warp.op.instruction.qualifiers
-    block, ranks = CellBlock(_ALL_LANES, first, width), (cta.rank, cta.rank ^ 1)[: 1 + is_paired]
+    block, ranks = CellBlock(ALL_LANES, first, width), (cta.rank, cta.rank ^ 1)[: 1 + is_paired]
     footprints = [block.footprint(rank, "", writes=True) for rank in ranks]
     cta.world.emit(TensorAccess(warp.actor(), "dealloc", footprints))
     warp.resume()

@@ -17,16 +17,15 @@ from nvsync.simulator.operands import U32, U64, Decoder, Reader, Run
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.products import Matrix
 from nvsync.simulator.state import Strand
-from nvsync.simulator.tensor_memory import COLUMNS, LANES, block_at, lane_of
+from nvsync.simulator.tensor_memory import ALL_LANES, COLUMNS, LANES, block_at, lane_of
 
 SHARED_READ = Mode(proxy="async")
-_ALL_LANES = np.arange(LANES)
 _SHIFTED_COLUMNS = 8
 # The row of a copy's source that each lane gets.
 _MULTICASTS = {
-    "warpx4": _ALL_LANES % 32,
-    "warpx2::02_13": _ALL_LANES % 64,
-    "warpx2::01_23": _ALL_LANES // 64 * 32 + _ALL_LANES % 32,
+    "warpx4": ALL_LANES % 32,
+    "warpx2::02_13": ALL_LANES % 64,
+    "warpx2::01_23": ALL_LANES // 64 * 32 + ALL_LANES % 32,
 }
 
 
@@ -129,7 +128,7 @@ def copy(d: Decoder) -> Run:
     (shape,) = (word for word in d.words if word[0].isdigit())
     rows, bits = map(int, shape.removesuffix("b").split("x"))
     order = next((_MULTICASTS[word] for word in d.words if word in _MULTICASTS), np.arange(rows))
-    kind, lanes = ("cp.4x256b", WARP * order) if rows == 4 else ("cp", _ALL_LANES)
+    kind, lanes = ("cp.4x256b", WARP * order) if rows == 4 else ("cp", ALL_LANES)
     opaque = d.unknown_result() if rows == 4 or d.has("b8x16") else None
 
     def run(strand: Strand) -> None:

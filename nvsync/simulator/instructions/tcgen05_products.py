@@ -18,10 +18,16 @@ from nvsync.simulator.problems import Fault, unmodelled
 from nvsync.simulator.product_forms import ProductForm, Variant, form_of
 from nvsync.simulator.products import BITS, Matrix
 from nvsync.simulator.state import Cta, Strand
-from nvsync.simulator.tensor_memory import LANES, CellBlock, TensorMemory, block_at, lane_of
+from nvsync.simulator.tensor_memory import (
+    ALL_LANES,
+    LANES,
+    CellBlock,
+    TensorMemory,
+    block_at,
+    lane_of,
+)
 from nvsync.simulator.unknowns import KNOWN
 
-_ALL_LANES = np.arange(LANES)
 _PADDED = ("e2m3", "e3m2", "padded e2m1")  # whose packing the ISA shows only in figures
 _MASKS_COLUMNS = 1 << 39 | 0x3F << 56
 _SCALES = {"scale_vec::1X": 1, "scale_vec::2X": 2, "scale_vec::4X": 4, "block16": 4}
@@ -129,7 +135,7 @@ class _Product:
         blocks = {x: block_at(starts_at[x], form.lanes, width) for x, width in widths.items()}
         for name, length in (("scales of A", rows), ("scales of B", form.n // parts)):
             if name in given:  # the top bits of such an address may repeat the descriptor's
-                blocks[name] = block_at(given[name] % (1 << 30), _ALL_LANES, -(-length // WARP))
+                blocks[name] = block_at(given[name] % (1 << 30), ALL_LANES, -(-length // WARP))
         return blocks
 
     def _summed(

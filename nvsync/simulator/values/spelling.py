@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-Dtype: TypeAlias = np.dtype[Any]
+from nvsync.simulator.lanes import Array as Array
+from nvsync.simulator.memory import Dtype as Dtype
 
 BOOL = np.dtype(bool)
 U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
