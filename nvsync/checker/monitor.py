@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nvsync.checker import clocks, collisions, race_messages, sequencing
+from nvsync.checker import clocks, sequencing
+from nvsync.checker.accesses import Accesses
 from nvsync.checker.clocks import (
     FAR,
     MAP_ACQUIRED,
@@ -20,47 +21,25 @@ from nvsync.checker.clocks import (
     Clock,
 )
 from nvsync.checker.engines import Groups
-from nvsync.checker.lifetimes import Lifetime
-from nvsync.checker.ordering import Order, Releases, Setting, Step, domain_name
+from nvsync.checker.ordering import Order, Releases, Setting, Step
 from nvsync.checker.outcome import Outcome
 from nvsync.checker.past import Layer, Past
 from nvsync.checker.phases import MBarrierPhases, NamedPhases
-from nvsync.checker.races import RaceCheck
 from nvsync.checker.records import AccessRecord
 from nvsync.checker.register_changes import RegisterChanges
-from nvsync.checker.shadow import History, Shadow
+from nvsync.checker.running import Running
 from nvsync.checker.tensor_history import TensorHistory, passed_by_commit
 from nvsync.checker.versions import Locations
 from nvsync.ptx.effects import TCGEN05, Engine, Mode, Scope
 from nvsync.simulator import events
 from nvsync.simulator.events import Access, Actor, Roster, Slot
-from nvsync.simulator.forking import Forked, fork
+from nvsync.simulator.forking import fork
 from nvsync.simulator.lanes import WARP, Array, bits_of
 from nvsync.simulator.memory import Region
-from nvsync.simulator.problems import Party, merged
 from nvsync.simulator.tasks import Task
 
 _CLUSTER_WAIT, _WRITE = Mode(scope=Scope.CLUSTER, acquires=True), Mode(writes=True)
-_MBARRIER_BYTES, _MOST_LINKS, _MOST_SIGNALLERS = 8, 4, 64
-
-
-class Running(Forked):
-    """What is kept of a cohort until it has exited."""
-
-    def __init__(self, order: Order, layers: Sequence[Layer]) -> None:
-        self.order, self.layers = order, layers
-        is_watched = order.ranks > 1 or not order.task.traits.is_synchronous
-        self.lifetimes = [Lifetime(order, rank) for rank in range(order.ranks * is_watched)]
-        self.groups: dict[tuple[int, Engine], Groups] = {}
-        self.barriers: dict[tuple[int, int], NamedPhases] = {}
-        self.mbarriers: dict[Region, dict[int, MBarrierPhases]] = {}
-        self.register_changes: dict[int, RegisterChanges] = {}
-        self.tensor_history: list[TensorHistory] = []  # once it is used
-        self.cluster_releases: Releases = {}
-        self.cluster_ended: Releases = {}
-        self.shadows: dict[Region, Shadow] = {}  # these two of its shared memory
-        self.locations: dict[Region, Locations] = {}
-        self.patterns: dict[Hashable, Releases] = {}
+_MBARRIER_BYTES = 8
 
 
 class Monitor:
@@ -84,13 +63,11 @@ class Monitor:
             ),
             tuple(sorted({scope for each in traits for scope in each.sequences})),
         )
-        self.shadows: dict[Region, Shadow] = {}
         self.locations: dict[Region, Locations] = {}
         self._running: dict[Roster, Running] = {}
         self._started: dict[Task, tuple[int, Clock, list[Layer]]] = {}
-        self._signals: dict[int, dict[object, tuple[Step, Mode]]] = {}  # of clusters that ended
         self._fences: Releases = {}
-        self._acquired_maps: set[tuple[Region, int]] = set()
+        self._accesses = Accesses(outcome, self.locations, self._running)
         self._handlers: dict[type, Callable[[Any], None]] = {
             events.Access: self._access,
             events.TaskStart: self._start_task,
@@ -161,7 +138,7 @@ class Monitor:
 
     def close(self, tasks: Sequence[Task]) -> Past:
         """What later batches start from."""
-        self.past.close(tasks, self.shadows)
+        self.past.close(tasks, self._accesses.shadows)
         self.past.locations.update(self.locations)
         return self.past
 
@@ -208,8 +185,7 @@ class Monitor:
         accounts = running.lifetimes, running.register_changes.values(), running.tensor_history
         for problem in (x for kind in accounts for account in kind for x in account.problems()):
             self.outcome.report(problem)
-        if running.order.signals and len(self._signals) < _MOST_SIGNALLERS:
-            self._signals[running.order.key] = running.order.signals
+        self._accesses.retire(running.order)
 
     def _timing(self, event: events.Timing) -> None:
         self.outcome.depend(event.op, event.why)
@@ -225,7 +201,7 @@ class Monitor:
         phases = [(self.phases(actor.roster, slot).column, slot.phase + 1) for slot in slots]
         for part in (event,) if event.wrote is None else _by_success(event):
             record = AccessRecord(part, running.order, step.stamp, phases)
-            self._check(running, part, record)
+            self._accesses.check(running, part, record)
         if (
             ends is not None
             and region.rank is not None
@@ -241,73 +217,6 @@ class Monitor:
             region in self.locations or region in running.locations or region in self.past.locations
         ):
             self.locations_of(event).overwrite(event.offsets, event.size)
-
-    def _check(
-        self, running: Running, event: Access, record: AccessRecord, *, is_init: bool = False
-    ) -> None:
-        region, mode, outcome = event.region, event.mode, self.outcome
-        is_global = region.rank is None
-        shadows = self.shadows if is_global else running.shadows
-        shadow = shadows.get(region) or shadows.setdefault(region, Shadow(is_global))
-        if mode.writes and not is_init:
-            self._check_own_threads(event, record)
-        elif not mode.writes:
-            outcome.note_read(event.actor.op, region)
-        older = [layer.shadows[region] for layer in running.layers if region in layer.shadows]
-        histories = [history for each in older for history in each.look(record, event.extent)[1]]
-        if mode.writes or shadow.is_written:
-            cells, own = shadow.look(record, event.extent)
-            histories += own
-        if any(history.links for history in histories):
-            if mode.proxy == "tensormap":
-                self._require_acquired(event, record, histories)
-            locations = (self.locations if is_global else running.locations).get(region)
-            check = RaceCheck(record, region, running.order, locations, outcome, self._weak_links)
-            check.against(shadow.kind_of(record), histories)
-        if mode.writes:
-            shadow.write(record, cells)
-        else:
-            shadow.read(record, event.extent)
-
-    def _check_own_threads(self, event: Access, record: AccessRecord) -> None:
-        actor, mode, region = event.actor, event.mode, event.region
-        is_plain = not mode.scope and event.unknown is None and event.ends is None
-        if is_plain and all(each.shape[-1] == 1 for each in event.values):
-            record.scalars = event.values
-        record.is_distinct = record.has_distinct_offsets(region.rank is None)
-        if not (mode.scope or record.is_distinct):
-            collisions.check_own_threads(record, event, self.outcome)
-        elif not record.is_distinct:
-            collisions.check_own_atomics(record, region, self.outcome)
-        is_split = actor.lanes.count < record.task.threads
-        if is_split and is_plain and not (actor.calls or actor.op.in_loop):
-            record.values = event.values
-
-    def _require_acquired(self, event: Access, use: AccessRecord, histories: list[History]) -> None:
-        if (event.region, int(event.offsets[0])) not in self._acquired_maps:
-            for kind, link in (item for history in histories for item in history.links.items()):
-                if kind.writes and link.record.task is use.task:
-                    self.outcome.report(race_messages.not_acquired(event.region, link.record, use))
-
-    def _weak_links(self, earlier: AccessRecord, later: AccessRecord) -> list[Party]:
-        """What either CTA has synchronized with since, that is relaxed or leaves the other out."""
-        parties = []
-        for own, other in ((earlier, later), (later, earlier)):
-            running = self._running.get(own.actor.roster)
-            signals = running.order.signals if running else self._signals.get(own.key, {})
-            for step, mode in signals.values():
-                if step.stamp > earlier.stamp and step.rank == own.actor.rank:
-                    names = {
-                        domain_name(x.task, x.key, x.actor.rank, mode.scope) for x in (own, other)
-                    }
-                    if len(names) > 1 or not (mode.acquires or mode.releases):
-                        how = (
-                            f"only at {mode.scope.name.lower()} scope"
-                            if len(names) > 1
-                            else "relaxed"
-                        )
-                        parties.append(step.actor.party(f"synchronizing, but {how}"))
-        return merged(parties)[:_MOST_LINKS]
 
     def _groups(self, event: events.Commit | events.Drain) -> Groups:
         groups, key = self._running[event.actor.roster].groups, (event.actor.rank, event.engine)
@@ -338,7 +247,7 @@ class Monitor:
         if event.bridge == "init":
             order.release_fence(step, Scope.CLUSTER, clocks.INITS)
         elif event.bridge == "map acquire":
-            self._acquired_maps.update(event.maps)
+            self._accesses.acquired_maps.update(event.maps)
             order.bridge(step, [MAP_RELEASED], [MAP_ACQUIRED])
         elif event.bridge in ("map release", "async global"):
             order.bridge(
@@ -390,7 +299,9 @@ class Monitor:
             self.phases(actor.roster, slot).inits.append(step)
             return
         write = Access(actor, slot.region, extent, np.array([slot.offset]), _MBARRIER_BYTES, _WRITE)
-        self._check(running, write, AccessRecord(write, running.order, step.stamp), is_init=True)
+        self._accesses.check(
+            running, write, AccessRecord(write, running.order, step.stamp), is_init=True
+        )
         phases = MBarrierPhases(running.order, self.outcome, slot, step)
         running.mbarriers.setdefault(slot.region, {})[slot.offset] = phases
 
