@@ -24,6 +24,7 @@ from ir_tests.checker_proofs.verdicts import check, reason_for
 
 PAGE = Path(__file__).parent.parent / "docs" / "check-comparison.md"
 CORRECT = "none (the correct kernels)"
+SHIPPED_FAULTS = {"narrow-arrival", "copy-without-fence"}  # warnings, as libraries rely on them
 
 
 def judged(subject, name, kind, program):
@@ -62,6 +63,8 @@ def run(folder):
 
 
 def nvsync_objects(row):
+    if SHIPPED_FAULTS.intersection(row["codes"]):
+        return True
     return {"failed": True, "verified": False}.get(row["verdict"])
 
 

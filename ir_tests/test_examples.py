@@ -20,7 +20,10 @@ def test_example_runs_and_says_where(path, tmp_path):
         [sys.executable, path], cwd=tmp_path, capture_output=True, text=True, timeout=300
     )
     assert (done.returncode, done.stderr) == (0, "")
-    assert ("no gpu" in done.stdout.lower()) != nvsync.gpu_available()
+    if path.stem == "two_gpu_all_reduce":  # a session never uses a real one
+        assert "simulated GPUs" in done.stdout
+    else:
+        assert ("no gpu" in done.stdout.lower()) != nvsync.gpu_available()
 
 
 def builder_of(example):
