@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from nvsync.api.options import deadline_of, limits_of, require_integer
 from nvsync.api.simulating import blame_bad_ptx, prepare
 from nvsync.api.subject import Subject, read_subject
 from nvsync.checker.exploring import Explorer
 from nvsync.errors import InputError
 from nvsync.launches import Sizes
+from nvsync.launches.host_memory import host_as_numpy
 from nvsync.reports import (
     Collector,
     Event,
@@ -102,7 +105,7 @@ def check(
         subject.modules,
         subject.kernel,
         subject.names,
-        [MISSING if each is None else each for each in subject.in_order(arguments, args)],
+        [*map(_as_given, subject.in_order(arguments, args))],
         subject.shape(grid, block, cluster, resident, cooperative, widest_block=True),
         0 if shared is None else shared,
         resident,
@@ -130,6 +133,12 @@ def check(
         jobs=jobs,
         progress=progress,
     )
+
+
+def _as_given(value: Any) -> Any:
+    if value is None:
+        return MISSING
+    return value if isinstance(value, np.ndarray) else host_as_numpy(value)
 
 
 def _report(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 from nvsync.checker.exhaustive import Exhaustive, Tree
@@ -120,7 +121,9 @@ class _Batch:
             and len(set(strong)) <= _FEW_THREADS
         )
         self._turn_pairs_round()
-        if is_tiny and self._pairs and not self._timed and self._may_run():
+        # Some order starves any wait, and a watchdog's trap is not meant for that.
+        is_watched = any(_is_poll(op) and idioms.has_watchdog(op) for op in chain(*self._pairs))
+        if is_tiny and self._pairs and not self._timed and not is_watched and self._may_run():
             self._try_all(strong)
         self._compare_twins()
         return results, plain.monitor.close(self._tasks)

@@ -96,6 +96,15 @@ def only_looks(latch: Op) -> bool:
 
 def can_give_up(poll: Op) -> bool:
     """Whether a count of laps, or a clock, can lead out of a poll's loop other than to a trap."""
+    return _has_limit(poll, traps=False)
+
+
+def has_watchdog(poll: Op) -> bool:
+    """Whether a count of laps, or a clock, ends a poll's loop only in a trap."""
+    return _has_limit(poll, traps=True) and not can_give_up(poll)
+
+
+def _has_limit(poll: Op, *, traps: bool) -> bool:
     routine, writers = poll.routine, _writers(poll.routine)
     loops = [block for block in routine.blocks if poll.block in block.loop]
     if not loops:
@@ -107,8 +116,12 @@ def can_give_up(poll: Op) -> bool:
         return inside if op is not poll else ()
 
     for branch in (block.ops[-1] for block in latch.loop):
-        if routine.returning & {op.block for op in branch.successors} - latch.loop - {latch} or (
-            branch.instruction.opcode in LEAVING
+        exits = {op.block for op in branch.successors} - latch.loop - {latch}
+        opcode = branch.instruction.opcode
+        if (
+            exits & routine.returning
+            or opcode in LEAVING
+            or (traps and (exits or opcode == "trap"))
         ):
             for op in closure([branch], sources):
                 if _reads_clock(op) or op in closure(sources(op), sources):
