@@ -30,7 +30,8 @@ PAIRS = 128
 def two_sides(arch, scope):
     """A kernel of paired threads, as far apart as `scope` allows, and the options to launch it."""
     block = 2 * PAIRS if scope == "cta" else PAIRS
-    options = {"grid": 2 * PAIRS // block, "cluster": 2 if scope == "cluster" else None}
+    cluster = 2 if (scope, arch) == ("cluster", HOPPER) else None  # older targets widen the scope
+    options = {"grid": 2 * PAIRS // block, "cluster": cluster}
     b, *arrays = start(INTS, INTS, INTS, arch=arch, block=block)
     thread = grid_thread(b)
     return b, b.udiv(thread, I32(PAIRS)), b.urem(thread, I32(PAIRS)), arrays, options

@@ -205,6 +205,7 @@ class Strand(Forked):
         self.polls: dict[Op, Poll] = {}  # the last by each instruction
         self.last_laps: dict[Op, tuple[object, object]] = {}  # what each polled, and left behind
         self.wrote: tuple[Op, ...] = ()  # the path of its last store, unless a lap ago
+        self.writers = 0  # the lanes that made it; others may have joined since
         self.is_admitted = False  # to the instruction that the schedule defers
 
     @property
@@ -261,10 +262,14 @@ class Strand(Forked):
         blend(mine, live, self.registers, self.unknown, other.registers, other.unknown)
         if self.frames is not other.frames:
             self.frames = tuple(_blended_frames(mine, self.frames, other.frames))
+        self.writers = sum(each.writers & each.lanes.bits for each in (self, other) if each.wrote)
         self.lanes = lanes_of(self.lanes.bits | other.lanes.bits, self.lanes.width)
         if other.polls is not self.polls:
             self.polls = self.polls | other.polls
         self.laps, self.wrote = max(self.laps, other.laps), self.wrote or other.wrote
+
+    def note_store(self) -> None:
+        self.wrote, self.writers = self.path, self.lanes.bits
 
     def go(self, op: Op) -> Op:
         """Queues it to run from `op`."""

@@ -122,7 +122,7 @@ def _store_signal(
     is_same = unknown is None and _holds(buffer, event.offsets, held)
     if not is_same or event.back:
         note_write(strand, buffer, event.offsets, event.size, event.unknown)
-    strand.wrote = strand.path
+    strand.note_store()
     return True
 
 
@@ -145,7 +145,7 @@ def note_write(
     strand: Strand, buffer: Buffer, offsets: Array, size: int, reasons: Array | int | None = None
 ) -> None:
     stir(strand, buffer, offsets, size)
-    strand.wrote = strand.path
+    strand.note_store()
     if reasons is None or buffer.region.space != "global":
         return
     for number in np.unique(reasons).tolist():

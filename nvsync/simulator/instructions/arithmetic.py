@@ -173,7 +173,8 @@ def _selected_reasons(d: Decoder) -> ReasonReader:
 def _quotient_reasons(d: Decoder, divisor: Reader, reasons: ReasonReader) -> ReasonReader:
     def read(strand: Strand) -> Array | None:
         is_zero = divisor(strand) == 0
-        if not strand.lanes.where(is_zero):
+        # A twin's inputs are made up, and the plain run has judged the real ones.
+        if strand.cta.world.memory.has_twins or not strand.lanes.where(is_zero):
             return reasons(strand)
         found = reasons(strand)
         own = is_zero * d.reason("a division by zero", "undefined-value")

@@ -159,7 +159,7 @@ class _Atomic:
             results.append(result)
         for write, loaded in zip(self._writers, zip(*results, strict=True), strict=False):
             write(strand, *access.combined(loaded))
-        strand.wrote = strand.path
+        strand.note_store()
         return None
 
     def _take_turns(self, strand: Strand, piece: Piece) -> list[access.Loaded] | None:

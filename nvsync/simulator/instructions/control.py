@@ -10,7 +10,7 @@ from nvsync.ptx.model import Function, Operand, Variable
 from nvsync.simulator import events, memory, printing
 from nvsync.simulator.addressing import MAX_LOCAL_BYTES, interleave
 from nvsync.simulator.instructions.arithmetic import unknown_results
-from nvsync.simulator.lanes import Array, whole
+from nvsync.simulator.lanes import Array, lanes_of, whole
 from nvsync.simulator.meetings import count_lap
 from nvsync.simulator.memory import storage
 from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Run
@@ -98,7 +98,10 @@ def leave(d: Decoder) -> Run:
 def _exit(strand: Strand) -> Op:
     cta, actor = strand.cta, strand.actor()
     cta.alive &= ~actor.lanes.bits
-    cta.exits.append((actor, strand.wrote))
+    writers = actor.lanes.bits & strand.writers
+    for bits, wrote in ((writers, strand.wrote), (actor.lanes.bits & ~writers, ())):
+        if bits:
+            cta.exits.append((strand.actor(lanes_of(bits, actor.lanes.width)), wrote))
     cta.world.emit(events.Exit(actor))
     for obstacle in [*cta.obstacles.values(), cta.cohort.barrier]:
         if obstacle:
