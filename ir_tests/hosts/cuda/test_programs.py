@@ -124,7 +124,13 @@ def test_a_guard_lets_a_real_crash_through(built):
 def test_an_interrupt_gives_the_report_so_far_and_leaves_nothing(built, tmp_path, number):
     command = [sys.executable, "-m", "nvsync_cli", "run", built("faulty"), "hang"]
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as run:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=environment,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # off in a background job
+    ) as run:
         program = int(run.stdout.readline())
         run.send_signal(number)
         report = run.communicate(timeout=60)[0]
