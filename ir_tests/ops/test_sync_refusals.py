@@ -96,7 +96,7 @@ MISUSES = [
     ("list of 1 to 5 integers", lambda b, v: copy.tensor_store(b, v.map, [0] * 6, v.tile)),
     ("list of 1 to 5 integers", lambda b, v: copy.tensor_store(b, v.map, v.n, v.tile)),
     ("coordinate must be from 0", lambda b, v: copy.tensor_store(b, v.map, [v.n, -1], v.tile)),
-    ("one for each register", lambda b, v: wgmma.wait_group(b, 0, v.float)),
+    ("Accumulator, or a list of values", lambda b, v: wgmma.wait_group(b, 0, v.float)),
     ("one for each register", lambda b, v: wgmma.fence(b, [0.0])),
     ("multiple of 8 from 24 to 256, not 100", lambda b, v: control.setmaxnreg(b, "inc", 100)),
     ("from 24 to 256, not 16", lambda b, v: control.setmaxnreg(b, "dec", 16)),

@@ -46,6 +46,12 @@ def membar(b, arg):
         fence.membar(b, level=level)
 
 
+@case("sm_75", orders_memory=True)
+def membar_by_scope(b, arg):
+    for scope in ("cta", "gpu", "sys"):
+        fence.membar(b, scope=scope)
+
+
 @case("sm_90", orders_memory=True)
 def mbarrier_init(b, arg):
     fence.mbarrier_init(b)
