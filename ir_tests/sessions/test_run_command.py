@@ -237,6 +237,7 @@ def test_pytest_fails_the_tests_that_made_a_faulty_launch(tmp_path):
             "-m",
             "pytest",
             "-q",
+            "-rN",  # where CI is set, pytest's summary repeats each failure in full
             "-p",
             "nvsync.hosts.pytest_run",
             "--nvsync",
