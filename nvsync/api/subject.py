@@ -17,7 +17,7 @@ from nvsync.launches.triton import TritonKernel, is_triton_kernel
 from nvsync.ptx.model import Function, Module
 from nvsync.ptx.module import read_module
 from nvsync.reports import Sources, find_kernel, parameter_index, parameter_names, source_name
-from nvsync.simulator.arguments import Fields
+from nvsync.simulator.arguments import GivenFields
 from nvsync.source import Source, read_source
 from nvsync.target import Target
 from nvsync.toolchain.binary import Binary
@@ -100,9 +100,9 @@ class Subject:
                     f"{self._parameter(index)} is no struct, so it has no field {key!r}"
                 )
             into, place = (
-                (given.setdefault(index, Fields()), int(field[3])) if field else (given, index)
+                (given.setdefault(index, GivenFields()), int(field[3])) if field else (given, index)
             )
-            if (field and not isinstance(into, Fields)) or place in into:
+            if (field and not isinstance(into, GivenFields)) or place in into:
                 raise InputError(f"{self._parameter(index)} is given twice")
             into[place] = value
         return given

@@ -21,7 +21,7 @@ from nvsync.simulator import events
 from nvsync.simulator.codes import CLASSES
 from nvsync.simulator.lanes import WARP
 from nvsync.simulator.machine import Limits, Machine
-from nvsync.simulator.memory import Memory, Results
+from nvsync.simulator.memory import Memory, RunResults
 from nvsync.simulator.problems import Problem, count
 from nvsync.simulator.schedule import Infeasible
 from nvsync.simulator.tasks import Task
@@ -77,7 +77,7 @@ class Explorer:
         *,
         timeline: bool = False,
         commits: bool = True,
-        listener: events.Sink | None = None,
+        listener: events.Listener | None = None,
     ) -> Exploration:
         """Memory then holds the plain run's results, if it `commits`. `listener` hears that run."""
         batch = _Batch(self, tasks, timeline)
@@ -107,7 +107,7 @@ class _Batch:
         self._alike: dict[Store, Problem | None] = {}
         self._is_settled = False  # by an error that other schedules need not explain
 
-    def explore(self, listener: events.Sink | None) -> tuple[Results, Past]:
+    def explore(self, listener: events.Listener | None) -> tuple[RunResults, Past]:
         found, plain = self.found, Policy()
         machine, results = self._run(plain, listener)
         found.output = machine.world.output
@@ -200,7 +200,9 @@ class _Batch:
             memory.has_twins = True
             try:
                 with suppress(_Settled):
-                    faults = Machine(memory, self._tasks, self._explorer.limits, sink=follow).run()
+                    faults = Machine(
+                        memory, self._tasks, self._explorer.limits, listener=follow
+                    ).run()
                     for fault in faults if self.found.is_clean else ():
                         self._report(fault, stops=True)
             finally:
@@ -218,7 +220,9 @@ class _Batch:
         cap = self._explorer.schedules
         return self.found.is_clean and (cap is None or self.found.runs < cap)
 
-    def _run(self, policy: Policy, *listeners: events.Sink | None) -> tuple[Machine, Results]:
+    def _run(
+        self, policy: Policy, *listeners: events.Listener | None
+    ) -> tuple[Machine, RunResults]:
         explorer, found, is_first = self._explorer, self.found, not self.found.runs
         problems: list[Problem] = []
         outcome = Outcome(problems.append if isinstance(policy, Exhaustive) else self._report)
@@ -277,7 +281,7 @@ def _is_poll(op: Op) -> bool:
     return op.in_loop and idioms.decides_a_branch(op)
 
 
-def _to_all(sinks: Sequence[events.Sink]) -> events.Sink:
+def _to_all(sinks: Sequence[events.Listener]) -> events.Listener:
     def tell(event: Any) -> None:
         for sink in sinks:
             sink(event)

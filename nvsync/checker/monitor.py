@@ -32,7 +32,7 @@ from nvsync.checker.tensor_history import TensorHistory, passed_by_commit
 from nvsync.checker.versions import Locations
 from nvsync.ptx.effects import TCGEN05, Engine, Mode, Scope
 from nvsync.simulator import events
-from nvsync.simulator.events import Access, Actor, Roster, Slot
+from nvsync.simulator.events import Access, Actor, MBarrierRef, Roster
 from nvsync.simulator.forking import fork
 from nvsync.simulator.lanes import WARP, Array, bits_of
 from nvsync.simulator.memory import Region
@@ -82,7 +82,7 @@ class Monitor:
             events.Timing: self._timing,
             events.WaitStart: lambda e: None,
             events.Commit: lambda e: self._groups(e).commit(self.step(e.actor)),
-            events.Drain: lambda e: self._groups(e).drain(
+            events.GroupWait: lambda e: self._groups(e).drain(
                 self.order(e.actor), self.step(e.actor), e.pending, e.reads_only
             ),
             events.Fence: self._fence,
@@ -96,11 +96,11 @@ class Monitor:
             events.MBarrierInit: self._init,
             events.MBarrierInval: self._inval,
             events.MBarrierArrival: self._mbarrier_arrival,
-            events.MBarrierBytes: lambda e: self.phases(e.actor.roster, e.slot).transact(
-                self._visit(e.actor, e.slot.region), e.size, e.is_async
+            events.MBarrierBytes: lambda e: self.phases(e.actor.roster, e.mbarrier).transact(
+                self._visit(e.actor, e.mbarrier.region), e.size, e.is_async
             ),
             events.MBarrierTrack: self._track,
-            events.MBarrierEnd: lambda e: self.phases(e.roster, e.slot).complete(),
+            events.MBarrierEnd: lambda e: self.phases(e.roster, e.mbarrier).complete(),
             events.MBarrierPass: self._mbarrier_pass,
             events.RegisterChange: self._change_registers,
             events.TensorAccess: self._tensor_access,
@@ -122,8 +122,8 @@ class Monitor:
         self.past.now += 2  # a vector releases just before itself
         return Step(actor, self.past.now)
 
-    def phases(self, roster: Roster, slot: Slot) -> MBarrierPhases:
-        return self._running[roster].mbarriers[slot.region][slot.offset]
+    def phases(self, roster: Roster, mbarrier: MBarrierRef) -> MBarrierPhases:
+        return self._running[roster].mbarriers[mbarrier.region][mbarrier.offset]
 
     def locations_of(self, event: Access) -> Locations:
         region = event.region
@@ -197,8 +197,11 @@ class Monitor:
         step = self._visit(actor, region, ends is None)
         if mode.writes and running.mbarriers.get(region):
             self._overwrite_mbarriers(running, event, step)
-        slots = () if ends is None or isinstance(ends, Engine) else ends
-        phases = [(self.phases(actor.roster, slot).column, slot.phase + 1) for slot in slots]
+        mbarriers = () if ends is None or isinstance(ends, Engine) else ends
+        phases = [
+            (self.phases(actor.roster, mbarrier).column, mbarrier.phase + 1)
+            for mbarrier in mbarriers
+        ]
         for part in (event,) if event.wrote is None else _by_success(event):
             record = AccessRecord(part, running.order, step.stamp, phases)
             self._accesses.check(running, part, record)
@@ -218,7 +221,7 @@ class Monitor:
         ):
             self.locations_of(event).overwrite(event.offsets, event.size)
 
-    def _groups(self, event: events.Commit | events.Drain) -> Groups:
+    def _groups(self, event: events.Commit | events.GroupWait) -> Groups:
         groups, key = self._running[event.actor.roster].groups, (event.actor.rank, event.engine)
         return groups.get(key) or groups.setdefault(key, Groups(event.engine))
 
@@ -293,37 +296,39 @@ class Monitor:
         running.order.observe(running.cluster_ended, self.step(event.actor), _CLUSTER_WAIT)
 
     def _init(self, event: events.MBarrierInit) -> None:
-        (actor, slot, extent, repeats), running = event, self._running[event.actor.roster]
+        (actor, mbarrier, extent, repeats), running = event, self._running[event.actor.roster]
         step = self.step(actor)
         if repeats:
-            self.phases(actor.roster, slot).inits.append(step)
+            self.phases(actor.roster, mbarrier).inits.append(step)
             return
-        write = Access(actor, slot.region, extent, np.array([slot.offset]), _MBARRIER_BYTES, _WRITE)
+        write = Access(
+            actor, mbarrier.region, extent, np.array([mbarrier.offset]), _MBARRIER_BYTES, _WRITE
+        )
         self._accesses.check(
             running, write, AccessRecord(write, running.order, step.stamp), is_init=True
         )
-        phases = MBarrierPhases(running.order, self.outcome, slot, step)
-        running.mbarriers.setdefault(slot.region, {})[slot.offset] = phases
+        phases = MBarrierPhases(running.order, self.outcome, mbarrier, step)
+        running.mbarriers.setdefault(mbarrier.region, {})[mbarrier.offset] = phases
 
     def _inval(self, event: events.MBarrierInval) -> None:
-        barriers = self._running[event.actor.roster].mbarriers[event.slot.region]
-        if phases := barriers.pop(event.slot.offset, None):
+        barriers = self._running[event.actor.roster].mbarriers[event.mbarrier.region]
+        if phases := barriers.pop(event.mbarrier.offset, None):
             phases.retire(self.step(event.actor))
 
     def _mbarrier_arrival(self, event: events.MBarrierArrival) -> None:
-        step = self._visit(event.actor, event.slot.region)
-        self.phases(event.actor.roster, event.slot).arrive(
+        step = self._visit(event.actor, event.mbarrier.region)
+        self.phases(event.actor.roster, event.mbarrier).arrive(
             step, event.mode, event.size, event.may_complete
         )
         self._signal(step, event.mode)
 
     def _track(self, event: events.MBarrierTrack) -> None:
-        step = self._visit(event.actor, event.slot.region)
+        step = self._visit(event.actor, event.mbarrier.region)
         completion = self.order(event.actor).completion(step, event.engine.writes)
         if event.engine is TCGEN05:
             completion = clocks.join(completion, passed_by_commit(self.order(event.actor), step))
-            self._commit(step, event.slot.region.rank)
-        self.phases(event.actor.roster, event.slot).track(step, completion, event.counted)
+            self._commit(step, event.mbarrier.region.rank)
+        self.phases(event.actor.roster, event.mbarrier).track(step, completion, event.counted)
 
     def _commit(self, step: Step, target: int | None) -> None:
         lifetimes = self._running[step.actor.roster].lifetimes
@@ -340,7 +345,7 @@ class Monitor:
 
     def _mbarrier_pass(self, event: events.MBarrierPass) -> None:
         step = self.step(event.actor)
-        self.phases(event.actor.roster, event.slot).passes(step, event.mode, event.waited)
+        self.phases(event.actor.roster, event.mbarrier).passes(step, event.mode, event.waited)
         self._signal(step, event.mode)
 
     def _change_registers(self, event: events.RegisterChange) -> None:

@@ -14,7 +14,7 @@ from nvsync.checker.clocks import EXECUTED, NARROW, NOTHING, VISIBLE, Clock, joi
 from nvsync.checker.ordering import ANYWHERE, Order, Releases, Step, reached, restricted
 from nvsync.checker.outcome import Outcome
 from nvsync.ptx.effects import TCGEN05, Mode, Scope
-from nvsync.simulator.events import Slot
+from nvsync.simulator.events import MBarrierRef
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.lanes import units, whole
 from nvsync.simulator.problems import Party, Problem, count, merged
@@ -69,8 +69,8 @@ class NamedPhases(Forked):
 
 
 class MBarrierPhases(Forked):
-    def __init__(self, order: Order, outcome: Outcome, slot: Slot, init: Step) -> None:
-        self._order, self._outcome, self._slot = order, outcome, slot
+    def __init__(self, order: Order, outcome: Outcome, mbarrier: MBarrierRef, init: Step) -> None:
+        self._order, self._outcome, self._mbarrier = order, outcome, mbarrier
         self._rank, self.column, self._phase = init.rank, order.columns, 0
         order.columns += 1
         self.inits = [init]
@@ -90,7 +90,7 @@ class MBarrierPhases(Forked):
 
     @property
     def _name(self) -> str:
-        return self._slot.name(self._order.roster)
+        return self._mbarrier.name(self._order.roster)
 
     def arrive(self, step: Step, mode: Mode, size: int, may_complete: bool) -> None:
         order = self._order

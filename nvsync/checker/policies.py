@@ -9,7 +9,7 @@ from nvsync.checker.ordering import Step
 from nvsync.checker.versions import VersionedCell
 from nvsync.ptx.effects import is_sequential
 from nvsync.ptx.flow import Op
-from nvsync.simulator.events import Access, Actor, Slot
+from nvsync.simulator.events import Access, Actor, MBarrierRef
 from nvsync.simulator.lanes import WARP
 from nvsync.simulator.schedule import Choice, Schedule
 
@@ -57,8 +57,8 @@ class Trickle(Defer):
 class Late(Policy):
     """Each test of an mbarrier fails once, unless its thread knows that the phase has ended."""
 
-    def is_late(self, actor: Actor, slot: Slot) -> bool:
-        return self.monitor.phases(actor.roster, slot).can_be_missed(Step(actor, 0))
+    def is_late(self, actor: Actor, mbarrier: MBarrierRef) -> bool:
+        return self.monitor.phases(actor.roster, mbarrier).can_be_missed(Step(actor, 0))
 
 
 class Stale(Policy):
@@ -100,8 +100,8 @@ class Stubborn(Stale):
         super().__init__(loads)
         self._waits = frozenset(waits)
 
-    def is_late(self, actor: Actor, slot: Slot) -> bool:
-        phases = self.monitor.phases(actor.roster, slot)
+    def is_late(self, actor: Actor, mbarrier: MBarrierRef) -> bool:
+        phases = self.monitor.phases(actor.roster, mbarrier)
         return actor.op in self._waits and phases.can_be_missed(Step(actor, 0), again=True)
 
     def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice]:

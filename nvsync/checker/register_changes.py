@@ -8,8 +8,9 @@ from nvsync.checker.ordering import Order, Step
 from nvsync.checker.outcome import Outcome
 from nvsync.simulator.events import RegisterChange
 from nvsync.simulator.forking import Forked
-from nvsync.simulator.lanes import WARPGROUP, units, whole
+from nvsync.simulator.lanes import units, whole
 from nvsync.simulator.problems import Problem, merged
+from nvsync.target import WARPGROUP
 
 
 class RegisterChanges(Forked):

@@ -8,7 +8,7 @@ from typing import Any
 from nvsync.ptx.effects import Engine
 from nvsync.reports import MAX_EVENTS, Event, EventKind
 from nvsync.simulator import events
-from nvsync.simulator.events import Actor, Slot
+from nvsync.simulator.events import Actor, MBarrierRef
 from nvsync.simulator.lanes import WARP, units, whole
 
 
@@ -36,7 +36,7 @@ class Timeline:
                 self._record(actor, "sync" if "alloc" in kind else "copy", f"tcgen05.{kind}")
             case events.TensorOrder(actor, kind):
                 self._record(actor, "wait" if "wait" in kind else "fence", f"tcgen05.{kind}")
-            case events.Drain(actor, engine):
+            case events.GroupWait(actor, engine):
                 self._record(actor, "wait", engine.name)
             case events.Convergence(actor, _, "barrier"):
                 self._record(actor, "sync", "warp")
@@ -53,10 +53,10 @@ class Timeline:
                 self._record(actor, "arrive", events.CLUSTER_BARRIER, phase)
             case events.ClusterPass(actor, phase):
                 self._pass(actor, events.CLUSTER_BARRIER, phase)
-            case events.MBarrierArrival(actor, slot):
-                self._record(actor, "arrive", slot)
-            case events.MBarrierPass(actor, slot):
-                self._pass(actor, slot._replace(phase=slot.phase - 1))
+            case events.MBarrierArrival(actor, mbarrier):
+                self._record(actor, "arrive", mbarrier)
+            case events.MBarrierPass(actor, mbarrier):
+                self._pass(actor, mbarrier._replace(phase=mbarrier.phase - 1))
 
     def _record_product(self, actor: Actor, engine: Engine, span: int) -> None:
         """Its operands are one product."""
@@ -74,7 +74,7 @@ class Timeline:
         cta = int(actor.roster.ctas[actor.rank][0])
         return any(bits & actor.lanes.bits for bits, _ in self._open.get(cta, ()))
 
-    def _pass(self, actor: Actor, barrier: Slot | str, phase: int | None = None) -> None:
+    def _pass(self, actor: Actor, barrier: MBarrierRef | str, phase: int | None = None) -> None:
         if not self._waits(actor):
             self._record(actor, "wait", barrier, phase)
         for cta in actor.roster.ctas[actor.rank].tolist():
@@ -84,7 +84,7 @@ class Timeline:
         self,
         actor: Actor,
         kind: EventKind,
-        name: Slot | str = "",
+        name: MBarrierRef | str = "",
         phase: int | None = None,
         *,
         waits: bool = False,
@@ -97,7 +97,7 @@ class Timeline:
             if waits:
                 self._open.setdefault(cta, []).append((bits, len(self.events)))
             label = name
-            if isinstance(name, Slot):
+            if isinstance(name, MBarrierRef):
                 owner = int(roster.ctas[name.region.rank or 0][row])
                 label, phase = (
                     f"mbarrier {name.region.place(name.offset, owner)}",

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from nvsync.errors import Location
 from nvsync.reports.printable import one_line, printable
-from nvsync.simulator.codes import Kind, Severity
+from nvsync.simulator.codes import ProblemKind, Severity
 from nvsync.simulator.problems import Threads, count
 
 EventKind: TypeAlias = Literal["sync", "arrive", "wait", "copy", "product", "fence", "spin", "exit"]
@@ -86,7 +86,7 @@ class Finding:
     """`code` is stable; `CODES` says what each means. The first site is the main one."""
 
     code: str
-    kind: Kind
+    kind: ProblemKind
     severity: Severity
     message: str
     cure: str | None

@@ -19,7 +19,7 @@ class TouchedMemory:
         self.touched: dict[int, set[tuple[str, int, bool]]] = defaultdict(set)
         self.stored: dict[tuple[str, int], dict[int, bytes | None]] = defaultdict(dict)
         self._by_cta = by_cta
-        Machine(grid.program.image.memory, [grid], limits, sink=self._note).run()
+        Machine(grid.program.image.memory, [grid], limits, listener=self._note).run()
         self.dynamic_shared = self.ends.get(("shared", grid.program.dynamic.name), 0)
 
     def _note(self, event: object) -> None:

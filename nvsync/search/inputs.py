@@ -18,7 +18,7 @@ from nvsync.search.fills import ZEROS, Fill
 from nvsync.search.footprints import TouchedMemory
 from nvsync.search.origins import SHARED_SIZE, Origin
 from nvsync.search.steering import Steering
-from nvsync.simulator.arguments import MISSING, Fields, Growing
+from nvsync.simulator.arguments import MISSING, GivenFields, Growing
 from nvsync.simulator.machine import Limits
 from nvsync.simulator.tasks import Grid
 
@@ -32,7 +32,7 @@ _MEASUREMENTS = 8
 
 @dataclass(frozen=True)
 class Inputs:
-    """`given` has an entry for each parameter: MISSING, a value, or some `Fields`."""
+    """`given` has an entry for each parameter: MISSING, a value, or some `GivenFields`."""
 
     modules: Sequence[Module]
     kernel: Function
@@ -64,7 +64,7 @@ class Inputs:
 
     def is_given(self, field: Origin) -> bool:
         value = self.given[field.number]
-        return field.offset in value if isinstance(value, Fields) else value is not MISSING
+        return field.offset in value if isinstance(value, GivenFields) else value is not MISSING
 
     def key(self, origin: Origin) -> int | str:
         """By which `args` names the field."""
@@ -142,27 +142,29 @@ class Inputs:
                     f"{self.label(field)} is given a range, which only a search can use",
                     cure="add search=True (--search), or give one value",
                 )
-        values = [Fields(value) if isinstance(value, Fields) else value for value in self.given]
+        values = [
+            GivenFields(value) if isinstance(value, GivenFields) else value for value in self.given
+        ]
         scalars = {origin: each for origin, each in trial.items() if origin.kind == "field"}
         for field, value in {**scalars, **arrays}.items():
             if not self.kernel.parameters[field.number].is_array:
                 values[field.number] = value
             else:
                 values[field.number] = (
-                    Fields() if values[field.number] is MISSING else values[field.number]
+                    GivenFields() if values[field.number] is MISSING else values[field.number]
                 )
                 values[field.number][field.offset] = value
         for index, value in enumerate(values):
-            if isinstance(value, Fields):
+            if isinstance(value, GivenFields):
                 values[index] = self._struct(index, value)
         shared = trial.get(SHARED_SIZE, self.shared)
         assert isinstance(shared, int)
         return self.prepare(values, self.shape_of(trial), shared)
 
-    def _struct(self, index: int, values: Fields) -> Fields:
+    def _struct(self, index: int, values: GivenFields) -> GivenFields:
         """Numbers get the type that the kernel reads them as, and each other pointer a buffer."""
         steering = self.steering
-        struct = Fields(
+        struct = GivenFields(
             {field.offset: MISSING for field in steering.pointers if field.number == index}
         )
         for offset, value in values.items():
@@ -181,13 +183,13 @@ class Inputs:
 
     def _fields(self) -> Iterator[tuple[Origin, Any]]:
         for index, value in enumerate(self.given):
-            for offset, each in value.items() if isinstance(value, Fields) else [(0, value)]:
+            for offset, each in value.items() if isinstance(value, GivenFields) else [(0, value)]:
                 yield Origin("field", index, offset), each
 
     def _read(self, field: Origin, value: str | range) -> range | Description | Listed:
         described = read_description(value) if isinstance(value, str) else value
         parameter = self.kernel.parameters[field.number]
-        if parameter.is_array and not isinstance(self.given[field.number], Fields):
+        if parameter.is_array and not isinstance(self.given[field.number], GivenFields):
             raise InputError(
                 "it is a struct", cure=f"name a field by its offset, as in {self.key(field)}"
             )

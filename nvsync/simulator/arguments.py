@@ -15,7 +15,7 @@ from nvsync.ptx.model import Variable
 from nvsync.simulator import tensors
 from nvsync.simulator.aggregates import Packer, arrays_in, is_aggregate
 from nvsync.simulator.lanes import Array
-from nvsync.simulator.memory import Buffer, Results
+from nvsync.simulator.memory import Buffer, RunResults
 from nvsync.simulator.program import Program
 
 MISSING = object()
@@ -30,7 +30,7 @@ class Growing:
     start: Array
 
 
-class Fields(dict[int, Any]):
+class GivenFields(dict[int, Any]):
     """Some of a struct's fields, by their offsets. The rest of it is unknown."""
 
 
@@ -82,7 +82,7 @@ class Arguments:
         """The buffers that stand for arrays."""
         return [buffer for _, buffer in self._spans]
 
-    def copy_back(self, results: Results) -> None:
+    def copy_back(self, results: RunResults) -> None:
         for _, array in self._arrays:
             buffer, offset = self._place(array)
             if buffer in results:
@@ -112,7 +112,7 @@ class Arguments:
 
     def _pieces(self, name: str, parameter: Variable, value: Any) -> dict[int, bytes]:
         """The bytes that are given, by their offsets."""
-        if not isinstance(value, Fields):
+        if not isinstance(value, GivenFields):
             data = self._encode(name, parameter, value)
             return {} if data is None else {0: data}
         pieces = {}

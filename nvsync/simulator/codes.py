@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
-Kind: TypeAlias = Literal["deadlock", "race", "misuse", "repair", "limit"]
+ProblemKind: TypeAlias = Literal["deadlock", "race", "misuse", "repair", "limit"]
 Severity: TypeAlias = Literal["error", "warning", "undecided"]
 
-CLASSES: dict[str, tuple[Kind, Severity, str]] = {
+CLASSES: dict[str, tuple[ProblemKind, Severity, str]] = {
     "deadlock": ("deadlock", "error", "Threads wait or spin for ever."),
     "data-race": ("race", "error", "Nothing orders two accesses, and one of them writes."),
     "weak-ordering": (

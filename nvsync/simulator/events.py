@@ -13,7 +13,7 @@ from nvsync.simulator.memory import Region
 from nvsync.simulator.problems import Party, Problem
 from nvsync.simulator.tasks import Task
 
-Sink: TypeAlias = Callable[[Any], None]
+Listener: TypeAlias = Callable[[Any], None]
 Bridge: TypeAlias = Literal[
     "async shared", "async shared::cluster", "async global", "map release", "map acquire", "init"
 ]
@@ -49,7 +49,7 @@ class Actor(NamedTuple):
         return Party(self.op, role, threads, self.roster.task.number, self.calls)
 
 
-class Slot(NamedTuple):
+class MBarrierRef(NamedTuple):
     """Where an mbarrier is, and its phase at the time."""
 
     region: Region
@@ -78,7 +78,7 @@ class Access(NamedTuple):
     turns: Array | None = None  # in which order the threads of a strong write go
     wrote: Array | None = None  # which of them did, if a compare-and-swap failed
     back: Sequence[int] = ()  # for each element, how many writes before the last it comes
-    ends: Engine | Sequence[Slot] | None = None  # what completes it, if it is asynchronous
+    ends: Engine | Sequence[MBarrierRef] | None = None  # what completes it, if it is asynchronous
     threads: Array | None = None  # if not the actor's in order
     row: int | None = None  # if it is that of one cluster alone
 
@@ -136,7 +136,7 @@ class Commit(NamedTuple):
     engine: Engine
 
 
-class Drain(NamedTuple):
+class GroupWait(NamedTuple):
     """Each thread waits for all but its `pending` newest groups."""
 
     actor: Actor
@@ -197,19 +197,19 @@ class ClusterPass(NamedTuple):
 
 class MBarrierInit(NamedTuple):
     actor: Actor
-    slot: Slot
+    mbarrier: MBarrierRef
     extent: int  # the size of its region
     repeats: bool  # an init with the same count, with no use since
 
 
 class MBarrierInval(NamedTuple):
     actor: Actor
-    slot: Slot
+    mbarrier: MBarrierRef
 
 
 class MBarrierArrival(NamedTuple):
     actor: Actor
-    slot: Slot
+    mbarrier: MBarrierRef
     mode: Mode
     size: int  # the bytes that it first expects
     may_complete: bool = True
@@ -219,7 +219,7 @@ class MBarrierBytes(NamedTuple):
     """Bytes are expected, or if `size` is negative they have landed."""
 
     actor: Actor
-    slot: Slot
+    mbarrier: MBarrierRef
     size: int
     is_async: bool
 
@@ -228,21 +228,21 @@ class MBarrierTrack(NamedTuple):
     """The phase waits for all that the threads have given an engine. `counted` is `.noinc`."""
 
     actor: Actor
-    slot: Slot
+    mbarrier: MBarrierRef
     engine: Engine
     counted: bool
 
 
 class MBarrierEnd(NamedTuple):
     roster: Roster
-    slot: Slot
+    mbarrier: MBarrierRef
 
 
 class MBarrierPass(NamedTuple):
     """A test succeeded. `waited` says that the threads would not have gone on otherwise."""
 
     actor: Actor
-    slot: Slot
+    mbarrier: MBarrierRef
     mode: Mode
     waited: bool
 

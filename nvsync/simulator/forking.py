@@ -9,7 +9,7 @@ import numpy as np
 from nvsync.simulator.lanes import Array, Lanes
 
 Rows: TypeAlias = int | slice | Array | None
-Thing = TypeVar("Thing")
+_State = TypeVar("_State")
 
 
 class Forked:
@@ -23,7 +23,7 @@ class Asymmetry(Exception):
         self.keys = keys
 
 
-def fork(state: Thing, rows: Rows = None) -> Thing:
+def fork(state: _State, rows: Rows = None) -> _State:
     """A copy in which each array of two axes has only `rows`. Other arrays never change."""
     copies: dict[int, Any] = {}
 
@@ -44,7 +44,7 @@ def fork(state: Thing, rows: Rows = None) -> Thing:
             vars(copy).update({name: copied(value) for name, value in vars(thing).items()})
         return copies[id(thing)]
 
-    result: Thing = copied(state)
+    result: _State = copied(state)
     return result
 
 

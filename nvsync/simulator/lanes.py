@@ -13,7 +13,6 @@ import numpy as np
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 WARP = 32
-WARPGROUP = 128
 FULL_WARP = (1 << WARP) - 1
 
 

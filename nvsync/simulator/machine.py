@@ -19,7 +19,7 @@ from nvsync.simulator.problems import Fault, Problem, count, merged
 from nvsync.simulator.schedule import Infeasible, Schedule
 from nvsync.simulator.sleeping import Sleep
 from nvsync.simulator.stalls import Stalls
-from nvsync.simulator.state import Cohort, Cta, Progress, Strand, World
+from nvsync.simulator.state import Cohort, Cta, GridProgress, Strand, World
 from nvsync.simulator.tasks import Grid, Task, Transfer
 from nvsync.simulator.transfers import carry_out
 
@@ -46,15 +46,15 @@ class Machine:
         tasks: Sequence[Task],
         limits: Limits,
         schedule: Schedule | None = None,
-        sink: events.Sink | None = None,
+        listener: events.Listener | None = None,
     ) -> None:
-        self.world = World(memory, schedule or Schedule(), sink, decode)
+        self.world = World(memory, schedule or Schedule(), listener, decode)
         self.world.listens = any(task.traits.listens for task in tasks)
         self.steps = 0
         self._limits = limits
         self._queued = list(tasks)
         self._unended = {(task.stream, task.number) for task in tasks}
-        self._running: dict[tuple[int, int], Progress] = {}
+        self._running: dict[tuple[int, int], GridProgress] = {}
         self._stalls = Stalls(self.world, self._running.values)
 
     def run(self, *, stop_at_fault: bool = False) -> list[Problem]:
@@ -101,7 +101,7 @@ class Machine:
             self._queued.remove(task)
             self.world.emit(events.TaskStart(task))
             if isinstance(task, Grid):
-                progress = self._running[task.stream, task.number] = Progress(task, self.world)
+                progress = self._running[task.stream, task.number] = GridProgress(task, self.world)
                 progress.awaits_primary = primary in self._unended
             else:
                 assert isinstance(task, Transfer)
@@ -200,7 +200,7 @@ class Machine:
                 vars(cta).update(shared={}, mbarriers={}, specials={}, units={}, local=None)
             self._end_if_done(progress)
 
-    def _end_if_done(self, progress: Progress) -> None:
+    def _end_if_done(self, progress: GridProgress) -> None:
         if not (progress.cohorts or progress.unstarted or progress.awaits_primary):
             del self._running[progress.grid.stream, progress.grid.number]
             self._end(progress.grid)

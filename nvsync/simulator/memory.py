@@ -19,7 +19,7 @@ from nvsync.simulator.lanes import Array
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.unknowns import Reasons
 
-Space: TypeAlias = Literal["global", "shared", "local", "const", "param"]
+RegionSpace: TypeAlias = Literal["global", "shared", "local", "const", "param"]
 Dtype: TypeAlias = np.dtype[Any]
 
 WINDOW_SHIFT, RANK_SHIFT = 40, 24
@@ -47,7 +47,7 @@ class Region:
     """Which variable or allocation an access is to. All of a kernel's CTAs of one rank share it."""
 
     name: str
-    space: Space
+    space: RegionSpace
     rank: int | None = None  # of the CTA, if it is in shared memory
     origin: int = 0  # the offset that the kernel's pointer has
     device: int | None = None  # None if every device can use it
@@ -158,7 +158,7 @@ class Buffer(Forked):
 
 
 # What a run has left in the buffers that it changed.
-Results: TypeAlias = dict[Buffer, tuple[Array, Array | None]]
+RunResults: TypeAlias = dict[Buffer, tuple[Array, Array | None]]
 
 
 class Memory:
@@ -179,7 +179,7 @@ class Memory:
         name: str,
         data: Array | None,
         *,
-        space: Space = "global",
+        space: RegionSpace = "global",
         device: int | None = None,
         address: int | None = None,
         unknown: Array | None = None,
@@ -219,7 +219,7 @@ class Memory:
                 found.make_twins()
         return found
 
-    def rewind(self) -> Results:
+    def rewind(self) -> RunResults:
         """Takes back all that has been written since the last commit, and returns it."""
         results = {}
         for buffer in self._used:
@@ -231,7 +231,7 @@ class Memory:
         self._used.clear()
         return results
 
-    def commit(self, results: Results) -> None:
+    def commit(self, results: RunResults) -> None:
         """Writes what `rewind` gave into the arrays that the buffers were made over."""
         for buffer, (data, unknown) in results.items():
             if buffer.grows:

@@ -20,7 +20,7 @@ from nvsync.simulator.program import Program
 from nvsync.simulator.state import Strand
 
 # Runs one instruction, and returns where to go on if that is not the next one.
-Run: TypeAlias = Callable[[Strand], Op | None]
+Execute: TypeAlias = Callable[[Strand], Op | None]
 Reader: TypeAlias = Callable[[Strand], Array]
 ReasonReader: TypeAlias = Callable[[Strand], Array | None]
 

@@ -41,15 +41,15 @@ def failed_assertion(strand: Strand, arguments: Sequence[Array]) -> Fault:
     return Fault("trap", message, "if it checks the inputs, give ones that pass")
 
 
-def _threads(strand: Strand, arguments: Sequence[Array]) -> Iterator[tuple[_Thread, list[int]]]:
+def _threads(strand: Strand, arguments: Sequence[Array]) -> Iterator[tuple[_Printer, list[int]]]:
     rows = range(len(strand.cta.cohort.roster.clusters))
     columns = [np.atleast_2d(each).tolist() for each in arguments]
     for row in rows:
         for at, lane in enumerate(strand.lanes.index.tolist()):
-            yield _Thread(strand, row, lane), [each[row % len(each)][at] for each in columns]
+            yield _Printer(strand, row, lane), [each[row % len(each)][at] for each in columns]
 
 
-class _Thread:
+class _Printer:
     def __init__(self, strand: Strand, row: int, lane: int) -> None:
         self._strand, self._row, self._lane = strand, row, lane
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nvsync.ptx.flow import Op
-from nvsync.simulator.events import Access, Actor, Slot
+from nvsync.simulator.events import Access, Actor, MBarrierRef
 
 
 class Choice(NamedTuple):
@@ -52,7 +52,7 @@ class Schedule:
         """Whether a `fence.sc` is to be the next in their order."""
         return True
 
-    def is_late(self, actor: Actor, slot: Slot) -> bool:
+    def is_late(self, actor: Actor, mbarrier: MBarrierRef) -> bool:
         """Whether a test is to fail as if the last phase had not ended yet."""
         return False
 

@@ -12,14 +12,14 @@ from nvsync.simulator.lanes import units
 from nvsync.simulator.problems import Problem, count, merged
 from nvsync.simulator.schedule import Infeasible, Schedule
 from nvsync.simulator.sleeping import Sleep, state_of
-from nvsync.simulator.state import Cta, Obstacle, Progress, Strand, World
+from nvsync.simulator.state import Cta, GridProgress, Obstacle, Strand, World
 
 _FIRST_TICK_NS, _LAST_TICK_NS = 1 << 10, 1 << 48
 _STATES_KEPT, _TURNS_BEFORE_ALL = 4096, 256
 
 
 class Stalls:
-    def __init__(self, world: World, running: Callable[[], Iterable[Progress]]) -> None:
+    def __init__(self, world: World, running: Callable[[], Iterable[GridProgress]]) -> None:
         self._world, self._running = world, running
         self._changes, self._tick = -1, _FIRST_TICK_NS
         self._states: set[int] = set()

@@ -16,7 +16,7 @@ import numpy as np
 
 from nvsync.ptx.flow import STOP, Op
 from nvsync.simulator import memory
-from nvsync.simulator.events import Actor, Note, Roster, Sink, Timing
+from nvsync.simulator.events import Actor, Listener, Note, Roster, Timing
 from nvsync.simulator.forking import Asymmetry, Forked, alike
 from nvsync.simulator.lanes import Array, Lanes, lanes_of
 from nvsync.simulator.memory import Buffer, Memory, Region, extended
@@ -46,12 +46,12 @@ class World:
         self,
         memory: Memory,
         schedule: Schedule,
-        sink: Sink | None,
+        listener: Listener | None,
         decode: Callable[[Strand], Op | None],
     ) -> None:
         self.memory, self.schedule = memory, schedule
         self.decode = decode  # runs an instruction for the first time
-        self.emit: Sink = sink or (lambda event: None)
+        self.emit: Listener = listener or (lambda event: None)
         self.listens = False  # whether any thread can learn from another through memory
         self.runnable: deque[Cta] = deque()
         self.problems: list[Problem] = []  # those that stopped threads
@@ -66,7 +66,7 @@ class World:
         self.restless: deque[Any] = deque()
 
 
-class Progress:
+class GridProgress:
     """How far a grid has come."""
 
     def __init__(self, grid: Grid, world: World) -> None:
@@ -89,7 +89,7 @@ class Progress:
 
 
 class Cohort(Forked):
-    def __init__(self, world: World, progress: Progress, clusters: Array) -> None:
+    def __init__(self, world: World, progress: GridProgress, clusters: Array) -> None:
         self.world, self.progress, self.grid = world, progress, progress.grid
         self.enrol(clusters)
         self.ctas = [Cta(self, rank) for rank in range(self.grid.ranks)]

@@ -15,7 +15,7 @@ from nvsync.simulator.addressing import Piece, locate
 from nvsync.simulator.events import Access
 from nvsync.simulator.lanes import Array, Lanes
 from nvsync.simulator.memory import WIDEST_ACCESS, Buffer, Dtype
-from nvsync.simulator.operands import Decoder, Run, worst
+from nvsync.simulator.operands import Decoder, Execute, worst
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.sleeping import hold, stir
 from nvsync.simulator.state import Poll, Strand, choose
@@ -26,7 +26,7 @@ Loaded: TypeAlias = tuple[Lanes, Array, Array | None]  # who got which values, a
 SHARED_SPACES = ("global", "shared")  # those that several threads can write
 
 
-def load(d: Decoder) -> Run:
+def load(d: Decoder) -> Execute:
     op, space, dtype, sm = d.op, d.space, d.dtype, d.program.image.sm
     writers, address = d.results(d.operands[0]), d.address(d.operands[1], space, by_row=True)
     size, mode = vector_bytes(dtype, len(writers)), mode_of(op.instruction, sm)
@@ -64,7 +64,7 @@ def load(d: Decoder) -> Run:
     return run
 
 
-def store(d: Decoder) -> Run:
+def store(d: Decoder) -> Execute:
     if d.has("bulk"):
         raise d.unmodelled()
     op, space, dtype, sources = d.op, d.space, d.dtype, flatten(d.operands[1:2])

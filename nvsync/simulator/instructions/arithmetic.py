@@ -12,7 +12,7 @@ from nvsync.ptx.model import TYPE_BYTES
 from nvsync.simulator import memory
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.memory import RANK_FIELD, RANK_SHIFT, STORAGE, Dtype, storage
-from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Reader, ReasonReader, Run, Writer
+from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Execute, Reader, ReasonReader, Writer
 from nvsync.simulator.state import Strand
 from nvsync.simulator.unknowns import KNOWN
 from nvsync.simulator.values import value_op
@@ -26,7 +26,7 @@ _WINDOWS = {
 _READ_ONLY_TEXTURES = ("tex", "tld4", "txq", "suq")
 
 
-def compute(d: Decoder) -> Run:
+def compute(d: Decoder) -> Execute:
     results, sources = map(flatten, split_operands(d.op.instruction))
     meaning = value_op(d.op.instruction.mnemonic, len(sources), len(results))
     if meaning is None:
@@ -53,7 +53,7 @@ def apply(
     readers: Sequence[Reader],
     reasons: ReasonReader,
     writers: Sequence[Writer],
-) -> Run:
+) -> Execute:
     """With several writers, `function` returns a result for each."""
     write = writers[0]
     if len(writers) == 1 and len(readers) == 2:
@@ -72,13 +72,13 @@ def apply(
     return run
 
 
-def unknown_results(d: Decoder) -> Run:
+def unknown_results(d: Decoder) -> Execute:
     slots = d.op.writes
     reasons = dict.fromkeys(slots, d.unknown_result()) if slots else {}
     return lambda strand: strand.unknown.update(reasons)
 
 
-def mov(d: Decoder) -> Run:
+def mov(d: Decoder) -> Execute:
     result, source = d.operands
     dtype, reasons = storage(d.type), d.reasons(source)
     if isinstance(source, model.Vector) and isinstance(result, model.Vector):
@@ -106,13 +106,13 @@ def parts_of(whole: Array, dtype: Dtype) -> Array:
     return parts.transpose(-1, *range(whole.ndim))
 
 
-def cvta(d: Decoder) -> Run:
+def cvta(d: Decoder) -> Execute:
     window = _WINDOWS.get(d.space, 0)
     step = np.array([-window % (1 << 64) if d.has("to") else window], U64)
     return _on_address(d, (lambda address: address + step) if window else lambda address: address)
 
 
-def mapa(d: Decoder) -> Run:
+def mapa(d: Decoder) -> Execute:
     def in_rank(address: Array, rank: Array) -> Array:
         moved: Array = (
             address & ~np.uint64(RANK_FIELD)
@@ -123,11 +123,11 @@ def mapa(d: Decoder) -> Run:
     return _on_address(d, in_rank, U32)
 
 
-def getctarank(d: Decoder) -> Run:
+def getctarank(d: Decoder) -> Execute:
     return _on_address(d, lambda address: (address & RANK_FIELD) >> RANK_SHIFT)
 
 
-def isspacep(d: Decoder) -> Run:
+def isspacep(d: Decoder) -> Execute:
     space, everything = d.space, d.program.image.memory
 
     def is_in(address: Array, rank: Array) -> Array:
@@ -148,7 +148,7 @@ def isspacep(d: Decoder) -> Run:
     return apply(is_in, readers, d.reasons(address), [d.result(result)])
 
 
-def _on_address(d: Decoder, function: Callable[..., Array], *more: Dtype) -> Run:
+def _on_address(d: Decoder, function: Callable[..., Array], *more: Dtype) -> Execute:
     result, *sources = d.operands
     readers = [d.source(x, dtype) for x, dtype in zip(sources, (U64, *more), strict=True)]
     return apply(function, readers, d.reasons(*sources), [d.result(result)])

@@ -18,7 +18,7 @@ from nvsync.simulator.events import PROMISED
 from nvsync.simulator.instructions import access
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.memory import Buffer, Dtype
-from nvsync.simulator.operands import Decoder, Run, convert, dtype_of, worst
+from nvsync.simulator.operands import Decoder, Execute, convert, dtype_of, worst
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.sleeping import hold
 from nvsync.simulator.state import Poll, Strand
@@ -211,7 +211,7 @@ class _Atomic:
         return results
 
 
-def atomic(d: Decoder) -> Run:
+def atomic(d: Decoder) -> Execute:
     return _Atomic(d).run
 
 

@@ -13,7 +13,7 @@ from nvsync.simulator import events
 from nvsync.simulator.instructions import warp
 from nvsync.simulator.lanes import WARP, Array, units, whole
 from nvsync.simulator.meetings import meet_aligned, meet_masked
-from nvsync.simulator.operands import BOOL, U32, Decoder, Run, worst
+from nvsync.simulator.operands import BOOL, U32, Decoder, Execute, worst
 from nvsync.simulator.problems import Fault, Problem, merged
 from nvsync.simulator.state import Cta, Obstacle, Strand
 
@@ -159,7 +159,7 @@ class ClusterBarrier(Obstacle):
         strand.resume()
 
 
-def barrier(d: Decoder) -> Run:
+def barrier(d: Decoder) -> Execute:
     if d.has("warp"):
         return warp.sync(d)
     if d.has("cluster"):
@@ -247,7 +247,7 @@ def _reduce(strands: list[Strand], reduction: str) -> None:
         d.result(d.operands[0])(strand, result, worst(reasons))
 
 
-def _cluster_barrier(d: Decoder) -> Run:
+def _cluster_barrier(d: Decoder) -> Execute:
     arrives = d.has("arrive")
 
     def act(strands: list[Strand], groups: Sequence[int]) -> None:

@@ -19,11 +19,11 @@ from nvsync.simulator.instructions.mbarriers import MBarrier
 from nvsync.simulator.instructions.pairs import ctas_of
 from nvsync.simulator.lanes import WARP, Array, Lanes
 from nvsync.simulator.memory import RANK_SHIFT, STORAGE, Buffer
-from nvsync.simulator.operands import S32, Decoder, Reader, Run, unknown_fault
+from nvsync.simulator.operands import S32, Decoder, Execute, Reader, unknown_fault
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.state import Strand
 
-Place: TypeAlias = tuple[Buffer, int]
+_BufferOffset: TypeAlias = tuple[Buffer, int]
 
 CHUNK, _TILE_ALIGNMENT = 16, 128
 ASYNC_WRITE = Mode(writes=True, proxy="async")
@@ -100,7 +100,7 @@ class OneByOne:
         size: int,
         align: int,
         barriers: Sequence[MBarrier],
-    ) -> list[Place]:
+    ) -> list[_BufferOffset]:
         """Where the data goes: into the CTA of each barrier."""
         addresses = [in_rank(address, rank) for rank in self.ranks(strand, thread)] or [address]
         found = [
@@ -280,18 +280,18 @@ class _RemoteStore(OneByOne):
         return size
 
 
-def copy(d: Decoder) -> Run:
+def copy(d: Decoder) -> Execute:
     return _Bulk(d).run
 
 
-def remote_store(d: Decoder) -> Run:
+def remote_store(d: Decoder) -> Execute:
     return _RemoteStore(d).run
 
 
 def deliver(
     strand: Strand,
     thread: Lanes,
-    place: Place,
+    place: _BufferOffset,
     mode: Mode,
     barrier: MBarrier,
     data: Array,
@@ -334,7 +334,7 @@ def _element_type(fields: np.void) -> str:
     return f"{kind}{8 * int(fields['itemsize'])}"
 
 
-def _run_of(place: Place, size: int) -> _Side:
+def _run_of(place: _BufferOffset, size: int) -> _Side:
     buffer, offset = place
     return _Side(buffer, slice(offset, offset + size), np.array([offset]), size)
 
@@ -352,7 +352,7 @@ def _announce(
     if len(side.rows) and side.row_bytes and (space == "global" or (space == "shared" and not row)):
         event = access.describe(strand, side.buffer, thread, side.rows, side.row_bytes, mode)
         ends, threads = (
-            [each.slot for each in barriers] or BULK,
+            [each.ref for each in barriers] or BULK,
             thread.index.repeat(len(side.rows)),
         )
         strand.cta.world.emit(

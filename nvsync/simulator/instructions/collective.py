@@ -9,14 +9,14 @@ from nvsync.ptx.flow import STOP, Op
 from nvsync.simulator.events import Convergence
 from nvsync.simulator.lanes import WARP, units
 from nvsync.simulator.meetings import meet_aligned
-from nvsync.simulator.operands import Reader, Run
+from nvsync.simulator.operands import Execute, Reader
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.state import Strand
 
 
 def collective(
     run: Callable[[Strand], object], *deciding: Reader, span: int = WARP, joins_warps: bool = False
-) -> Run:
+) -> Execute:
     """All `span` threads must come, but only lanes wait for each other unless it `joins_warps`.
 
     `run` returns STOP if it sees to the strand itself.

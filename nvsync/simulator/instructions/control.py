@@ -13,7 +13,7 @@ from nvsync.simulator.instructions.arithmetic import unknown_results
 from nvsync.simulator.lanes import Array, lanes_of, whole
 from nvsync.simulator.meetings import count_lap
 from nvsync.simulator.memory import storage
-from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Run
+from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Execute
 from nvsync.simulator.problems import Fault, unmodelled
 from nvsync.simulator.sleeping import end_lap
 from nvsync.simulator.state import Frame, Strand, unset_registers
@@ -35,7 +35,7 @@ def diverge(strand: Strand, bits: int, taken: Op, other: Op) -> Op:
     return strand.go(other)
 
 
-def branch(d: Decoder) -> Run:
+def branch(d: Decoder) -> Execute:
     (target,), guard, following = d.op.targets, d.op.instruction.guard, d.op.next
     if not guard:
         return lambda strand: target
@@ -57,7 +57,7 @@ def branch(d: Decoder) -> Run:
     return run
 
 
-def indexed_branch(d: Decoder) -> Run:
+def indexed_branch(d: Decoder) -> Execute:
     read, targets = d.known(d.operands[0], U32, "a branch"), d.op.targets
 
     def run(strand: Strand) -> Op:
@@ -72,7 +72,7 @@ def indexed_branch(d: Decoder) -> Run:
     return run
 
 
-def latch(d: Decoder) -> Run:
+def latch(d: Decoder) -> Execute:
     def run(strand: Strand) -> Op | None:
         count_lap(strand)
         return end_lap(strand)
@@ -80,7 +80,7 @@ def latch(d: Decoder) -> Run:
     return run
 
 
-def trap(d: Decoder) -> Run:
+def trap(d: Decoder) -> Execute:
     def run(strand: Strand) -> None:
         cure = "if it checks its inputs there, give ones that pass"
         if "%envreg2" in strand.cta.specials and not strand.cta.cohort.grid.is_cooperative:
@@ -90,7 +90,7 @@ def trap(d: Decoder) -> Run:
     return run
 
 
-def leave(d: Decoder) -> Run:
+def leave(d: Decoder) -> Execute:
     returns = d.opcode == "ret" and not d.op.routine.function.is_kernel
     return _return if returns else _exit
 
@@ -111,7 +111,7 @@ def _exit(strand: Strand) -> Op:
     return STOP
 
 
-def call(d: Decoder) -> Run:
+def call(d: Decoder) -> Execute:
     _, callee, _ = d.operands
     if isinstance(callee, model.Symbol):
         function, file = d.program.image.lookup(callee.name, d.op.routine.file)
@@ -132,7 +132,7 @@ def call(d: Decoder) -> Run:
     return run
 
 
-def _call(d: Decoder, function: Function, file: str) -> Run:
+def _call(d: Decoder, function: Function, file: str) -> Execute:
     if function.name in _PRINTERS and not function.is_defined:
         return _print(d, function)
     if not function.is_defined or function.is_kernel:
@@ -172,7 +172,7 @@ def _call(d: Decoder, function: Function, file: str) -> Run:
     return run
 
 
-def _print(d: Decoder, function: Function) -> Run:
+def _print(d: Decoder, function: Function) -> Execute:
     given, finish = flatten(d.operands[2:]), unknown_results(d)
     is_whole = len(given) == len(function.parameters) == _PRINTERS[function.name]
 

@@ -12,14 +12,14 @@ from nvsync.simulator import events
 from nvsync.simulator.addressing import locate
 from nvsync.simulator.instructions import access, bulk, mbarriers
 from nvsync.simulator.memory import STORAGE, extended
-from nvsync.simulator.operands import U32, Decoder, Run
+from nvsync.simulator.operands import U32, Decoder, Execute
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.state import Strand
 
 _READ, _WRITE = Mode(), Mode(writes=True)
 
 
-def copy(d: Decoder) -> Run:
+def copy(d: Decoder) -> Execute:
     if d.has("prefetch"):
         return lambda strand: None
     if d.has("commit_group", "wait_group", "wait_all"):
@@ -37,12 +37,12 @@ def group_control(d: Decoder, engine: Engine) -> Callable[[Strand], None]:
         if commits:
             strand.cta.world.emit(events.Commit(strand.actor(), engine))
         if waits:
-            strand.cta.world.emit(events.Drain(strand.actor(), engine, pending, reads_only))
+            strand.cta.world.emit(events.GroupWait(strand.actor(), engine, pending, reads_only))
 
     return run
 
 
-def _copy_each(d: Decoder) -> Run:
+def _copy_each(d: Decoder) -> Execute:
     """`cp.async`: each thread copies a few bytes, and fills what it does not read with zeros."""
     target, source, size_operand, *rest = d.operands[: len(d.operands) - d.has("L2::cache_hint")]
     targets, sources = d.address(target), d.address(source, by_row=True)

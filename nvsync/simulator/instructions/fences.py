@@ -6,7 +6,7 @@ from nvsync.ptx.effects import Mode, Scope, is_sequential
 from nvsync.ptx.flow import Op
 from nvsync.simulator.addressing import locate
 from nvsync.simulator.events import Bridge, Fence, ProxyFence
-from nvsync.simulator.operands import Decoder, Run
+from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.sleeping import hold
 from nvsync.simulator.state import Strand
 
@@ -18,7 +18,7 @@ _ASYNC: dict[str, tuple[Bridge, ...]] = {
 }
 
 
-def fence(d: Decoder) -> Run:
+def fence(d: Decoder) -> Execute:
     shared_only = any(word.startswith("sync_restrict") for word in d.words)
     if d.has("proxy", "mbarrier_init") and not shared_only:
         return _proxy_fence(d)
@@ -43,7 +43,7 @@ def fence(d: Decoder) -> Run:
     return run
 
 
-def _proxy_fence(d: Decoder) -> Run:
+def _proxy_fence(d: Decoder) -> Execute:
     bridges: tuple[Bridge, ...] = ()
     if d.has("mbarrier_init"):
         bridges = ("init",)

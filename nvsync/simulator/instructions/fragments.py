@@ -21,7 +21,7 @@ from nvsync.simulator.unknowns import KNOWN
 _SHAPE = re.compile(r"m(\d+)n(\d+)k(\d+)")
 
 
-class Registers:
+class RegisterVector:
     """A vector operand of whole warps. Its words go by warp, and then by register and lane."""
 
     def __init__(self, d: Decoder, operand: Operand, size: int = 4, *, is_result: bool = False):
@@ -67,7 +67,7 @@ class Fragment:
         is_sums: bool = False,
         is_result: bool = False,
     ) -> None:
-        self.registers = Registers(d, operand, max(BITS[kind] // 8, 4), is_result=is_result)
+        self.registers = RegisterVector(d, operand, max(BITS[kind] // 8, 4), is_result=is_result)
         self.kind, self.shape = kind, shape
         self.per_word = 8 * self.registers.dtype.itemsize // BITS[kind]
         run = 2 if is_sums else self.per_word

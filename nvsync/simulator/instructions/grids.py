@@ -13,7 +13,7 @@ from nvsync.simulator.instructions.bulk import ASYNC_WRITE, CHUNK, OneByOne, del
 from nvsync.simulator.instructions.mbarriers import MBarrier
 from nvsync.simulator.lanes import Lanes
 from nvsync.simulator.memory import storage
-from nvsync.simulator.operands import U32, Decoder, Run
+from nvsync.simulator.operands import U32, Decoder, Execute
 from nvsync.simulator.problems import Fault, Problem
 from nvsync.simulator.state import Cta, Obstacle, Strand
 
@@ -34,7 +34,7 @@ class Primary(Obstacle):
         return Problem("deadlock", message, None, parties, doubt=2)
 
 
-def dependency(d: Decoder) -> Run:
+def dependency(d: Decoder) -> Execute:
     def trigger(strand: Strand) -> None:
         if not strand.cta.has_triggered:
             strand.cta.world.emit(events.Trigger(strand.actor()))
@@ -81,7 +81,7 @@ class _TryCancel(OneByOne):
         return CHUNK
 
 
-def launch_control(d: Decoder) -> Run:
+def launch_control(d: Decoder) -> Execute:
     if d.has("try_cancel"):
         return _TryCancel(d).run
     result, response = d.operands

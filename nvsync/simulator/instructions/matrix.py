@@ -11,7 +11,7 @@ from nvsync.simulator.instructions import access
 from nvsync.simulator.instructions.collective import collective
 from nvsync.simulator.instructions.fragments import Fragment
 from nvsync.simulator.lanes import FULL_WARP, WARP, Array, units
-from nvsync.simulator.operands import U32, Decoder, Run
+from nvsync.simulator.operands import U32, Decoder, Execute
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.products import either, transposed
 from nvsync.simulator.state import Strand
@@ -21,7 +21,7 @@ _WARP_READ, _WARP_WRITE = Mode(span=WARP), Mode(writes=True, span=WARP)
 _HALF, _ROW_BYTES = np.dtype("u2"), 16
 
 
-def movmatrix(d: Decoder) -> Run:
+def movmatrix(d: Decoder) -> Execute:
     result = Fragment(d, d.operands[0], "f16", (8, 8), is_result=True)
     source = Fragment(d, d.operands[1], "f16", (8, 8))
 
@@ -31,7 +31,7 @@ def movmatrix(d: Decoder) -> Run:
     return collective(run)
 
 
-def move_rows(d: Decoder) -> Run:
+def move_rows(d: Decoder) -> Execute:
     """`ldmatrix` and `stmatrix`. Lane 8i + r gives the address of row r of matrix i.
 
     Matrices of bytes have the same rows, but the ISA shows only in figures which lane gets what.

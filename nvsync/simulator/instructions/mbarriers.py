@@ -13,12 +13,12 @@ from nvsync.ptx.flow import STOP, Op, split_operands
 from nvsync.ptx.model import Operand
 from nvsync.simulator import events
 from nvsync.simulator.addressing import locate_one
-from nvsync.simulator.events import Actor, Slot
+from nvsync.simulator.events import Actor, MBarrierRef
 from nvsync.simulator.instructions import access
 from nvsync.simulator.instructions.arithmetic import apply
 from nvsync.simulator.lanes import Lanes
 from nvsync.simulator.memory import Buffer, Dtype
-from nvsync.simulator.operands import U32, U64, Decoder, Reader, Run, evaluator
+from nvsync.simulator.operands import U32, U64, Decoder, Execute, Reader, evaluator
 from nvsync.simulator.problems import Fault, Party, Problem, count, merged
 from nvsync.simulator.sleeping import stir
 from nvsync.simulator.state import Cta, Obstacle, Poll, Strand
@@ -47,12 +47,12 @@ class MBarrier(Obstacle):
         self.waiting: list[tuple[Strand, Callable[[Strand, MBarrier], object]]] = []
 
     @property
-    def slot(self) -> Slot:
-        return Slot(self.buffer.region, self.offset, self.phase)
+    def ref(self) -> MBarrierRef:
+        return MBarrierRef(self.buffer.region, self.offset, self.phase)
 
     @property
     def name(self) -> str:
-        return self.slot.name(self.cta.cohort.roster)
+        return self.ref.name(self.cta.cohort.roster)
 
     @property
     def is_intact(self) -> bool:
@@ -85,7 +85,7 @@ class MBarrier(Obstacle):
         actor, total = strand.actor(lanes), size * lanes.count
         role = f"arriving and expecting {count(size, 'byte')}" if size else "arriving"
         self.history.append((actor, role))
-        self.cta.world.emit(events.MBarrierArrival(actor, self.slot, mode, total, may_complete))
+        self.cta.world.emit(events.MBarrierArrival(actor, self.ref, mode, total, may_complete))
         self.pending -= each * lanes.count
         self.expected -= each * lanes.count * drops
         self._count_bytes(strand, total)
@@ -95,7 +95,7 @@ class MBarrier(Obstacle):
         """Bytes are expected, or if `size` is negative they land."""
         actor, verb = strand.actor(lanes), "delivering" if size < 0 else "expecting"
         self.history.append((actor, f"{verb} {count(abs(size), 'byte')}"))
-        self.cta.world.emit(events.MBarrierBytes(actor, self.slot, size, is_async))
+        self.cta.world.emit(events.MBarrierBytes(actor, self.ref, size, is_async))
         self._count_bytes(strand, size)
 
     def explain(self, waiting: list[Strand]) -> Problem:
@@ -140,7 +140,7 @@ class MBarrier(Obstacle):
             raise Fault("bad-operand", f"{self.name} cannot count more than {_MOST:,} bytes")
         if self.pending or self.bytes_expected != self.bytes_landed:
             return
-        self.cta.world.emit(events.MBarrierEnd(self.cta.cohort.roster, self.slot))
+        self.cta.world.emit(events.MBarrierEnd(self.cta.cohort.roster, self.ref))
         self.phase, self.pending, self.history = self.phase + 1, self.expected, []
         self.bytes_expected = self.bytes_landed = 0
         self.cta.note_change()
@@ -200,7 +200,7 @@ def _targets(d: Decoder, address: Operand, *more: Operand, dtype: Dtype = U32) -
     return _Targets(d.space, [d.address(address, d.space), *readers])
 
 
-def mbarrier(d: Decoder) -> Run:
+def mbarrier(d: Decoder) -> Execute:
     prepare = {
         "init": _init,
         "inval": _inval,
@@ -217,7 +217,7 @@ def mbarrier(d: Decoder) -> Run:
     return prepare(d)
 
 
-def track_copies(d: Decoder) -> Run:
+def track_copies(d: Decoder) -> Execute:
     """`cp.async.mbarrier.arrive`. Copies land at once here, so the arrival comes at once too."""
     targets, counted = _targets(d, *d.operands[:1]), d.has("noinc")
 
@@ -227,7 +227,7 @@ def track_copies(d: Decoder) -> Run:
             return STOP
         for lanes, barrier, _ in found:
             strand.cta.world.emit(
-                events.MBarrierTrack(strand.actor(lanes), barrier.slot, COPY, counted)
+                events.MBarrierTrack(strand.actor(lanes), barrier.ref, COPY, counted)
             )
             while counted and lanes.bits:
                 lanes = lanes.only(~barrier.arrive(strand, lanes, 1, 0, _RELAXED).bits)
@@ -236,7 +236,7 @@ def track_copies(d: Decoder) -> Run:
     return run
 
 
-def _init(d: Decoder) -> Run:
+def _init(d: Decoder) -> Execute:
     address, arrivals = d.operands
     targets = _targets(d, address, arrivals)
 
@@ -266,17 +266,17 @@ def _initialise(strand: Strand, lanes: Lanes, barrier: MBarrier, expected: int) 
         )
     if barrier.init and not repeats:
         if not barrier.inval:
-            cta.world.emit(events.MBarrierInval(actor, barrier.slot))
+            cta.world.emit(events.MBarrierInval(actor, barrier.ref))
         barrier = MBarrier(cta, barrier.buffer, barrier.offset)
         cta.mbarriers[barrier.buffer.region, barrier.offset] = barrier
     barrier.expected = barrier.pending = expected
     barrier.init = actor, f"initialising it for {count(expected, 'arrival')}"
-    cta.world.emit(events.MBarrierInit(actor, barrier.slot, barrier.buffer.size, repeats))
+    cta.world.emit(events.MBarrierInit(actor, barrier.ref, barrier.buffer.size, repeats))
     barrier.buffer.write(slice(barrier.offset, barrier.offset + BYTES), 0, MBARRIER_STATE)
     barrier.release()
 
 
-def _inval(d: Decoder) -> Run:
+def _inval(d: Decoder) -> Execute:
     (address,) = d.operands
     targets = _targets(d, address)
 
@@ -287,13 +287,13 @@ def _inval(d: Decoder) -> Run:
         for lanes, barrier, _ in found:
             _require_own(strand, lanes, barrier, "invalidated")
             barrier.inval = strand.actor(lanes), "invalidating it"
-            strand.cta.world.emit(events.MBarrierInval(strand.actor(lanes), barrier.slot))
+            strand.cta.world.emit(events.MBarrierInval(strand.actor(lanes), barrier.ref))
         return None
 
     return run
 
 
-def _arrive(d: Decoder) -> Run:
+def _arrive(d: Decoder) -> Execute:
     results, (address, *given) = split_operands(d.op.instruction)
     number = given[0] if given else model.Integer(1)
     operands = (model.Integer(1), number) if d.has("expect_tx") else (number, model.Integer(0))
@@ -340,7 +340,7 @@ def _arrive(d: Decoder) -> Run:
     return run
 
 
-def _transact(d: Decoder) -> Run:
+def _transact(d: Decoder) -> Execute:
     address, size = d.operands
     targets, sign = _targets(d, address, size), 1 if d.words[0] == "expect_tx" else -1
 
@@ -355,14 +355,14 @@ def _transact(d: Decoder) -> Run:
     return run
 
 
-def _test(d: Decoder) -> Run:
+def _test(d: Decoder) -> Execute:
     result, address, awaited, *_ = d.operands
     by_parity = d.has("parity")
     targets = _targets(d, address, awaited, dtype=U32 if by_parity else U64)
     mode, write = Mode(scope=d.scope(Scope.CTA), acquires=not d.has("relaxed")), d.result(result)
 
     def succeed(strand: Strand, barrier: MBarrier, waited: bool = True) -> None:
-        strand.cta.world.emit(events.MBarrierPass(strand.actor(), barrier.slot, mode, waited))
+        strand.cta.world.emit(events.MBarrierPass(strand.actor(), barrier.ref, mode, waited))
         write(strand, _OUTCOMES[True])
         strand.resume()
 
@@ -385,7 +385,7 @@ def _test(d: Decoder) -> Run:
         if not waits:
             strand.depends_on_timing("tests an mbarrier outside a plain wait loop")
         has_ended = (value if by_parity else value >> _PHASE_SHIFT) % 2 != barrier.phase % 2
-        if has_ended and not waits and world.schedule.is_late(strand.actor(), barrier.slot):
+        if has_ended and not waits and world.schedule.is_late(strand.actor(), barrier.ref):
             strand.cta.note_change()
             has_ended = False
         if has_ended:
@@ -403,7 +403,7 @@ def _test(d: Decoder) -> Run:
     return run
 
 
-def _pending_count(d: Decoder) -> Run:
+def _pending_count(d: Decoder) -> Execute:
     result, token = d.operands
     tokens = d.known(token, U64, "an mbarrier's operand")
     run = apply(lambda held: held & _MOST, [tokens], d.reasons(token), [d.result(result)])

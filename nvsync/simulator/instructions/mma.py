@@ -18,7 +18,7 @@ from nvsync.simulator.instructions.collective import collective, uniform
 from nvsync.simulator.instructions.fragments import Fragment, lanes_and_elements, shape_of
 from nvsync.simulator.lanes import WARP, Array, units
 from nvsync.simulator.memory import STORAGE, Buffer
-from nvsync.simulator.operands import U32, Decoder, Run
+from nvsync.simulator.operands import U32, Decoder, Execute
 from nvsync.simulator.problems import Fault, unmodelled
 from nvsync.simulator.products import BITS, Matrix, transposed
 from nvsync.simulator.state import Strand
@@ -30,7 +30,7 @@ _OTHER_SUMS = {"f16": "f32", "f32": "f16"}
 _LOCAL = -1  # all local memory, as one more slot
 
 
-def mma(d: Decoder) -> Run:
+def mma(d: Decoder) -> Execute:
     is_sparse = d.has("sp", "sp::ordered_metadata")
     if is_sparse or d.has("block_scale"):
         check = metadata_check(d, d.operands[4], d.operands[5]) if is_sparse else lambda _: None
@@ -99,7 +99,7 @@ def warn_of_metadata(strand: Strand, bits: int) -> None:
     strand.warn("sparse-metadata", message, cure, "multiplying", bits)
 
 
-def wmma(d: Decoder) -> Run:
+def wmma(d: Decoder) -> Execute:
     return mma(d) if d.has("mma") else _FragmentMove(d).prepared()
 
 
@@ -126,7 +126,7 @@ class _FragmentMove:
             _require_alike(d, registers, kind)
             _refuse_converted(d, registers, kind)
 
-    def prepared(self) -> Run:
+    def prepared(self) -> Execute:
         return collective(self._load if self._loads else self._store, self._address, self._stride)
 
     def _load(self, strand: Strand) -> None:

@@ -16,7 +16,7 @@ from nvsync.ptx.flow import Op, Routine, closure, flatten, register_names
 from nvsync.simulator.events import Actor, Note
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.instructions.fragments import shape_of
-from nvsync.simulator.operands import Decoder, Run
+from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Problem
 from nvsync.simulator.program import Program
 from nvsync.simulator.state import Strand
@@ -52,7 +52,7 @@ class _Accounts(Forked):
         self.last: dict[int, Actor] = {}  # to touch each set of registers
 
 
-def watched(d: Decoder, run: Run) -> Run:
+def watched(d: Decoder, run: Execute) -> Execute:
     """Any instruction, so that it is checked if it names a register that a wgmma may hold."""
     numbers = _numbers(d) if d.program.traits.uses_warpgroups and d.opcode != "wgmma" else {}
     reads, writes = (_set_of(numbers, slots) for slots in (d.op.reads, d.op.writes))

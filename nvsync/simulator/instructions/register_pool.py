@@ -7,15 +7,16 @@ from math import prod
 from nvsync.ptx.flow import STOP, Op
 from nvsync.simulator.events import RegisterChange
 from nvsync.simulator.instructions.collective import collective
-from nvsync.simulator.lanes import WARP, WARPGROUP, units, whole
-from nvsync.simulator.operands import Decoder, Run
+from nvsync.simulator.lanes import WARP, units, whole
+from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault, Problem, merged
 from nvsync.simulator.state import Cta, Obstacle, Strand
+from nvsync.target import WARPGROUP
 
 _REGISTER_FILE, _LEAST, _MOST, _STEP = 1 << 16, 24, 256, 8
 
 
-class _Pool(Obstacle):
+class _RegisterPool(Obstacle):
     def __init__(self, cta: Cta) -> None:
         kernel = cta.program.kernel
         threads = prod(kernel.reqntid or kernel.maxntid or (cta.width,))
@@ -59,14 +60,16 @@ class _Pool(Obstacle):
         return Problem("deadlock", message, cure, parties)
 
 
-def setmaxnreg(d: Decoder) -> Run:
+def setmaxnreg(d: Decoder) -> Execute:
     count, grows = d.immediate(d.operands[0]), d.has("inc")
     if count % _STEP or not _LEAST <= count <= _MOST:
         raise Fault("bad-operand", f"{count} registers are no multiple of 8 from 24 to 256")
 
     def run(strand: Strand) -> Op:
         cta = strand.cta
-        pool: _Pool = cta.units.get(d.opcode) or cta.units.setdefault(d.opcode, _Pool(cta))
+        pool: _RegisterPool = cta.units.get(d.opcode) or cta.units.setdefault(
+            d.opcode, _RegisterPool(cta)
+        )
         for warp in units(strand.lanes.bits):
             if count != (held := pool.held[warp]) and grows != (count > held):
                 message = f"{d.op.instruction.mnemonic} goes from {held} registers to {count}"

@@ -30,13 +30,13 @@ from nvsync.simulator.instructions import (
     warp,
     wgmma,
 )
-from nvsync.simulator.operands import BOOL, Decoder, Run, require_known
+from nvsync.simulator.operands import BOOL, Decoder, Execute, require_known
 from nvsync.simulator.problems import Fault, Problem
 from nvsync.simulator.sleeping import hold
 from nvsync.simulator.state import Strand, blend
 from nvsync.simulator.unknowns import KNOWN
 
-_PREPARE: dict[str, Callable[[Decoder], Run]] = {
+_PREPARE: dict[str, Callable[[Decoder], Execute]] = {
     "activemask": warp.activemask,
     "atom": atomics.atomic,
     "bar": barriers.barrier,
@@ -104,18 +104,18 @@ def decode(strand: Strand) -> Op | None:
     return run(strand)
 
 
-def _nothing(d: Decoder) -> Run:
+def _nothing(d: Decoder) -> Execute:
     return lambda strand: None
 
 
-def _failing(problem: Problem) -> Run:
+def _failing(problem: Problem) -> Execute:
     def run(strand: Strand) -> None:
         raise Fault(problem.code, problem.message, problem.cure)
 
     return run
 
 
-def _scheduled(op: Op, run: Run) -> Run:
+def _scheduled(op: Op, run: Execute) -> Execute:
     """For an instruction whose outcome the schedule has a say in."""
 
     def run_scheduled(strand: Strand) -> Op | None:
@@ -136,7 +136,7 @@ def _scheduled(op: Op, run: Run) -> Run:
     return run_scheduled
 
 
-def _predicated(d: Decoder, run: Run) -> Run:
+def _predicated(d: Decoder, run: Execute) -> Execute:
     """A pure instruction runs for all, and its guard selects. So the guard may be unknown."""
     slots, guard = d.op.writes, d.op.instruction.guard
     assert guard
@@ -156,7 +156,7 @@ def _predicated(d: Decoder, run: Run) -> Run:
     return run_predicated
 
 
-def _guarded(d: Decoder, run: Run) -> Run:
+def _guarded(d: Decoder, run: Execute) -> Execute:
     op, guard, ran = d.op, d.op.instruction.guard, d.program.ran
     assert guard
     read, read_reasons = d.source(guard, BOOL), d.reasons(guard)

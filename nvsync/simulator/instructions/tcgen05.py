@@ -17,7 +17,7 @@ from nvsync.simulator.instructions import (
 from nvsync.simulator.instructions.bulk import OneByOne
 from nvsync.simulator.instructions.collective import collective
 from nvsync.simulator.instructions.pairs import ctas_of
-from nvsync.simulator.operands import Decoder, Run
+from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.state import Strand
 
@@ -32,7 +32,7 @@ _MODELLED = re.compile(
 _ARRIVAL = Mode(scope=Scope.CLUSTER)
 
 
-def tcgen05(d: Decoder) -> Run:
+def tcgen05(d: Decoder) -> Execute:
     prepare = _PREPARE.get(d.words[0])
     if prepare is None or not all(map(_MODELLED.fullmatch, d.words[1:])):
         raise d.unmodelled()
@@ -42,7 +42,7 @@ def tcgen05(d: Decoder) -> Run:
     return prepare(d)
 
 
-class _Commit(OneByOne):
+class _CommitToMBarrier(OneByOne):
     """Products end at once here, so the arrival comes at once too."""
 
     def __init__(self, d: Decoder) -> None:
@@ -55,20 +55,20 @@ class _Commit(OneByOne):
         if not mbarriers.usable(strand, [barrier for _, barrier in signalled]):
             return STOP
         for thread, barrier in signalled:
-            track = events.MBarrierTrack(strand.actor(thread), barrier.slot, TCGEN05, counted=True)
+            track = events.MBarrierTrack(strand.actor(thread), barrier.ref, TCGEN05, counted=True)
             strand.cta.world.emit(track)
             barrier.arrive(strand, thread, 1, 0, _ARRIVAL)
         return None
 
 
-def _ordering(d: Decoder) -> Run:
+def _ordering(d: Decoder) -> Execute:
     def run(strand: Strand) -> None:
         strand.cta.world.emit(events.TensorOrder(strand.actor(), d.words[0]))
 
     return collective(run) if d.words[0].startswith("wait") else run
 
 
-_PREPARE: dict[str, Callable[[Decoder], Run]] = {
+_PREPARE: dict[str, Callable[[Decoder], Execute]] = {
     "alloc": tcgen05_allocation.alloc,
     "dealloc": tcgen05_allocation.dealloc,
     "relinquish_alloc_permit": tcgen05_allocation.relinquish,
@@ -77,7 +77,7 @@ _PREPARE: dict[str, Callable[[Decoder], Run]] = {
     "cp": tcgen05_moves.copy,
     "shift": tcgen05_moves.shift,
     "mma": tcgen05_products.mma,
-    "commit": lambda d: _Commit(d).run,
+    "commit": lambda d: _CommitToMBarrier(d).run,
     **dict.fromkeys(("wait::ld", "wait::st"), _ordering),
     **dict.fromkeys(("fence::before_thread_sync", "fence::after_thread_sync"), _ordering),
 }

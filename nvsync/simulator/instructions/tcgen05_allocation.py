@@ -12,7 +12,7 @@ from nvsync.simulator.events import Note, TensorAccess
 from nvsync.simulator.instructions import access, pairs
 from nvsync.simulator.instructions.collective import collective, uniform
 from nvsync.simulator.lanes import WARP
-from nvsync.simulator.operands import U32, Decoder, Reader, Run
+from nvsync.simulator.operands import U32, Decoder, Execute, Reader
 from nvsync.simulator.problems import Fault, Problem
 from nvsync.simulator.state import Strand
 from nvsync.simulator.tensor_memory import ALL_LANES, COLUMNS, CellBlock
@@ -22,7 +22,7 @@ _WRITE = Mode(writes=True, span=WARP)
 _LEAST = 32
 
 
-def alloc(d: Decoder) -> Run:
+def alloc(d: Decoder) -> Execute:
     address = d.address(d.operands[0], d.space)
     width = d.known(d.operands[1], U32, "the number of columns")
 
@@ -40,7 +40,7 @@ def alloc(d: Decoder) -> Run:
     return collective(run, address, width)
 
 
-def dealloc(d: Decoder) -> Run:
+def dealloc(d: Decoder) -> Execute:
     address, width = (d.known(x, U32, "what is freed") for x in d.operands)
 
     def run(strand: Strand) -> Op:
@@ -52,7 +52,7 @@ def dealloc(d: Decoder) -> Run:
     return collective(run, address, width)
 
 
-def relinquish(d: Decoder) -> Run:
+def relinquish(d: Decoder) -> Execute:
     def act(warp: Strand, _: object) -> None:
         tensor_memory.of(warp.cta).relinquished = warp.actor()
         warp.cta.world.emit(TensorAccess(warp.actor(), "relinquish", ()))

@@ -10,10 +10,10 @@ from nvsync.simulator import products, tensor_memory
 from nvsync.simulator.descriptors import Extent, SharedMatrix
 from nvsync.simulator.events import TensorAccess, TensorCells
 from nvsync.simulator.instructions.collective import collective, uniform
-from nvsync.simulator.instructions.fragments import Registers, lanes_and_elements
+from nvsync.simulator.instructions.fragments import RegisterVector, lanes_and_elements
 from nvsync.simulator.instructions.pairs import ctas_of
 from nvsync.simulator.lanes import WARP, Array, Lanes, bits_of, units
-from nvsync.simulator.operands import U32, U64, Decoder, Reader, Run
+from nvsync.simulator.operands import U32, U64, Decoder, Execute, Reader
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.products import Matrix
 from nvsync.simulator.state import Strand
@@ -88,10 +88,10 @@ def address_of(d: Decoder, operand: model.Operand) -> Reader:
     return read_address
 
 
-def load(d: Decoder) -> Run:
-    registers = Registers(d, d.operands[0], is_result=True)
+def load(d: Decoder) -> Execute:
+    registers = RegisterVector(d, d.operands[0], is_result=True)
     cells = _Cells(d, registers.count)
-    extreme = Registers(d, d.operands[1], is_result=True) if d.has("red") else None
+    extreme = RegisterVector(d, d.operands[1], is_result=True) if d.has("red") else None
 
     def run(strand: Strand) -> None:
         index, memory = cells.touch(strand), tensor_memory.of(strand.cta)
@@ -105,8 +105,8 @@ def load(d: Decoder) -> Run:
     return collective(run, cells.address)
 
 
-def store(d: Decoder) -> Run:
-    registers = Registers(d, d.operands[-1])
+def store(d: Decoder) -> Execute:
+    registers = RegisterVector(d, d.operands[-1])
     cells = _Cells(d, registers.count)
 
     def run(strand: Strand) -> None:
@@ -122,7 +122,7 @@ def store(d: Decoder) -> Run:
     return collective(run, cells.address)
 
 
-def copy(d: Decoder) -> Run:
+def copy(d: Decoder) -> Execute:
     """Where the ISA shows a layout only in figures, the cells become unknown."""
     address, source = address_of(d, d.operands[0]), d.known(d.operands[1], U64, "a descriptor")
     (shape,) = (word for word in d.words if word[0].isdigit())
@@ -146,7 +146,7 @@ def copy(d: Decoder) -> Run:
     return run
 
 
-def shift(d: Decoder) -> Run:
+def shift(d: Decoder) -> Execute:
     address, opaque = address_of(d, d.operands[0]), d.unknown_result()
 
     def run(strand: Strand) -> None:

@@ -13,7 +13,7 @@ from nvsync.simulator.instructions.mma import is_invalid, warn_of_metadata
 from nvsync.simulator.instructions.pairs import ctas_of
 from nvsync.simulator.instructions.tcgen05_moves import SHARED_READ, address_of, each_thread
 from nvsync.simulator.lanes import WARP, Lanes, lanes_of
-from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Reader, Run
+from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Execute, Reader
 from nvsync.simulator.problems import Fault, unmodelled
 from nvsync.simulator.product_forms import ProductForm, Variant, form_of
 from nvsync.simulator.products import BITS, Matrix
@@ -33,7 +33,7 @@ _MASKS_COLUMNS = 1 << 39 | 0x3F << 56
 _SCALES = {"scale_vec::1X": 1, "scale_vec::2X": 2, "scale_vec::4X": 4, "block16": 4}
 
 
-def mma(d: Decoder) -> Run:
+def mma(d: Decoder) -> Execute:
     return _Product(d).run
 
 

@@ -13,7 +13,7 @@ from nvsync.simulator.addressing import locate_one
 from nvsync.simulator.instructions import access
 from nvsync.simulator.lanes import Array, Lanes, units
 from nvsync.simulator.meetings import meet_aligned
-from nvsync.simulator.operands import U64, Decoder, Run
+from nvsync.simulator.operands import U64, Decoder, Execute
 from nvsync.simulator.problems import unmodelled
 from nvsync.simulator.state import Strand
 
@@ -38,11 +38,11 @@ _CHOICES: dict[str, dict[int, dict[str, object]]] = {
 }
 
 
-def tensor_map(d: Decoder) -> Run:
+def tensor_map(d: Decoder) -> Execute:
     return _publish(d) if d.has("cp_fenceproxy") else _replace(d)
 
 
-def _replace(d: Decoder) -> Run:
+def _replace(d: Decoder) -> Execute:
     (name,) = (word for word in d.words if word in _FIELDS or word in _CHOICES)
     address, value = d.address(d.operands[0], d.space), d.known(d.operands[-1], U64, "a tensor map")
     # PTX counts strides from the second axis.
@@ -70,7 +70,7 @@ def _replace(d: Decoder) -> Run:
     return run
 
 
-def _publish(d: Decoder) -> Run:
+def _publish(d: Decoder) -> Execute:
     """A warp copies a map from shared to global memory, and releases it to the tensormap proxy."""
     targets, sources = d.address(d.operands[0]), d.address(d.operands[1])
 

@@ -18,9 +18,9 @@ from nvsync.simulator.operands import (
     S32,
     U32,
     Decoder,
+    Execute,
     Reader,
     ReasonReader,
-    Run,
     Writer,
     convert,
     worst,
@@ -59,7 +59,7 @@ class _Operands(NamedTuple):
 Compute = Callable[[Exchange], tuple[Sequence[Array], Array | None]]
 
 
-def sync(d: Decoder) -> Run:
+def sync(d: Decoder) -> Execute:
     (mask,) = d.operands
     masks, kind = d.known(mask, U32, "a warp's mask"), d.op.instruction.mnemonic
 
@@ -71,7 +71,7 @@ def sync(d: Decoder) -> Run:
     return lambda strand: meet_masked(strand, kind, masks(strand), act)
 
 
-def activemask(d: Decoder) -> Run:
+def activemask(d: Decoder) -> Execute:
     write = d.result(d.operands[0])
 
     def run(strand: Strand) -> None:
@@ -83,7 +83,7 @@ def activemask(d: Decoder) -> Run:
     return run
 
 
-def vote(d: Decoder) -> Run:
+def vote(d: Decoder) -> Execute:
     outcomes: dict[str, Callable[[Array, Array], Array]] = {
         "ballot": lambda votes, members: votes,
         "all": lambda votes, members: votes == members,
@@ -99,7 +99,7 @@ def vote(d: Decoder) -> Run:
     return _exchange(d, [BOOL], compute)
 
 
-def match(d: Decoder) -> Run:
+def match(d: Decoder) -> Execute:
     def compute(x: Exchange) -> tuple[Sequence[Array], Array | None]:
         values = _wide(x.sources[0], x.lanes.width)
         equal = (_peers(values) == values[..., None]) @ _LANE_BITS & x.members
@@ -109,7 +109,7 @@ def match(d: Decoder) -> Run:
     return _exchange(d, [d.dtype], compute)
 
 
-def redux(d: Decoder) -> Run:
+def redux(d: Decoder) -> Execute:
     (name,) = (word for word in d.words if word in _REDUCERS)
     combine, dtype = _REDUCERS[name], d.dtype
     if d.type == "f32":
@@ -129,7 +129,7 @@ def redux(d: Decoder) -> Run:
     return _exchange(d, [dtype], compute)
 
 
-def elect(d: Decoder) -> Run:
+def elect(d: Decoder) -> Execute:
     def compute(x: Exchange) -> tuple[Sequence[Array], Array | None]:
         leader = np.bitwise_count((x.members & -x.members) - 1).astype(U32)
         return [leader, leader == _lane_numbers(x.lanes.width)], None
@@ -137,7 +137,7 @@ def elect(d: Decoder) -> Run:
     return _exchange(d, [], compute)
 
 
-def shuffle(d: Decoder) -> Run:
+def shuffle(d: Decoder) -> Execute:
     (kind,) = (word for word in d.words if word in ("up", "down", "bfly", "idx"))
 
     def compute(x: Exchange) -> tuple[Sequence[Array], Array | None]:
@@ -168,7 +168,7 @@ def shuffle(d: Decoder) -> Run:
     return _exchange(d, [U32, S32, S32], compute)
 
 
-def _exchange(d: Decoder, dtypes: Sequence[Dtype], compute: Compute) -> Run:
+def _exchange(d: Decoder, dtypes: Sequence[Dtype], compute: Compute) -> Execute:
     """Threads may meet at different instructions of one kind, each with operands of its own."""
     kind, sources = d.op.instruction.mnemonic, d.operands[1 : 1 + len(dtypes)]
     masks = d.known(d.operands[1 + len(dtypes)], U32, "a warp's mask") if d.has("sync") else None

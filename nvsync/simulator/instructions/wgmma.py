@@ -14,16 +14,17 @@ from nvsync.simulator.instructions.collective import collective, uniform
 from nvsync.simulator.instructions.copies import group_control
 from nvsync.simulator.instructions.fragments import Fragment, shape_of
 from nvsync.simulator.instructions.mma import metadata_check
-from nvsync.simulator.lanes import WARP, WARPGROUP, units
-from nvsync.simulator.operands import BOOL, U64, Decoder, Reader, Run
+from nvsync.simulator.lanes import WARP, units
+from nvsync.simulator.operands import BOOL, U64, Decoder, Execute, Reader
 from nvsync.simulator.products import BITS, Matrix
 from nvsync.simulator.state import Strand
+from nvsync.target import WARPGROUP
 
 _READ = Mode(proxy="async", span=WARPGROUP)
 _WARPS, _WARP_ROWS = WARPGROUP // WARP, 16
 
 
-def wgmma(d: Decoder) -> Run:
+def wgmma(d: Decoder) -> Execute:
     if d.has("mma_async"):
         product = _WarpgroupProduct(d)
         return collective(product.run, *product.deciding, span=WARPGROUP, joins_warps=True)

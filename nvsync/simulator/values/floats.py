@@ -20,10 +20,10 @@ from nvsync.simulator.values.formats import (
 )
 from nvsync.simulator.values.spelling import Array, Builders, Spelling, ValueOp, require, uniform
 
-_Function = Callable[..., Any]
+_Formula = Callable[..., Any]
 
 # With no modifier but .rn, NumPy's own result on an f16, f32 or f64 is the GPU's.
-_NATIVE: dict[str, _Function] = {
+_NATIVE: dict[str, _Formula] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -32,7 +32,7 @@ _NATIVE: dict[str, _Function] = {
     "sqrt": np.sqrt,
 }
 # For each instruction, its operand count and its meaning in a narrow format and in a double.
-_ROUNDED: dict[str, tuple[int, _Function, _Function]] = {
+_ROUNDED: dict[str, tuple[int, _Formula, _Formula]] = {
     "add": (2, exact.odd_sum, lambda a, b, mode: exact.double_fma(a, np.ones(1), b, mode)),
     "sub": (
         2,
@@ -51,7 +51,7 @@ _ROUNDED: dict[str, tuple[int, _Function, _Function]] = {
     "rcp": (1, lambda a, mode: 1 / a, partial(exact.double_divide, np.ones(1))),
     "sqrt": (1, lambda a, mode: np.sqrt(a), exact.double_root),
 }
-_APPROXIMATE: dict[str, _Function] = {
+_APPROXIMATE: dict[str, _Formula] = {
     "rsqrt": lambda a: 1 / np.sqrt(a),
     "sin": np.sin,
     "cos": np.cos,
@@ -65,7 +65,7 @@ def _type(spelling: Spelling) -> FloatType:
     return FloatType(spelling.typed(ARITHMETIC_TYPES)[0])
 
 
-def _elementwise(spelling: Spelling, count: int, function: _Function, mode: str = "rn") -> ValueOp:
+def _elementwise(spelling: Spelling, count: int, function: _Formula, mode: str = "rn") -> ValueOp:
     """Applies `function` to doubles, with the modifiers that any float instruction may have."""
     kind = _type(spelling)
     flush, saturate, relu = (spelling.flag(word) for word in ("ftz", "sat", "relu"))
