@@ -11,7 +11,7 @@ from llvmlite import ir
 import nvsync
 from nvsync import barrier, sreg
 from nvsync.ops import spin
-from nvsync.protocols.scopes import variable
+from nvsync.protocols.control_flow import variable
 
 I32 = ir.IntType(32)
 EPOCH = 1 << 24

@@ -105,7 +105,7 @@ def test_hardware_registers():
     b, out = start_kernel(I64.as_pointer(1), block=1)
     values = {"clock before": sreg.clock64(b), "time before": sreg.globaltimer(b)}
     nvsync.asm(b, "nanosleep.u32 1000000;")
-    values |= {name: sreg.read(b, name) for name in get_args(sreg.Register)}
+    values |= {name: sreg.read(b, name) for name in get_args(sreg.RegisterName)}
     values |= {"envreg": sreg.envreg(b, 1), "clock64": sreg.clock64(b), "time": sreg.globaltimer(b)}
     for index, value in enumerate(values.values()):
         b.store(b.zext(value, I64), b.gep(out, [I32(index)]))

@@ -17,7 +17,7 @@ from ir_tests.protocols.stresses import STRESSES
 from ir_tests.support import ROOT
 from nvsync import flags, watchdog
 from nvsync.ops.operands import I32
-from nvsync.ops.watchdog_record import encode_site
+from nvsync.ops.watchdog_record import describe_wait
 from nvsync.runtime import watchdog as runtime_watchdog
 
 # The name, index, expected and seen value of each wait that expires.
@@ -70,7 +70,7 @@ def test_another_launcher_learns_the_cta_and_thread():
 def test_the_checker_blames_the_same_lines(name, timeout):
     report = nvsync.check(hangs.build(name, timeout), grid=hangs.GRID)
     (deadlock,) = (finding for finding in report.errors if finding.kind == "deadlock")
-    assert marked_lines(name) <= {site.location.line for site in deadlock.sites}
+    assert marked_lines(name) <= {wait.location.line for wait in deadlock.sites}
 
 
 @pytest.mark.parametrize("stress", STRESSES, ids=lambda stress: stress.name)
@@ -136,18 +136,18 @@ def test_linked_modules_share_one_record():
     assert ptx.count(".u64 nvsync_watchdog;") == 1 and ptx.count("wd_linger:") == 2
 
 
-def record(site, version=1):
+def record(wait, version=1):
     """By the layout in the docs, which stored records depend on."""
     thread = struct.pack("<7I4x3q8x", 1, 4, 5, 6, 7, 8, 9, -2, 0, 3)
-    entries = bytes(1024) + (thread + site).ljust(14 * 1024, b"\0")
+    entries = bytes(1024) + (thread + wait).ljust(14 * 1024, b"\0")
     return struct.pack("<4sII52x", b"NVSW", version, 2) + entries
 
 
-SITE = struct.pack("<4I", 1, 0b101, 12, 1500) + b"gemm\0full\0the phase\0k.py\0"
+WAIT = struct.pack("<4I", 1, 0b101, 12, 1500) + b"gemm\0full\0the phase\0k.py\0"
 
 
 def test_version_1_decodes():
-    (expiry,) = watchdog.decode(record(SITE))
+    (expiry,) = watchdog.decode(record(WAIT))
     assert (expiry.kernel, str(expiry.location), expiry.seen) == ("gemm", "k.py:12", None)
     assert (
         str(expiry) == "thread (7, 8, 9) of CTA (4, 5, 6) waited 1.5 s on full[3] for the phase -2"
@@ -156,18 +156,18 @@ def test_version_1_decodes():
 
 def test_long_texts_fit_an_entry_and_keep_their_ends():
     long = "é\0" * 999 + "end"
-    site = encode_site(nvsync.Location(long, 1, function=long), long, long, 1, [])
-    (expiry,) = watchdog.decode(record(site))
+    wait = describe_wait(nvsync.Location(long, 1, function=long), long, long, 1, [])
+    (expiry,) = watchdog.decode(record(wait))
     texts = (expiry.kernel, expiry.name, expiry.awaited, expiry.location.file)
-    assert len(site) <= 1024 - 64 and all(text.endswith("é?end") for text in texts)
+    assert len(wait) <= 1024 - 64 and all(text.endswith("é?end") for text in texts)
 
 
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
         (b"", "not a watchdog record"),
-        (record(SITE, version=2), "has version 2"),
-        (record(SITE)[:2000], "cut short"),
+        (record(WAIT, version=2), "has version 2"),
+        (record(WAIT)[:2000], "cut short"),
         (record(b"x" * 960), "damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

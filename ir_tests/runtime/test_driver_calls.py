@@ -59,7 +59,7 @@ def gpu(monkeypatch):
     card = Mock(compute_capability=(9, 0))
     monkeypatch.setattr(gpu_kernel, "current_device", lambda: card)
     monkeypatch.setattr(gpu_kernel, "ensure_context", Mock())
-    monkeypatch.setattr(gpu_kernel, "_Library", Library)
+    monkeypatch.setattr(gpu_kernel, "_LoadedCubin", Library)
     monkeypatch.setattr(driver, "cuLaunchKernelEx", launch)
     monkeypatch.setattr(driver, "cuTensorMapEncodeTiled", encode)
     monkeypatch.setattr(driver, "cuStreamSynchronize", lambda _: (OK,))
@@ -141,8 +141,8 @@ def test_a_tensor_map_is_encoded_once_with_its_type_and_innermost_axis_first(gpu
 def test_an_unheard_trap_is_reported_and_nothing_is_torn_down(gpu, monkeypatch):
     """Unloading a library waits for its kernel, which here never ends."""
     gpu.record = watchdog.Record()
-    site = watchdog_record.encode_site(nvsync.Location("k.py", 3), "full", "its phase", 1, [])
-    entry = watchdog_record.THREAD.pack(1, *[0] * 9) + site
+    wait = watchdog_record.describe_wait(nvsync.Location("k.py", 3), "full", "its phase", 1, [])
+    entry = watchdog_record.THREAD.pack(1, *[0] * 9) + wait
     gpu.record._memory[64 : 64 + len(entry)] = entry
     monkeypatch.setattr(driver, "cuStreamQuery", lambda _: (driver.CUresult.CUDA_ERROR_NOT_READY,))
     monkeypatch.setattr(watchdog, "_TRAP_SECONDS", 0.01)

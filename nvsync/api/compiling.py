@@ -154,7 +154,7 @@ def compiling_each(
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise InputError(f"jobs must be a positive integer, not {jobs!r}")
     arch = local_target() if arch is None else Target.parse(arch)
-    batch = pool.Batch()
+    batch = pool.CompileBatch()
 
     def compile_one(index: int, source: Sources) -> _Result:
         try:

@@ -62,5 +62,5 @@ def choose_kernel(kernels: Mapping[str, Function], name: str | None) -> Function
         return kernels[name]
     if not kernels:
         raise InputError("there is no kernel", cure="make a function one with nvsync.kernel")
-    problem = "there are several kernels" if name is None else f"there is no kernel {name!r}"
-    raise InputError(problem, cure=f"name one of {', '.join(kernels)}")
+    message = "there are several kernels" if name is None else f"there is no kernel {name!r}"
+    raise InputError(message, cure=f"name one of {', '.join(kernels)}")

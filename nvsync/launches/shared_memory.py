@@ -45,9 +45,11 @@ def static_bytes(kernel: Function, modules: Sequence[Module]) -> int:
     while pending:
         function = pending.pop()
         # A function's own module comes first: a name there may be private.
-        scopes = sorted(modules, key=lambda m: m.functions.get(function.name) is not function)
+        nearest_first = sorted(
+            modules, key=lambda m: m.functions.get(function.name) is not function
+        )
         for name in {n for each in function.instructions for n in _symbols(each.operands)}:
-            found = function.variables.get(name) or _definition(name, scopes)
+            found = function.variables.get(name) or _definition(name, nearest_first)
             if found and id(found) not in seen:
                 seen[id(found)] = found
                 if isinstance(found, Function) and not found.is_kernel:

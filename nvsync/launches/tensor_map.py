@@ -11,9 +11,9 @@ from nvsync.errors import InputError
 
 __all__ = ["TensorMap"]
 
-Swizzle = Literal["none", "32B", "64B", "128B"]
+MapSwizzle = Literal["none", "32B", "64B", "128B"]
 Promotion = Literal["none", "64B", "128B", "256B"]
-Fill = Literal["zero", "nan"]
+OutsideFill = Literal["zero", "nan"]
 
 TENSOR_MAP_BYTES = 128
 _MOST_ELEMENTS, _STRIDE_LIMIT = 1 << 32, 1 << 40
@@ -53,9 +53,9 @@ class TensorMap:
     array: Any
     _: KW_ONLY
     box: tuple[int, ...]
-    swizzle: Swizzle = "none"
+    swizzle: MapSwizzle = "none"
     l2_promotion: Promotion = "none"
-    fill: Fill = "zero"
+    fill: OutsideFill = "zero"
 
     def __post_init__(self) -> None:
         try:  # a program may describe its arrays anew for each launch
@@ -68,7 +68,11 @@ class TensorMap:
                 _valid_boxes[geometry(self)] = self.box
 
     def _check(self) -> None:
-        for option, choices in (("swizzle", Swizzle), ("l2_promotion", Promotion), ("fill", Fill)):
+        for option, choices in (
+            ("swizzle", MapSwizzle),
+            ("l2_promotion", Promotion),
+            ("fill", OutsideFill),
+        ):
             if getattr(self, option) not in get_args(choices):
                 raise InputError(
                     f"a tensor map's {option} cannot be {getattr(self, option)!r}",

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
-from nvsync.ops.inline_asm import Operand, call_asm
+from nvsync.ops.inline_asm import AsmOperand, call_asm
 from nvsync.ops.operands import (
     I64,
     Bool,
@@ -165,13 +165,13 @@ class AccessPlan(NamedTuple):
         return outcomes[-1] if result is None else named(from_words(b, outcomes, result), name)
 
 
-def _immediate_if_known(word: ir.Value) -> Operand:
+def _immediate_if_known(word: ir.Value) -> AsmOperand:
     known = isinstance(word, ir.Constant) and word.type.width >= 32
     number = known_integer(word) if known else None
     return word if number is None else number
 
 
-class Statement:
+class AccessAsm:
     """The PTX names of the operands that `AccessPlan.emit` passes, for a piece of `count` words.
 
     A word of 128 bits crosses as two halves, since libNVVM's asm takes no wider operand.

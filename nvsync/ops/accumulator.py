@@ -14,7 +14,7 @@ from typing import NoReturn
 from llvmlite import ir
 
 from nvsync.errors import BuilderError, Location
-from nvsync.ops.inline_asm import Operand, call_asm
+from nvsync.ops.inline_asm import AsmOperand, call_asm
 from nvsync.ops.lines import user_location
 from nvsync.ops.matrix import SUM_REGISTERS, Sum
 from nvsync.ops.operands import I32
@@ -62,7 +62,7 @@ class Accumulator:
         return [b.extract_value(whole, index) for index in range(self._count)]
 
     def _set(
-        self, b: ir.IRBuilder, text: str, before: Sequence[ir.Value], *operands: Operand
+        self, b: ir.IRBuilder, text: str, before: Sequence[ir.Value], *operands: AsmOperand
     ) -> ir.Value:
         """Keeps what the asm `text` leaves in the registers, which it numbers from `$0`."""
         results = () if before else [self._register] * self._count

@@ -17,10 +17,10 @@ from llvmlite import ir
 from nvsync.errors import BuilderError
 from nvsync.ops.access import (
     HINTED,
+    AccessAsm,
     AccessPlan,
     MemoryOperand,
     Scope,
-    Statement,
     access_of,
     data,
     locate,
@@ -165,7 +165,7 @@ def cas_text(
 
 @lru_cache(maxsize=256)
 def _swap(bits: int, access: MemoryOperand) -> AccessPlan:
-    asm = Statement(access, bits, 1, loads=True, values=2)
+    asm = AccessAsm(access, bits, 1, loads=True, values=2)
     compare, new = asm.values
     fields = {"type": f"b{bits}", "result": asm.result, "compare": compare, "new": new}
     return asm.plan(bits, lambda at: [access.spell(_CAS, asm.guard, address=at, **fields)])
@@ -181,7 +181,7 @@ def _update(
         access.refuse_in_shared("cache_hint")
     shape = _widest(access, op, kind, 1 if op == "exch" else element_count(typ))
     ptx_type, count = shape or (kind, 1)
-    asm = Statement(access, _bits(ptx_type), count, loads=record is _ATOM, values=1)
+    asm = AccessAsm(access, _bits(ptx_type), count, loads=record is _ATOM, values=1)
     fields: dict[str, FieldValue] = {"op": op, "noftz": "f16" in kind, "type": ptx_type}
     fields |= {**asm.fields, "value": asm.values[0]}
 
@@ -270,7 +270,7 @@ def _widest(access: MemoryOperand, op: str, kind: str, elements: int) -> tuple[s
 
 def _loop(
     access: MemoryOperand,
-    asm: Statement,
+    asm: AccessAsm,
     kind: str,
     address: str,
     first: list[str],
@@ -293,7 +293,7 @@ def _loop(
 
 
 def _by_swapping(
-    access: MemoryOperand, asm: Statement, op: str, kind: str, address: str
+    access: MemoryOperand, asm: AccessAsm, op: str, kind: str, address: str
 ) -> tuple[list[str], list[str]]:
     word = f"b{_bits(kind)}"
     first = [spell_load(access._replace(sem="relaxed"), "seen", address, word)]
@@ -301,7 +301,7 @@ def _by_swapping(
 
 
 def _by_integers(
-    access: MemoryOperand, asm: Statement, op: str, kind: str, address: str
+    access: MemoryOperand, asm: AccessAsm, op: str, kind: str, address: str
 ) -> tuple[list[str], list[str]]:
     """Float min or max as one integer atomic.
 

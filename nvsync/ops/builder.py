@@ -124,7 +124,7 @@ def _option_tables(
 
 
 def literal_options(function: Callable[..., Any]) -> list[Option]:
-    """Position, name and valid values of each parameter whose type lists them all."""
+    """Index, name and valid values of each parameter whose type lists them all."""
     hints = get_type_hints(function)
     return [
         (sys.maxsize if parameter.kind is parameter.KEYWORD_ONLY else index, name, valid)

@@ -87,8 +87,8 @@ def check(
 
     given = {key: value for key, value in values.items() if value is not None}
     location = replace(user_location(), function=b.function.name)
-    description = layout.encode_site(location, name, awaited, timeout_of(b.module) or 0, [*given])
-    site, record = operand(_site(b.module, description)), operand(_record_address(b.module))
+    description = layout.describe_wait(location, name, awaited, timeout_of(b.module) or 0, [*given])
+    wait, record = operand(_wait_global(b.module, description)), operand(_record_address(b.module))
 
     stores = []
     for word, special in enumerate(f"%{r}.{axis}" for r in ("ctaid", "tid") for axis in "xyz"):
@@ -106,7 +106,7 @@ def check(
         .reg .pred wd_go, wd_reports; .reg .b32 wd_word; .reg .b64 wd_now, wd_entry, wd_wide, wd_at;
         mov.u64 wd_now, %globaltimer; setp.lt.u64 wd_go, wd_now, {deadline}; @wd_go bra {in_time};
         ld.volatile.global.u64 wd_entry, [{record}]; setp.eq.u64 wd_go, wd_entry, 0; @wd_go trap;
-        atom.global.exch.b32 wd_word, [{site}], 1; setp.eq.u32 wd_reports, wd_word, 0;
+        atom.global.exch.b32 wd_word, [{wait}], 1; setp.eq.u32 wd_reports, wd_word, 0;
         @wd_reports atom.global.add.u32 wd_word, [wd_entry+{layout.CLAIMED_OFFSET}], 1;
         setp.lt.and.u32 wd_reports, wd_word, {layout.ENTRIES}, wd_reports;
         @!wd_reports bra wd_reported;
@@ -114,7 +114,7 @@ def check(
         {" ".join(stores)}
         mov.u64 wd_at, 0;
         wd_copy: .pragma "nounroll";
-        add.u64 wd_wide, {site}, wd_at; ld.volatile.global.u32 wd_word, [wd_wide];
+        add.u64 wd_wide, {wait}, wd_at; ld.volatile.global.u32 wd_word, [wd_wide];
         add.u64 wd_wide, wd_entry, wd_at;
         st.volatile.global.u32 [wd_wide+{layout.HEADER.size + layout.THREAD.size}], wd_word;
         add.u64 wd_at, wd_at, 4; setp.lt.u64 wd_go, wd_at, {len(description)}; @wd_go bra wd_copy;
@@ -132,7 +132,7 @@ def _store(bits: int, offset: int, source: str) -> str:
     return f"st.volatile.global.u{bits} [wd_entry+{layout.HEADER.size + offset}], {source};"
 
 
-def _site(module: ir.Module, description: bytes) -> ir.Value:
+def _wait_global(module: ir.Module, description: bytes) -> ir.Value:
     """The wait's description. Its first word elects the one thread that reports it."""
     value = ir.Constant(ir.ArrayType(I8, len(description)), bytearray(description))
     return _global(module, f"{layout.SYMBOL}_site_{len(module.globals)}", value, "internal")

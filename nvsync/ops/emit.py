@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
-from nvsync.ops.inline_asm import Operand, Result, call_asm, list_results, mark_convergent
+from nvsync.ops.inline_asm import AsmOperand, AsmResult, call_asm, list_results, mark_convergent
 from nvsync.ops.operands import I32, VOID, Bool, known_integer, predicate
 from nvsync.ops.records import FieldValue, Form, OpRecord, fill
 from nvsync.ops.settings import settings_of
@@ -21,8 +21,8 @@ def emit(
     b: ir.IRBuilder,
     op: OpRecord,
     /,
-    *operands: Operand,
-    result: Result = None,
+    *operands: AsmOperand,
+    result: AsmResult = None,
     inout: Sequence[ir.Value] = (),
     pred: Bool | None = None,
     intrinsic_operands: Sequence[ir.Value] | None = None,
@@ -80,7 +80,7 @@ def call_intrinsic(
     b: ir.IRBuilder,
     intrinsic: str,
     arguments: Sequence[ir.Value],
-    result: Result = None,
+    result: AsmResult = None,
     name: str = "",
 ) -> Any:
     """Calls the intrinsic with this full name, which is declared on first use."""
@@ -116,6 +116,6 @@ def _opaque(typ: ir.Type) -> ir.Type:
     return ir.PointerType(addrspace=typ.addrspace) if isinstance(typ, ir.PointerType) else typ
 
 
-def _immediate_or_register(operand: Operand) -> Operand:
+def _immediate_or_register(operand: AsmOperand) -> AsmOperand:
     number = known_integer(operand) if getattr(operand, "type", None) is I32 else None
     return operand if number is None else number

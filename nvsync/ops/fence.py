@@ -7,11 +7,12 @@ accesses that take different paths to the same memory, such as a store and a bul
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
+from nvsync.ops.access import Scope
 from nvsync.ops.addresses import tensor_map_address
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, emit
@@ -27,8 +28,6 @@ __all__ = [
     "proxy_tensormap_release",
     "thread",
 ]
-
-Scope: TypeAlias = Literal["cta", "cluster", "gpu", "sys"]
 
 _ONE_WAY = needs(90, 86)
 _THREAD = OpRecord(

@@ -27,17 +27,16 @@ from nvsync.ops.operands import (
 )
 from nvsync.ops.records import needs_of_instruction
 from nvsync.ops.settings import settings_of
-from nvsync.ptx.asm import read_asm
+from nvsync.ptx.asm import may_declare_a_name, read_asm
+from nvsync.ptx.syntax import blank_comments
 from nvsync.target import Needs, lacking
 
 __all__ = ["asm"]
 
-Result: TypeAlias = ir.Type | Sequence[ir.Type] | None
-Operand: TypeAlias = ir.Value | int
+AsmResult: TypeAlias = ir.Type | Sequence[ir.Type] | None
+AsmOperand: TypeAlias = ir.Value | int
 
 _DOLLAR = re.compile(r"\$(?:(\d+)|\{(\d+)\}|(\$|\{:uid\}))?")
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_DECLARES_A_NAME = re.compile(r"(?<!:):(?!:)|\.(?:reg|local|param)\b|(?<![\w:])\.shared\b")
 _WIDENED_PREDICATE = "P"  # not LLVM's: an i1 that crosses into the asm as an i32
 _INTEGER_CONSTRAINTS = {16: "h", 32: "r", 64: "l", 128: "q"}
 _SHORT_ADDRESS_SPACES = (3, 7)  # a shared address is a 32-bit offset
@@ -51,8 +50,8 @@ class LateConstant(ir.Value):  # type: ignore[misc]
 def asm(
     b: ir.IRBuilder,
     text: str,
-    *operands: Operand,
-    result: Result = None,
+    *operands: AsmOperand,
+    result: AsmResult = None,
     inout: Sequence[ir.Value] = (),
     side_effects: bool = True,
     memory: bool = True,
@@ -86,8 +85,8 @@ def asm(
 def call_asm(
     b: ir.IRBuilder,
     text: str,
-    operands: Sequence[Operand],
-    result: Result = None,
+    operands: Sequence[AsmOperand],
+    result: AsmResult = None,
     inout: Sequence[ir.Value] = (),
     side_effects: bool = True,
     memory: bool = True,
@@ -154,7 +153,7 @@ def mark_convergent(function: ir.Function) -> None:
         function.attributes.add("convergent")
 
 
-def list_results(result: Result) -> list[ir.Type]:
+def list_results(result: AsmResult) -> list[ir.Type]:
     if isinstance(result, (list, tuple)):
         return [*result]
     return [] if result is None or isinstance(result, ir.VoidType) else [result]
@@ -163,7 +162,7 @@ def list_results(result: Result) -> list[ir.Type]:
 @lru_cache(maxsize=4096)
 def _needs_of_text(text: str) -> tuple[tuple[str, Needs | None], ...]:
     """Each instruction, with what it needs if it has a record."""
-    if not _COMMENT.sub("", text).isascii() or "\0" in text:
+    if not blank_comments(text).isascii() or "\0" in text:
         raise _not_ptx(text)
     return tuple(
         (each.mnemonic, needs_of_instruction(f"{each.mnemonic} {', '.join(each.operands)}"))
@@ -203,17 +202,21 @@ def _template(text: str, letters: str, results: int, outputs: int) -> str:
             )
         return f"nvsync_p{int(digits)}" if letters[int(digits)] == _WIDENED_PREDICATE else match[0]
 
-    # ptxas rejects non-ASCII even in a comment, and LLVM would expand a `$` there.
-    code = _COMMENT.sub(lambda comment: re.sub(r"[^\n -#%-~]", "?", comment[0]), text)
-    code = _DOLLAR.sub(dollar, code)
+    code = _DOLLAR.sub(dollar, _with_harmless_comments(text))
     for index, letter in enumerate(letters):
         if letter == _WIDENED_PREDICATE:
             load = f" setp.ne.u32 nvsync_p{index}, ${index}, 0;" if index >= results else ""
             store = f"\n\tselp.u32 ${index}, 1, 0, nvsync_p{index};" if index < outputs else ""
             code = f".reg .pred nvsync_p{index};{load}\n\t{code}{store}"
-    if _DECLARES_A_NAME.search(_COMMENT.sub("", code)):
+    if may_declare_a_name(code):
         code = f"{{\n\t{code}\n\t}}"
     return re.sub(r'[^ -~]|["\\]', lambda match: f"\\{ord(match[0]):02X}", code)
+
+
+def _with_harmless_comments(text: str) -> str:
+    """ptxas rejects non-ASCII even in a comment, and LLVM would expand a `$` there."""
+    code = blank_comments(text)
+    return re.sub(r"[^\n -#%-~]", lambda odd: "?" if code[odd.start()] == " " else odd[0], text)
 
 
 def _register(typ: ir.Type, plain: bool) -> tuple[ir.Type, str]:
@@ -249,7 +252,7 @@ def _register(typ: ir.Type, plain: bool) -> tuple[ir.Type, str]:
     return ir.IntType(bits), _INTEGER_CONSTRAINTS[bits]
 
 
-def _to_register(b: ir.IRBuilder, value: Operand, plain: bool) -> tuple[ir.Value, str]:
+def _to_register(b: ir.IRBuilder, value: AsmOperand, plain: bool) -> tuple[ir.Value, str]:
     if isinstance(value, bool):
         value = I1(value)
     elif isinstance(value, float):

@@ -19,7 +19,7 @@ from nvsync.target import CLUSTERS, MAX_CLUSTER_CTAS, MAX_THREADS, lacking
 
 __all__ = ["kernel"]
 
-Shape: TypeAlias = int | Sequence[int]
+Dimensions: TypeAlias = int | Sequence[int]
 Parameters: TypeAlias = Sequence[ir.Type] | Mapping[str, ir.Type]
 
 # A parameter of this type is a tensor map, passed by value and read in place. The mark sets it
@@ -34,11 +34,11 @@ def kernel(
     name: str | None = None,
     parameters: Parameters = (),
     *,
-    block: Shape | None = None,
+    block: Dimensions | None = None,
     max_threads: int | None = None,
     min_ctas_per_sm: int | None = None,
     max_registers: int | None = None,
-    cluster: Shape | None = None,
+    cluster: Dimensions | None = None,
 ) -> ir.Function:
     """Adds the kernel `name` to a module, or makes an existing function a kernel.
 
@@ -127,7 +127,7 @@ def _check_function(where: ir.Module | ir.Function, name: object, types: list[ir
 
 
 def _shape(
-    shape: Shape | None, what: str, limits: tuple[int, ...], most: int
+    shape: Dimensions | None, what: str, limits: tuple[int, ...], most: int
 ) -> tuple[int, int, int] | None:
     if shape is None:
         return None

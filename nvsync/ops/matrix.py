@@ -15,7 +15,7 @@ from nvsync.ops.operands import F16, F32, I32, I64, VOID, bit_width, immediate, 
 Element: TypeAlias = Literal["f16", "bf16", "tf32", "e4m3", "e5m2", "s8", "u8"]
 Sum: TypeAlias = Literal["f32", "f16", "s32"]
 Swizzle: TypeAlias = Literal["none", "32B", "64B", "128B"]
-Position: TypeAlias = tuple[ir.Value, ir.Value]  # a row and a column
+RowAndColumn: TypeAlias = tuple[ir.Value, ir.Value]
 
 ELEMENT_BYTES = {"f16": 2, "bf16": 2, "tf32": 4, "e4m3": 1, "e5m2": 1, "s8": 1, "u8": 1}
 SUM_REGISTERS = {"f32": F32, "f16": ir.VectorType(F16, 2), "s32": I32}
@@ -70,7 +70,7 @@ def numbered(first: int, count: int) -> str:
 
 def positions(
     b: ir.IRBuilder, row: ir.Value, column: ir.Value, offsets: Sequence[tuple[int, int]]
-) -> tuple[Position, ...]:
+) -> tuple[RowAndColumn, ...]:
     """A thread's first position plus each offset. Equal sums are computed once."""
     rows, columns = (
         {step: b.add(start, I32(step)) if step else start for step in dict.fromkeys(steps)}
@@ -81,7 +81,7 @@ def positions(
 
 def sum_positions(
     b: ir.IRBuilder, lane: ir.Value, n: int, top: ir.Value | None = None
-) -> tuple[Position, ...]:
+) -> tuple[RowAndColumn, ...]:
     """Where a lane's elements lie in its warp's 16 x `n` sums, which start at the row `top`."""
     row, column = b.lshr(lane, I32(2)), b.shl(b.and_(lane, I32(3)), I32(1))
     offsets = [(i // 2 % 2 * 8, i // 4 * 8 + i % 2) for i in range(n // 2)]

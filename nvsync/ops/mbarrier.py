@@ -49,7 +49,7 @@ __all__ = [
     "wait",
 ]
 
-Scope: TypeAlias = Literal["cta", "cluster"]
+BarrierScope: TypeAlias = Literal["cta", "cluster"]
 
 ALIGN = 8
 COUNTS = (1, (1 << 20) - 1)
@@ -167,7 +167,7 @@ def arrive(
     expect_tx: Int | None = None,
     rank: Int | None = None,
     sem: Literal["release", "relaxed"] = "release",
-    scope: Scope | None = None,
+    scope: BarrierScope | None = None,
     no_complete: bool = False,
     drop: bool = False,
     token: bool = True,
@@ -219,7 +219,7 @@ def expect_tx(
     bytes: Int,
     *,
     rank: Int | None = None,
-    scope: Scope | None = None,
+    scope: BarrierScope | None = None,
     pred: Bool | None = None,
 ) -> ir.Value:
     """Makes the current phase wait for `bytes` more bytes. It neither arrives nor orders."""
@@ -233,7 +233,7 @@ def complete_tx(
     bytes: Int,
     *,
     rank: Int | None = None,
-    scope: Scope | None = None,
+    scope: BarrierScope | None = None,
     pred: Bool | None = None,
 ) -> ir.Value:
     """Counts `bytes` as landed, as a bulk copy does, but orders no memory access."""
@@ -254,7 +254,7 @@ def test_wait(
     parity: Int | None = None,
     token: ir.Value | None = None,
     sem: Literal["acquire", "relaxed"] = "acquire",
-    scope: Scope = "cta",
+    scope: BarrierScope = "cta",
     name: str = "",
 ) -> ir.Value:
     """Whether the phase of this `parity` or `token` has ended (i1). Acquires only if so."""
@@ -270,7 +270,7 @@ def try_wait(
     parity: Int | None = None,
     token: ir.Value | None = None,
     sem: Literal["acquire", "relaxed"] = "acquire",
-    scope: Scope = "cta",
+    scope: BarrierScope = "cta",
     suspend_ns: Int | None = None,
     name: str = "",
 ) -> ir.Value:
@@ -290,7 +290,7 @@ def wait(
     parity: Int | None = None,
     token: ir.Value | None = None,
     sem: Literal["acquire", "relaxed"] = "acquire",
-    scope: Scope = "cta",
+    scope: BarrierScope = "cta",
     suspend_ns: Int | None = None,
     label: str | None = None,
 ) -> ir.Value:
@@ -321,7 +321,7 @@ def _own(b: ir.IRBuilder, barrier: ir.Value) -> SharedAddress:
 
 
 def _ordering(
-    b: ir.IRBuilder, address: SharedAddress, sem: str, scope: Scope | None, default: str
+    b: ir.IRBuilder, address: SharedAddress, sem: str, scope: BarrierScope | None, default: str
 ) -> Fields:
     """PTX spells semantics and scope together. Leaving out both defaults suits an older ISA."""
     scope = _scope(address, scope)
@@ -334,7 +334,7 @@ def _ordering(
     return {"sem": sem, "scope": scope, "space": address.space}
 
 
-def _scope(address: SharedAddress, scope: Scope | None) -> Scope:
+def _scope(address: SharedAddress, scope: BarrierScope | None) -> BarrierScope:
     return scope or ("cluster" if address.remote else "cta")
 
 
@@ -358,7 +358,7 @@ def _count_bytes(
     barrier: ir.Value,
     size: Int,
     rank: Int | None,
-    scope: Scope | None,
+    scope: BarrierScope | None,
     pred: Bool | None,
 ) -> ir.Value:
     address = cluster_address(b, barrier, "the mbarrier", ALIGN, rank, generic=True)
@@ -372,7 +372,7 @@ def _attempt(
     parity: Int | None,
     token: ir.Value | None,
     sem: str,
-    scope: Scope,
+    scope: BarrierScope,
     suspend_ns: Int | None,
 ) -> tuple[OpRecord, list[ir.Value], Fields]:
     """The target's best instruction for one attempt at a wait, with its operands and fields."""

@@ -18,10 +18,10 @@ from nvsync.errors import BuilderError
 from nvsync.ops.access import (
     CACHE_HINTS,
     HINTED,
+    AccessAsm,
     AccessPlan,
     MemoryOperand,
     Scope,
-    Statement,
     access_of,
     data,
     locate,
@@ -127,7 +127,7 @@ def ld(
         typ = pointee(address, "pass the type to load")
     elif not isinstance(typ, ir.Type):
         raise wrong_type("typ", "an ir.Type", typ)
-    options = _Options(mmio, cache, evict, l2_evict, nc, prefetch)
+    options = _CacheOptions(mmio, cache, evict, l2_evict, nc, prefetch)
     plan = _plan(_LD, typ, access_of(b, space, sem, scope, cache_hint, pred), options)
     return plan.emit(b, address, (), cache_hint, pred, typ, name)
 
@@ -154,7 +154,7 @@ def st(
     """
     address, space = locate(b, address)
     value = data(value, "the value", address)
-    options = _Options(mmio, cache, evict, l2_evict)
+    options = _CacheOptions(mmio, cache, evict, l2_evict)
     plan = _plan(_ST, value.type, access_of(b, space, sem, scope, cache_hint, pred), options)
     return plan.emit(b, address, [value], cache_hint, pred)
 
@@ -200,7 +200,7 @@ def spell_load(access: MemoryOperand, result: str, address: str, type: str) -> s
     return access.spell(_LD, **_PLAIN_LOAD, type=type, result=result, address=address)
 
 
-class _Options(NamedTuple):
+class _CacheOptions(NamedTuple):
     mmio: bool
     cache: str | None
     evict: str | None
@@ -210,7 +210,7 @@ class _Options(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _plan(op: OpRecord, typ: ir.Type, access: MemoryOperand, options: _Options) -> AccessPlan:
+def _plan(op: OpRecord, typ: ir.Type, access: MemoryOperand, options: _CacheOptions) -> AccessPlan:
     bits = size_in_bits(typ)
     if bits not in (8, 16, 32, 64, 128, 256):
         raise BuilderError(
@@ -231,7 +231,7 @@ def _plan(op: OpRecord, typ: ir.Type, access: MemoryOperand, options: _Options) 
     if access.sem in _STRONG and not access.scope:
         access = access._replace(scope="sys" if options.mmio else "gpu")
 
-    asm = Statement(access, word, piece // word, loads=op is _LD, values=int(op is _ST))
+    asm = AccessAsm(access, word, piece // word, loads=op is _LD, values=int(op is _ST))
     fields: dict[str, FieldValue] = {
         **asm.fields,
         "value": "".join(asm.values),
@@ -251,7 +251,7 @@ def _hint(access: MemoryOperand, spelling: str, value: object) -> str | None:
     return qualifier if qualifier and access.has(_LD.qualifiers[qualifier]) else None
 
 
-def _check_options(access: MemoryOperand, options: _Options) -> None:
+def _check_options(access: MemoryOperand, options: _CacheOptions) -> None:
     sem, scope = access.sem, access.scope
     if scope and sem not in _STRONG:
         raise BuilderError(

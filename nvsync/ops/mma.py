@@ -18,7 +18,7 @@ from nvsync.ops.addresses import own_address
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit
 from nvsync.ops.inline_asm import require_values
-from nvsync.ops.matrix import ELEMENT_BYTES, ROW_ALIGN, Element, Position, numbered, words
+from nvsync.ops.matrix import ELEMENT_BYTES, ROW_ALIGN, Element, RowAndColumn, numbered, words
 from nvsync.ops.operands import F16, F32, I32, Float, exact, immediate, wrong_type
 from nvsync.ops.packing import elements, vector
 from nvsync.ops.records import OpRecord
@@ -147,7 +147,7 @@ def layout(
     type: Element = "f16",
     *,
     k: int | None = None,
-) -> tuple[Position, ...]:
+) -> tuple[RowAndColumn, ...]:
     """The row and the column (i32) of each element that this lane holds of an operand of `sync`.
 
     `left` is 16 x `k`, `right` is `k` x 8 and `sums` are 16 x 8. By default `k` fills 32 bytes.
@@ -168,7 +168,7 @@ def layout(
 @emits()
 def address_layout(
     b: ir.IRBuilder, order: Literal["down", "across"] = "down", type: Element = "f16"
-) -> Position:
+) -> RowAndColumn:
     """The row and column (i32) that this lane points to, to move 16 rows of 32 bytes.
 
     The four blocks go "down" first for `left` and for sums. They go "across" first for two `right`

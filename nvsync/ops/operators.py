@@ -14,12 +14,12 @@ from nvsync.ops.fastmath import extreme
 from nvsync.ops.operands import F16, F32, F64, wrong_type
 from nvsync.ops.packing import element_type
 
-Name = Literal["add", "mul", "min", "max", "and", "or", "xor"]
+OperatorName = Literal["add", "mul", "min", "max", "and", "or", "xor"]
 Combine: TypeAlias = Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]
-Operator: TypeAlias = Name | Combine
+Operator: TypeAlias = OperatorName | Combine
 
 _ON_INTEGERS = {"add": "add", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
-_by_name = option_check("op", get_args(Name))
+_by_name = option_check("op", get_args(OperatorName))
 
 
 def combiner(op: Operator, typ: ir.Type, signed: bool = True, nan: bool = False) -> Combine:

@@ -65,7 +65,7 @@ class OpRecord:
     since: Dialect | None = "llvm22"
     effect: Effect = "memory"
     convergent: bool = True
-    # Statements around the instruction in its asm, in a scope of their own: temporaries, mostly.
+    # Statements around the instruction in its asm, in braces of their own: temporaries, mostly.
     before: str = ""
     after: str = ""
     _forms: dict[tuple[tuple[str, FieldValue], ...], Form] = field(

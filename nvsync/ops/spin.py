@@ -5,14 +5,14 @@ from __future__ import annotations
 from llvmlite import ir
 
 from nvsync.ops import deadline
-from nvsync.ops.inline_asm import Operand, call_asm
+from nvsync.ops.inline_asm import AsmOperand, call_asm
 from nvsync.ops.operands import I32, I64, wrong_type
 
 
 def until(
     b: ir.IRBuilder,
     poll: str,
-    *operands: Operand,
+    *operands: AsmOperand,
     kind: str,
     label: str,
     expected: ir.Value | None = None,
@@ -42,7 +42,7 @@ def until(
     elif timeout is None:
         lines += [f"again: {poll}", "@done bra passed;", f"{pause} bra again;", "passed:"]
     else:
-        # The first poll stands apart, so that a wait that passes at once reads no clock.
+        # The first poll stands apart, so that a wait that passes at once reads no timer.
         attempt = f"{{ {poll} }} @done bra passed;"
         values = {"expected": expected, "seen": "seen" if loads else None}
         values["index"] = _element_index(operands[0])

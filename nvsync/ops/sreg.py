@@ -42,7 +42,7 @@ __all__ = [
 ]
 
 Axis = Literal["x", "y", "z"]
-Register = Literal[
+RegisterName = Literal[
     "warpid", "nwarpid", "smid", "nsmid", "gridid", "is_explicit_cluster",
     "clock", "clock_hi", "globaltimer_lo", "globaltimer_hi",
     "dynamic_smem_size", "total_smem_size", "aggr_smem_size",
@@ -212,7 +212,7 @@ def envreg(b: ir.IRBuilder, index: int, *, name: str = "") -> ir.Value:
 
 
 @emits(*_RARE.values())
-def read(b: ir.IRBuilder, register: Register, *, name: str = "") -> ir.Value:
+def read(b: ir.IRBuilder, register: RegisterName, *, name: str = "") -> ir.Value:
     """Any other special register.
 
     `gridid`, `current_graph_exec` and `pm0_64`... are i64, and `is_explicit_cluster` is i1.

@@ -25,7 +25,7 @@ from nvsync.ops.control import TENSOR_MEMORY
 from nvsync.ops.emit import emit, require
 from nvsync.ops.inline_asm import require_values
 from nvsync.ops.lines import user_location
-from nvsync.ops.matrix import Element, Position, Sum, Swizzle, numbered
+from nvsync.ops.matrix import Element, RowAndColumn, Sum, Swizzle, numbered
 from nvsync.ops.mbarrier import ALIGN
 from nvsync.ops.operands import (
     F32,
@@ -44,7 +44,7 @@ from nvsync.target import MAX_THREADS, needs
 __all__ = ["alloc", "commit", "cp", "descriptor", "fence", "layout", "ld", "mma", "st", "wait"]
 
 CtaGroup: TypeAlias = Literal[1, 2]
-Shape: TypeAlias = Literal["32x32b", "16x64b", "16x128b", "16x256b"]
+LaneShape: TypeAlias = Literal["32x32b", "16x64b", "16x128b", "16x256b"]
 
 _COLUMNS = 512
 _SWIZZLE_MODES = {"none": 0, "128B": 2, "64B": 4, "32B": 6}
@@ -83,7 +83,7 @@ _FENCES = {side: _record(f"fence::{side}") for side in ("before_thread_sync", "a
 
 
 @dataclass
-class _Use:
+class _TensorMemoryUse:
     """What a function has done with tensor memory so far."""
 
     group: tuple[int, Location] | None = None
@@ -278,7 +278,7 @@ def ld(
     count: int,
     type: ir.Type = F32,
     *,
-    shape: Shape = "32x32b",
+    shape: LaneShape = "32x32b",
     lane: Literal[0, 16] = 0,
     pack: bool = False,
 ) -> tuple[ir.Value, ...]:
@@ -311,7 +311,7 @@ def st(
     address: ir.Value,
     registers: Sequence[ir.Value],
     *,
-    shape: Shape = "32x32b",
+    shape: LaneShape = "32x32b",
     lane: Literal[0, 16] = 0,
     unpack: bool = False,
 ) -> ir.Value:
@@ -350,10 +350,10 @@ def layout(
     b: ir.IRBuilder,
     count: int,
     *,
-    shape: Shape = "32x32b",
+    shape: LaneShape = "32x32b",
     lane: Literal[0, 16] = 0,
     m: Literal[64, 128] = 128,
-) -> tuple[Position, ...]:
+) -> tuple[RowAndColumn, ...]:
     """The row and the column (i32) in a product's sums of each register of an `ld` or `st`.
 
     Columns count from its address. `m=128` also serves each CTA's half of a pair's 256 rows. With
@@ -377,12 +377,14 @@ def layout(
     return matrix.positions(b, b.add(top, row), column, offsets)
 
 
-def _use(b: ir.IRBuilder, cta_group: int) -> _Use:
+def _use(b: ir.IRBuilder, cta_group: int) -> _TensorMemoryUse:
     require(b, TENSOR_MEMORY, "tcgen05")
     settings = settings_of(b.module)
     if cta_group == 2 and most_cluster_ctas(b) % 2:
         raise BuilderError(f"a cluster of {most_cluster_ctas(b)} CTAs does not consist of pairs")
-    use: _Use = settings.state.setdefault(__name__, {}).setdefault(b.function.name, _Use())
+    use: _TensorMemoryUse = settings.state.setdefault(__name__, {}).setdefault(
+        b.function.name, _TensorMemoryUse()
+    )
     use.group = use.group or (cta_group, user_location())
     if use.group[0] != cta_group:
         raise BuilderError(
@@ -419,7 +421,7 @@ def _in_own_lanes(b: ir.IRBuilder, address: ir.Value, lane: int) -> ir.Value:
     return b.add(_address(address), b.shl(first, I32(16)))
 
 
-def _repeats(count: int, shape: Shape, lane: int) -> int:
+def _repeats(count: int, shape: LaneShape, lane: int) -> int:
     each = _SHAPE_REGISTERS[shape]
     count = immediate(count, f"the number of registers for {shape}", each, _MOST_REGISTERS)
     if count & count - 1:

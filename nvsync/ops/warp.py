@@ -50,7 +50,7 @@ __all__ = [
 ]
 
 FULL = 0xFFFF_FFFF
-Mode = Literal["idx", "up", "down", "bfly"]
+ShuffleMode = Literal["idx", "up", "down", "bfly"]
 
 _SYNC = OpRecord("bar.warp.sync $0", intrinsic="bar.warp.sync", since="libnvvm")
 _ACTIVEMASK = OpRecord(
@@ -175,7 +175,7 @@ def match(
 @emits(_SHFL)
 def shfl(
     b: ir.IRBuilder,
-    mode: Mode,
+    mode: ShuffleMode,
     value: ir.Value,
     lane: Int,
     *,
@@ -197,7 +197,7 @@ def shfl(
 @emits(_SHFL_CHECKED)
 def shfl_checked(
     b: ir.IRBuilder,
-    mode: Mode,
+    mode: ShuffleMode,
     value: ir.Value,
     lane: Int,
     *,

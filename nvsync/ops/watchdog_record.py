@@ -20,11 +20,11 @@ RECORD_BYTES = HEADER.size + ENTRIES * ENTRY_BYTES
 # the others time to report too; the rest outwait the reporters, and the host outwaits them all.
 REPORTER_LINGERS_NS, BYSTANDER_LINGERS_NS = 20_000_000, 250_000_000
 
-# An entry is what the thread knew, then a copy of its site: what the builder knew.
+# An entry is what the thread knew, then a copy of the wait's description: what the builder knew.
 VALUES = ("expected", "seen", "index")
 THREAD = struct.Struct("<I3I3I4x3q8x")  # complete, ctaid, tid, VALUES
 VALUES_OFFSET = 32
-SITE = struct.Struct("<IIII")  # claimed, a bit for each of VALUES given, line, milliseconds
+WAIT = struct.Struct("<IIII")  # claimed, a bit for each of VALUES given, line, milliseconds
 _TEXT_BYTES = (320, 120, 120, 380)  # function, name, awaited, file; a NUL follows each
 
 
@@ -74,17 +74,17 @@ def expired(expiries: tuple[Expiry, ...]) -> WatchdogError:
     return error
 
 
-def encode_site(
+def describe_wait(
     location: Location, name: str, awaited: str, timeout: float, given: list[str]
 ) -> bytes:
     """A wait's description, in whole words. A text that is too long loses its start."""
     texts = (location.function or "", name, awaited, location.file)
     bits = sum(1 << VALUES.index(value) for value in given)
-    site = SITE.pack(0, bits, location.line or 0, round(timeout * 1000)) + b"".join(
+    packed = WAIT.pack(0, bits, location.line or 0, round(timeout * 1000)) + b"".join(
         text.replace("\0", "?").encode("utf-8", "replace")[-limit:] + b"\0"
         for text, limit in zip(texts, _TEXT_BYTES, strict=True)
     )
-    return site + bytes(-len(site) % 4)
+    return packed + bytes(-len(packed) % 4)
 
 
 def decode(data: bytes) -> tuple[Expiry, ...]:
@@ -102,8 +102,8 @@ def decode(data: bytes) -> tuple[Expiry, ...]:
 
 def _entry(entry: bytes) -> Expiry:
     _, *numbers = THREAD.unpack_from(entry)
-    _, bits, line, milliseconds = SITE.unpack_from(entry, THREAD.size)
-    texts = entry[THREAD.size + SITE.size :].decode("utf-8", "replace").split("\0")
+    _, bits, line, milliseconds = WAIT.unpack_from(entry, THREAD.size)
+    texts = entry[THREAD.size + WAIT.size :].decode("utf-8", "replace").split("\0")
     if len(texts) <= len(_TEXT_BYTES):
         raise InputError("the watchdog record is damaged: a wait's description has no end")
     function, name, awaited, file = texts[: len(_TEXT_BYTES)]

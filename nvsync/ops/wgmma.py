@@ -16,9 +16,9 @@ from nvsync.ops import matrix, sreg
 from nvsync.ops.accumulator import Accumulator, groups_of
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit, gated, require
-from nvsync.ops.inline_asm import Operand, call_asm, require_values
+from nvsync.ops.inline_asm import AsmOperand, call_asm, require_values
 from nvsync.ops.lines import user_location
-from nvsync.ops.matrix import Element, Position, Sum, Swizzle
+from nvsync.ops.matrix import Element, RowAndColumn, Sum, Swizzle
 from nvsync.ops.operands import I32, Bool, exact, immediate, known_integer, predicate, wrong_type
 from nvsync.ops.packing import elements, vector
 from nvsync.ops.records import Fields, OpRecord
@@ -37,8 +37,8 @@ __all__ = [
     "wait_group",
 ]
 
-Registers: TypeAlias = Accumulator | Sequence[Accumulator | ir.Value]
-Left: TypeAlias = ir.Value | Sequence[ir.Value]
+Accumulators: TypeAlias = Accumulator | Sequence[Accumulator | ir.Value]
+LeftMatrix: TypeAlias = ir.Value | Sequence[ir.Value]
 
 MAX_PENDING = (1 << 31) - 1
 _HOPPER = needs("90a", 80)
@@ -109,7 +109,7 @@ def assign(b: ir.IRBuilder, accumulator: Accumulator, values: Sequence[ir.Value]
 
 
 @emits(_FENCE)
-def fence(b: ir.IRBuilder, accumulators: Registers = ()) -> Any:
+def fence(b: ir.IRBuilder, accumulators: Accumulators = ()) -> Any:
     """Orders the thread's accesses to `accumulators` and A fragments before the next product.
 
     Needed before the first one, and after any other access to its registers. Returns them: LLVM
@@ -131,7 +131,7 @@ def fence(b: ir.IRBuilder, accumulators: Registers = ()) -> Any:
 def mma_async(
     b: ir.IRBuilder,
     accumulator: Accumulator,
-    left: Left | Sequence[Left],
+    left: LeftMatrix | Sequence[LeftMatrix],
     right: ir.Value | Sequence[ir.Value],
     type: Element,
     *,
@@ -177,7 +177,7 @@ def mma_async(
     fields |= {"satfinite": satfinite, "left": type, "right": right_type, "operands": ""}
     opcode = gated(b, _MMA_ASYNC, **fields).opcode
     adds, count = predicate(b, accumulate, "accumulate"), accumulator._count
-    operands: list[Operand] = [adds if (known := known_integer(adds)) is None else known]
+    operands: list[AsmOperand] = [adds if (known := known_integer(adds)) is None else known]
     lines: list[str] = []
     for first, second in zip(lefts, rights, strict=True):
         start = count + len(operands)
@@ -206,7 +206,7 @@ def commit_group(b: ir.IRBuilder) -> ir.Value:
 
 
 @emits(_WAIT_GROUP)
-def wait_group(b: ir.IRBuilder, pending: int, accumulators: Registers = ()) -> tuple[Any, ...]:
+def wait_group(b: ir.IRBuilder, pending: int, accumulators: Accumulators = ()) -> tuple[Any, ...]:
     """Waits until at most the newest `pending` groups are unfinished.
 
     Returns the values of an `Accumulator`, in the order of `layout`, and refuses one that the wait
@@ -230,7 +230,7 @@ def wait_group(b: ir.IRBuilder, pending: int, accumulators: Registers = ()) -> t
 
 
 @emits(_MMA_ASYNC)
-def layout(b: ir.IRBuilder, n: int) -> tuple[Position, ...]:
+def layout(b: ir.IRBuilder, n: int) -> tuple[RowAndColumn, ...]:
     """The row and the column (i32) of each of the thread's values in a 64 x `n` accumulator."""
     require(b, _HOPPER, "wgmma")
     n, thread = matrix.check_width(n, "f32"), sreg.thread_index(b)
@@ -244,7 +244,7 @@ def _checked(accumulator: Accumulator) -> Accumulator:
     return accumulator
 
 
-def _listed(accumulators: Registers) -> Sequence[Accumulator | ir.Value]:
+def _listed(accumulators: Accumulators) -> Sequence[Accumulator | ir.Value]:
     if isinstance(accumulators, Accumulator):
         return [accumulators]
     if not isinstance(accumulators, list | tuple):

@@ -18,7 +18,7 @@ from nvsync.ops.inline_asm import call_asm
 from nvsync.ops.operands import I8, I32, printable, wrong_type
 from nvsync.protocols import tiles
 from nvsync.protocols.common import await_word, global_word, least
-from nvsync.protocols.scopes import variable
+from nvsync.protocols.control_flow import variable
 from nvsync.ptx.syntax import CO_RESIDENT
 
 __all__ = ["STATE_BYTES", "Barrier", "arrive", "create", "sync", "wait"]

@@ -34,8 +34,8 @@ from nvsync.ops.operands import (
     wrong_type,
 )
 from nvsync.protocols import cluster_fences
+from nvsync.protocols.control_flow import closing, variable
 from nvsync.protocols.named import leads, most_threads
-from nvsync.protocols.scopes import scope, variable
 
 __all__ = [
     "Pipeline",
@@ -189,7 +189,7 @@ def expect(
     if mask is None and pipe.cta_group == 2:
         mbarrier.expect_tx(b, full, size, rank=b.and_(sreg.cluster_ctarank(b), I32(-2)), pred=pred)
     elif mask is None:
-        reach: mbarrier.Scope = "cluster" if pipe.consumer_ranks else "cta"
+        reach: mbarrier.BarrierScope = "cluster" if pipe.consumer_ranks else "cta"
         mbarrier.expect_tx(b, full, size, scope=reach, pred=pred)
     else:
         for rank in _holders(pipe):
@@ -306,13 +306,13 @@ def tail(b: ir.IRBuilder, pipe: Pipeline) -> None:
 @builder
 def produce(b: ir.IRBuilder, pipe: Pipeline) -> AbstractContextManager[ir.Value]:
     """`with produce(b, pipe) as stage` is `acquire`, the body, then `commit`."""
-    return scope(b, acquire(b, pipe), lambda: commit(b, pipe))
+    return closing(b, acquire(b, pipe), lambda: commit(b, pipe))
 
 
 @builder
 def consume(b: ir.IRBuilder, pipe: Pipeline) -> AbstractContextManager[ir.Value]:
     """`with consume(b, pipe) as stage` is `wait`, the body, then `release`."""
-    return scope(b, wait(b, pipe), lambda: release(b, pipe))
+    return closing(b, wait(b, pipe), lambda: release(b, pipe))
 
 
 def _ranks(b: ir.IRBuilder, ranks: Sequence[int], what: str) -> tuple[int, ...]:
@@ -420,7 +420,7 @@ def _arrive_after_products(
 
 def _wait(b: ir.IRBuilder, pipe: Pipeline, side: str, stage: ir.Value, parity: ir.Value) -> None:
     bar = (_full if side == "full" else _empty)(b, pipe, stage)
-    reach: Literal["cta", "cluster"] = "cluster" if pipe.consumer_ranks else "cta"
+    reach: mbarrier.BarrierScope = "cluster" if pipe.consumer_ranks else "cta"
     mbarrier.wait(b, bar, parity=parity, scope=reach, label=f"{pipe.label}.{side}")
 
 

@@ -14,8 +14,9 @@ from llvmlite import ir
 from nvsync.ops import memory
 from nvsync.ops.builder import builder
 from nvsync.ops.operands import I32, Int, integer, known_integer
-from nvsync.protocols import flags, scopes
+from nvsync.protocols import flags
 from nvsync.protocols.common import WordScope, global_word
+from nvsync.protocols.control_flow import closing
 from nvsync.protocols.named import Group, leads, meet
 
 __all__ = ["release", "take_turn", "wait"]
@@ -70,6 +71,4 @@ def take_turn(
     wait(b, locks, index, turn, group=group, scope=scope, label=label)
     after = b.add(turn, I32(1))
     following = b.select(b.icmp_unsigned("==", after, turns), I32(0), after)
-    return scopes.scope(
-        b, None, lambda: release(b, locks, index, following, group=group, scope=scope)
-    )
+    return closing(b, None, lambda: release(b, locks, index, following, group=group, scope=scope))

@@ -20,8 +20,8 @@ from nvsync.ops.operands import I32, I64, Int, integer, known_integer
 from nvsync.ops.settings import settings_of
 from nvsync.protocols import collective
 from nvsync.protocols.common import global_word
+from nvsync.protocols.control_flow import is_open, require_end_of_block, variable
 from nvsync.protocols.named import Group, leads
-from nvsync.protocols.scopes import is_open, require_end_of_block, variable
 from nvsync.ptx.syntax import CO_RESIDENT
 from nvsync.target import CLUSTERS
 

@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from nvsync.ops import deadline as _deadline
 from nvsync.ops.builder import builder
-from nvsync.ops.inline_asm import Operand, call_asm
+from nvsync.ops.inline_asm import AsmOperand, call_asm
 from nvsync.ops.operands import I64, Int, exact, integer, printable
 
 __all__ = ["check", "enable", "start"]
@@ -43,7 +43,7 @@ def check(
 
     The report reads "waited on {label} for {awaited} {expected}, and last saw {seen}".
     """
-    operands: list[Operand] = [exact(deadline, "deadline", I64)]
+    operands: list[AsmOperand] = [exact(deadline, "deadline", I64)]
     label, awaited = printable(label, "label"), printable(awaited, "awaited")
     if _deadline.timeout_of(b.module) is None:
         return

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 from nvsync.ptx.syntax import MNEMONIC, blank_comments, integer, operand_texts, split_mnemonic
 
-__all__ = ["Asm", "AsmInstruction", "AsmLabel", "integer", "placeholder", "read_asm"]
+__all__ = [
+    "Asm",
+    "AsmInstruction",
+    "AsmLabel",
+    "integer",
+    "may_declare_a_name",
+    "placeholder",
+    "read_asm",
+]
 
 _WORD = r"(?:\$\{[\w:]*+\}|[\w$%])++"
 # `$(` and `$)` are how clang passes on the braces that a CUDA source writes as `%{` and `%}`.
@@ -25,6 +33,7 @@ _STATEMENT = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
+_DECLARES_A_NAME = re.compile(r"(?<!:):(?!:)|\.(?:reg|local|param)\b|(?<![\w:])\.shared\b")
 _PLACEHOLDER = re.compile(r"\$(?:([0-9]{1,9})|\{([0-9]{1,9})(?::\w*)?\})")
 
 
@@ -82,6 +91,11 @@ def read_asm(text: str) -> Asm:
         elif kind == "other":
             complete = False
     return Asm(tuple(instructions), tuple(labels), tuple(directives), complete)
+
+
+def may_declare_a_name(text: str) -> bool:
+    """Whether it may hold a label or a variable. Quicker than `read_asm`, and errs towards yes."""
+    return bool(_DECLARES_A_NAME.search(blank_comments(text)))
 
 
 def placeholder(operand: str) -> int | None:

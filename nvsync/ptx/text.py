@@ -9,6 +9,10 @@ from nvsync.errors import InputError
 from nvsync.ptx.syntax import CO_RESIDENT, NAME, STRING, blank_comments
 from nvsync.target import Target, ptx_version_text
 
+_GAP = rb"(?:\s++|//[^\n]*+|/\*.*?\*/)*+"
+_START = re.compile(
+    rb"(?:\xef\xbb\xbf)?%b\.version\b%b(?:(\d{1,9})\.(\d{1,9}))?" % (_GAP, _GAP), re.DOTALL
+)
 _RESULTS = r"(?:\([^)]*+\)\s*+)?"
 _FUNCTION = re.compile(rf"\.(?:entry|func)\s++{_RESULTS}({NAME})")
 _EXTERNAL = re.compile(rf"\.extern \.func\s++{_RESULTS}([^\s(]++)")
@@ -30,6 +34,16 @@ def find(ptx: str, pattern: str | re.Pattern[str]) -> Found | None:
     return Found(match[match.lastindex or 0], ptx.count("\n", 0, match.end()) + 1)
 
 
+def starts_as_ptx(data: bytes) -> bool:
+    return bool(_START.match(data))
+
+
+def stated_version(data: bytes) -> tuple[int, int] | None:
+    """The major and minor number of the PTX ISA."""
+    start = _START.match(data)
+    return (int(start[1]), int(start[2])) if start and start[1] else None
+
+
 def stated_target(ptx: str) -> Found | None:
     return find(ptx, _TARGET)
 
@@ -44,6 +58,11 @@ def needs_co_residency(ptx: str, kernel: str) -> bool:
     _, *parts = re.split(r"\.(?:func\b|entry\s+([\w$]+))", ptx)
     bodies = zip(parts[::2], parts[1::2], strict=True)
     return any(CO_RESIDENT in body for entry, body in bodies if entry in (None, kernel))
+
+
+def words(ptx: str) -> list[str]:
+    """All that could be a name."""
+    return re.findall(r"[\w$]++", ptx)
 
 
 def mention(name: str) -> str:

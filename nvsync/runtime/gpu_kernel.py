@@ -35,7 +35,7 @@ _MOST_CONFIGS = 1024
 _ONES = {1: (1, 1), 2: (1,), 3: ()}
 
 
-class _Library:
+class _LoadedCubin:
     """One loaded copy of a cubin: its kernels share its global variables."""
 
     def __init__(self, cubin: bytes, first_kernel: str) -> None:
@@ -52,10 +52,10 @@ class _Library:
         return None if missing else int(address)
 
 
-_libraries: WeakValueDictionary[tuple[bytes, int], _Library] = WeakValueDictionary()
+_libraries: WeakValueDictionary[tuple[bytes, int], _LoadedCubin] = WeakValueDictionary()
 
 
-class _Slot:
+class _LaunchBuffers:
     """What the driver reads during one launch: a configuration, arguments and their addresses."""
 
     def __init__(self, kernel: Function) -> None:
@@ -83,13 +83,13 @@ class GpuKernel:
             )
         key = (binary.cubin, self._device.device_id)
         with cuda_errors(f"load {signature.name}"):
-            library = _libraries.get(key) or _Library(binary.cubin, signature.name)
+            library = _libraries.get(key) or _LoadedCubin(binary.cubin, signature.name)
             self._library = _libraries.setdefault(key, library)
             self._kernel = self._library.code.get_kernel(signature.name)
         self._function = driver.CUfunction(int(self._kernel.handle))
         self._launch = driver.cuLaunchKernelEx
         self._shortcuts = [*map(Shortcuts, signature.parameters)]
-        self._spare: list[_Slot] = []  # threads that launch at once need one each
+        self._spare: list[_LaunchBuffers] = []  # threads that launch at once need one each
         self._shared_allowed = 0
 
     def queue(self, launch: Launch, stream: Any) -> None:
@@ -122,7 +122,7 @@ class GpuKernel:
         try:
             slot = self._spare.pop()
         except IndexError:
-            slot = _Slot(self._signature)
+            slot = _LaunchBuffers(self._signature)
         try:
             slot.data.raw = b"".join(values)
             config = self._config(slot.configs, options, stream)

@@ -20,7 +20,13 @@ from nvsync.toolchain.job import Job
 from nvsync.toolchain.libdevice import libdevice_of
 from nvsync.toolchain.plain import may_be_plain
 from nvsync.toolchain.reading import Reading
-from nvsync.toolchain.requests import LLVM_VERSIONS, MOST_EXPECTED_BYTES, Output, Rejected, Request
+from nvsync.toolchain.requests import (
+    LLVM_VERSIONS,
+    MOST_EXPECTED_BYTES,
+    LlvmOutput,
+    LlvmRequest,
+    Rejected,
+)
 from nvsync.toolchain.unit import Unit
 
 _MOST_LEARNED = 1024
@@ -33,7 +39,7 @@ _learned: dict[tuple[str, frozenset[str]], int] = {}
 
 class Generated(NamedTuple):
     unit: Unit  # the one that was given, or that with its stack guarded
-    output: Output
+    output: LlvmOutput
     warnings: list[NvsyncWarning]
 
 
@@ -81,7 +87,7 @@ def generate(unit: Unit, job: Job) -> Generated:
     return Generated(unit, output, [*unit.program.warnings, *llvm_errors.warnings(printed, unit)])
 
 
-def _optimised(output: Output, unit: Unit) -> IrProgram:
+def _optimised(output: LlvmOutput, unit: Unit) -> IrProgram:
     return IrProgram([IrModule(output.ir, unit.modules[0].name, LineTables())], unit.target)
 
 
@@ -95,7 +101,7 @@ def _check_tensor_maps(optimised: IrProgram, unit: Unit, job: Job) -> None:
         raise
 
 
-def _request(unit: Unit, job: Job) -> Request:
+def _request(unit: Unit, job: Job) -> LlvmRequest:
     source = libdevice_of(job) if unit.calls_libdevice else None
     arch, libdevice = str(job.target), source.data if source else None
     learned = _learned.get((arch, unit.intrinsics), 0)
@@ -103,10 +109,10 @@ def _request(unit: Unit, job: Job) -> Request:
     hidden = frozenset(symbol.name for symbol in unit.program.hidden)
     is_short = job.opt_level is None and libdevice is None and not hidden
     is_short = is_short and all(map(may_be_plain, unit.modules))
-    return Request(unit.texts, libdevice, arch, version, job.opt_level, is_short, hidden)
+    return LlvmRequest(unit.texts, libdevice, arch, version, job.opt_level, is_short, hidden)
 
 
-def _generate_in_lowest_version(unit: Unit, request: Request) -> tuple[Output, str]:
+def _generate_in_lowest_version(unit: Unit, request: LlvmRequest) -> tuple[LlvmOutput, str]:
     """An intrinsic that has no record may need a later ISA. LLVM says so only by aborting."""
     try:
         return pool.call("llvm.generate", request)

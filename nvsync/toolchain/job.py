@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from nvsync.errors import InputError, Location
+from nvsync.ptx.text import starts_as_ptx
 from nvsync.source import Source
 from nvsync.target import Target
-from nvsync.toolchain.requests import PTX_START
 
 Export: TypeAlias = Literal["all", "kernels"]
 
@@ -39,7 +39,7 @@ class Job:
 
 
 def is_ptx(source: Source) -> bool:
-    return source.name.endswith(".ptx") or bool(PTX_START.match(source.data))
+    return source.name.endswith(".ptx") or starts_as_ptx(source.data)
 
 
 def text_of(source: Source) -> str:

@@ -20,7 +20,7 @@ from nvsync.ir import IrModule
 from nvsync.llvmlite_internals import free_pass_manager, native_library_path
 from nvsync.target import TRIPLE, Target
 from nvsync.toolchain import plain
-from nvsync.toolchain.requests import MOST_EXPECTED_BYTES, Output, Rejected, Request
+from nvsync.toolchain.requests import MOST_EXPECTED_BYTES, LlvmOutput, LlvmRequest, Rejected
 
 if llvm.llvm_version_info < (22,):
     raise ToolchainError(
@@ -96,7 +96,7 @@ def expect(text: str, arch: str) -> None:
         kept.is_plain, kept.promoted_for = _turns_out_plain(kept.module, machine, arch), arch
 
 
-def generate(request: Request) -> Output:
+def generate(request: LlvmRequest) -> LlvmOutput:
     arch = Target.parse(request.arch).llvm_name
     machine = _machine(arch, request.version, _level(request))
     start = perf_counter()
@@ -125,10 +125,10 @@ def generate(request: Request) -> Output:
         "optimise": optimised - parsed,
         "generate": perf_counter() - optimised,
     }
-    return Output(ir, ptx, timings)
+    return LlvmOutput(ir, ptx, timings)
 
 
-def _link(request: Request, resources: ExitStack) -> Any:
+def _link(request: LlvmRequest, resources: ExitStack) -> Any:
     context = resources.enter_context(llvm.create_context())
     module = resources.enter_context(_parse(request.texts, 0, context))
     for index in range(1, len(request.texts)):
@@ -143,7 +143,7 @@ def _link(request: Request, resources: ExitStack) -> Any:
     return module
 
 
-def survives(request: Request) -> bool:
+def survives(request: LlvmRequest) -> bool:
     """Whether `generate` succeeds. A fork dies in our place, and is much cheaper to replace."""
     child = os.fork()
     if not child:
@@ -184,7 +184,7 @@ def _parse(texts: tuple[str, ...], index: int, context: Any) -> Any:
         return llvm.parse_assembly(texts[index], context)
 
 
-def _level(request: Request) -> int:
+def _level(request: LlvmRequest) -> int:
     return 3 if request.opt_level is None else request.opt_level
 
 

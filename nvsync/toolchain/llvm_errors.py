@@ -16,7 +16,7 @@ from nvsync.target import Target
 from nvsync.toolchain import pool
 from nvsync.toolchain.complaints import crashed, defined_twice, find_targets, lacking, last_words
 from nvsync.toolchain.job import Job
-from nvsync.toolchain.requests import LLVM_VERSIONS, Rejected, Request
+from nvsync.toolchain.requests import LLVM_VERSIONS, LlvmRequest, Rejected
 from nvsync.toolchain.unit import Unit
 
 _MATH = "sin|cos|tan|asin|acos|atan|atan2|sinh|cosh|tanh|exp|exp2|exp10|log|log2|log10|pow"
@@ -38,7 +38,7 @@ def from_rejection(rejection: Rejected, unit: Unit, job: Job) -> NvsyncError:
     )
 
 
-def from_crash(crash: pool.Crash, unit: Unit, request: Request) -> NvsyncError:
+def from_crash(crash: pool.Crash, unit: Unit, request: LlvmRequest) -> NvsyncError:
     if not (reason := last_words(crash)):
         return crashed(crash, unit.whole())
     if intrinsic := re.match(r"Cannot select: intrinsic %(\S+)", reason):
@@ -61,16 +61,16 @@ def warnings(printed: str, unit: Unit) -> list[NvsyncWarning]:
     return list(found.values())
 
 
-def survives(request: Request) -> bool:
+def survives(request: LlvmRequest) -> bool:
     return bool(pool.call("llvm.survives", request)[0])
 
 
-def _working_targets(request: Request) -> set[Target]:
+def _working_targets(request: LlvmRequest) -> set[Target]:
     newest = request._replace(version=LLVM_VERSIONS[-1])
     return find_targets(lambda target: survives(newest._replace(arch=str(target))))
 
 
-def _unavailable(what: str, location: Location, unit: Unit, request: Request) -> NvsyncError:
+def _unavailable(what: str, location: Location, unit: Unit, request: LlvmRequest) -> NvsyncError:
     working = _working_targets(request)
     if working and unit.target not in working:
         return lacking(what, location, unit.target, working)
@@ -83,7 +83,7 @@ def _use_of_intrinsic(name: str, unit: Unit) -> Location:
     return unit.use(overloads[0] if overloads else name)
 
 
-def _no_instruction(output: str, unit: Unit, request: Request) -> NvsyncError:
+def _no_instruction(output: str, unit: Unit, request: LlvmRequest) -> NvsyncError:
     node = re.search(r"Cannot select: \w+: (\S+) = ([\w:]+)", output)
     result, operation = node.groups() if node else ("", "an operation")
     location = _place_of_node(output, unit, request)
@@ -97,7 +97,7 @@ def _no_instruction(output: str, unit: Unit, request: Request) -> NvsyncError:
     return _unavailable(f"{operation} of {result}", location, unit, request)
 
 
-def _place_of_node(output: str, unit: Unit, request: Request) -> Location:
+def _place_of_node(output: str, unit: Unit, request: LlvmRequest) -> Location:
     """With line tables, LLVM prints the source line of the node that it cannot select."""
     try:
         pool.call("llvm.generate", request._replace(texts=unit.with_lines().texts))

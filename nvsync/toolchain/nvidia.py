@@ -16,7 +16,8 @@ from cuda import pathfinder
 from cuda.bindings import nvjitlink
 
 from nvsync.errors import ToolchainError
-from nvsync.toolchain.requests import PTX_START, Assembled
+from nvsync.ptx.text import stated_version
+from nvsync.toolchain.requests import Assembled
 
 
 def extras() -> tuple[str | None, str | None]:
@@ -98,11 +99,10 @@ def _too_new(texts: Sequence[bytes]) -> str | None:
     major, minor = _load()
     newest = major - 4, minor  # CUDA 13.2 brought PTX ISA 9.2
     for index, text in enumerate(texts):
-        stated = PTX_START.match(text)
-        if stated and stated[1] and (int(stated[1]), int(stated[2])) > newest:
+        if (stated := stated_version(text)) and stated > newest:
             return (
-                f"{index}.ptx, line 0; fatal : Unsupported .version {int(stated[1])}."
-                f"{int(stated[2])}; current version is '{newest[0]}.{newest[1]}'\n"
+                f"{index}.ptx, line 0; fatal : Unsupported .version {stated[0]}.{stated[1]};"
+                f" current version is '{newest[0]}.{newest[1]}'\n"
             )
     return None
 

@@ -48,7 +48,7 @@ class Crash(Exception):
         self.status, self.output = status, output
 
 
-class Batch:
+class CompileBatch:
     """Threads whose requests are cancelled together."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ def _search_path() -> list[str]:
 
 class _Worker:
     def __init__(self, tool: str) -> None:
-        self.batch: Batch | None = None
+        self.batch: CompileBatch | None = None
         try:
             with tempfile.TemporaryFile() as output:
                 self._output = open(_above_stdio(output), "r+b", buffering=0)  # noqa: SIM115
@@ -168,7 +168,7 @@ def warm(tool: str) -> None:
 
 def _request(function: str, arguments: object, *, wants_reply: bool) -> tuple[bool, Any, str]:
     tool, _, name = function.partition(".")
-    batch: Batch | None = getattr(_thread, "batch", None)
+    batch: CompileBatch | None = getattr(_thread, "batch", None)
     idle = _take_idle(tool)
     while True:
         worker = idle or _Worker(tool)

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from typing import Literal, NamedTuple
 
 # The PTX ISA versions that LLVM 22 can be asked for. It ignores any other without a word.
 LLVM_VERSIONS = (*range(60, 66), *range(70, 79), *range(80, 89), 90)
 MOST_EXPECTED_BYTES = 50_000  # of a module that LLVM begins on before it has been checked
 
-_GAP = rb"(?:\s++|//[^\n]*+|/\*.*?\*/)*+"
-PTX_START = re.compile(
-    rb"(?:\xef\xbb\xbf)?%b\.version\b%b(?:(\d{1,9})\.(\d{1,9}))?" % (_GAP, _GAP), re.DOTALL
-)
 
-
-class Request(NamedTuple):
+class LlvmRequest(NamedTuple):
     """Modules for LLVM to link, optimise and turn into PTX."""
 
     texts: tuple[str, ...]
@@ -27,7 +21,7 @@ class Request(NamedTuple):
     hidden: frozenset[str]  # the functions that become internal once all are linked
 
 
-class Output(NamedTuple):
+class LlvmOutput(NamedTuple):
     ir: str
     ptx: str
     timings: dict[str, float]

@@ -12,6 +12,7 @@ from nvsync.passes.exports import keep_kernels
 from nvsync.passes.preflight import check_calls
 from nvsync.passes.prepare import prepare
 from nvsync.passes.program import IrProgram
+from nvsync.ptx.text import words
 from nvsync.toolchain.job import Job, is_ptx
 from nvsync.toolchain.reading import Reading, invalid
 
@@ -92,4 +93,4 @@ class Unit:
 def _named_in_ptx(job: Job) -> Collection[str]:
     """What the PTX inputs may need of the IR. They need not be PTX that we can read."""
     texts = (source.text for source in job.sources if is_ptx(source))
-    return {word for text in texts for word in re.findall(r"[\w$]++", text)}
+    return {word for text in texts for word in words(text)}

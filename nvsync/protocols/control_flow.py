@@ -35,7 +35,7 @@ def require_end_of_block(b: ir.IRBuilder) -> None:
 
 
 @contextmanager
-def scope(b: ir.IRBuilder, value: T, close: Callable[[], object]) -> Iterator[T]:
+def closing(b: ir.IRBuilder, value: T, close: Callable[[], object]) -> Iterator[T]:
     """Yields `value` to a `with` body, then emits `close`."""
     yield value
     if is_open(b):
