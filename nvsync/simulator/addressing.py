@@ -114,6 +114,9 @@ def locate_one(
         if address % align:
             place = cta.cohort.roster.place(buffer.region, offset)
             raise Fault("misaligned", f"{place} is not aligned to {align} bytes")
+        if buffer.base % min(align, WIDEST_ACCESS):  # its cells are counted from its start
+            message = f"a wide access is not modelled, as {buffer.region.name} starts unaligned"
+            raise Fault("unmodelled", message, f"start it at a multiple of {align} bytes")
     except Fault as fault:
         fault.bits = bits
         raise

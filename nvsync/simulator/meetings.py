@@ -81,7 +81,10 @@ def meet_aligned(strand: Strand, act: Act, span: int = WARP) -> Op:
 
 
 def meet_masked(strand: Strand, kind: str, masks: Array | None, act: Act) -> Op:
-    """The lanes that each mask names must reach an instruction of this `kind`, with that mask."""
+    """The lanes that each mask names must reach an instruction of this `kind`, with that mask.
+
+    The first `act` of a kind serves all its instructions, so it reads operands from the strands.
+    """
     lanes = strand.lanes
     groups = {}
     for part, (mask,) in [(lanes, (FULL_WARP,))] if masks is None else lanes.by_value(masks):

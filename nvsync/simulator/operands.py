@@ -108,7 +108,11 @@ class Decoder:
         def read(strand: Strand) -> Array | None:
             unknown = strand.unknown
             found = [unknown[slot] for slot in slots if slot in unknown] if unknown else None
-            return reduce(np.maximum, found) if found else None
+            if not found:
+                return None
+            reasons: Array = reduce(np.maximum, found)
+            # The inputs of all twins but the first are made up, so what only they lose is no loss.
+            return reasons[0] if reasons.ndim > 1 and strand.cta.cohort.is_single else reasons
 
         return read
 

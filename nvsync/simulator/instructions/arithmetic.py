@@ -172,11 +172,9 @@ def _selected_reasons(d: Decoder) -> ReasonReader:
 
 def _quotient_reasons(d: Decoder, divisor: Reader, reasons: ReasonReader) -> ReasonReader:
     def read(strand: Strand) -> Array | None:
-        is_zero = divisor(strand) == 0
-        # A twin's inputs are made up, and the plain run has judged the real ones.
-        if strand.cta.world.memory.has_twins or not strand.lanes.where(is_zero):
-            return reasons(strand)
-        found = reasons(strand)
+        is_zero, found = divisor(strand) == 0, reasons(strand)
+        if not strand.lanes.where(is_zero):
+            return found
         own = is_zero * d.reason("a division by zero", "undefined-value")
         return own if found is None else np.where(found, found, own)
 

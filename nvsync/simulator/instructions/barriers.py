@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +15,38 @@ from nvsync.simulator import events
 from nvsync.simulator.instructions import warp
 from nvsync.simulator.lanes import WARP, Array, units, whole
 from nvsync.simulator.meetings import meet_aligned, meet_masked
-from nvsync.simulator.operands import BOOL, U32, Decoder, Execute, worst
+from nvsync.simulator.operands import (
+    BOOL,
+    U32,
+    Decoder,
+    Execute,
+    Reader,
+    ReasonReader,
+    Writer,
+    worst,
+)
 from nvsync.simulator.problems import Fault, Problem, merged
 from nvsync.simulator.state import Cta, Obstacle, Strand
 
 _BARRIERS = 16
 _SAME_COUNT = "give all who meet there the same count and operation, or use another barrier"
+
+
+class _Vote(NamedTuple):
+    """The predicate of a `barrier.red`, and where its result goes."""
+
+    read: Reader
+    reasons: ReasonReader
+    write: Writer
+
+
+class _BarrierUse(NamedTuple):
+    """What one instruction asks. The lanes of a warp may meet at different ones."""
+
+    readers: list[Reader]  # of the id and the count
+    waits: bool
+    reduction: str
+    vote: _Vote | None
 
 
 class NamedBarrier(Obstacle):
@@ -52,7 +80,7 @@ class NamedBarrier(Obstacle):
         for strand in strands:
             self._forbid_second_arrival(strand)
         for strand in strands:
-            actor, waits = strand.actor(), "arrive" not in strand.op.instruction.qualifiers
+            actor, waits = strand.actor(), _use(strand).waits
             self.cta.world.emit(events.BarrierArrival(actor, self.number, self.phase, waits))
             self._arrivals.append(actor)
             if waits:
@@ -164,39 +192,46 @@ def barrier(d: Decoder) -> Execute:
         return warp.sync(d)
     if d.has("cluster"):
         return _cluster_barrier(d)
-    _, sources = split_operands(d.op.instruction)
+    results, sources = split_operands(d.op.instruction)
     reduction = next((word for word in d.words if word in ("popc", "and", "or")), "")
     number, count = [*sources[: len(sources) - bool(reduction)], model.Integer(0)][:2]
     readers = [d.known(operand, U32, "a barrier's id or count") for operand in (number, count)]
-    d.op.routine.facts[d.op] = readers
+    vote = None
+    if reduction:
+        vote = _Vote(d.source(sources[-1], BOOL), d.reasons(sources[-1]), d.result(results[0]))
+    d.op.routine.facts[d.op] = _BarrierUse(readers, not d.has("arrive"), reduction, vote)
     is_aligned = d.opcode == "bar" or d.has("aligned") or d.program.image.sm < 70
-
-    def act(strands: list[Strand], groups: Sequence[int]) -> None:
-        _arrive(strands, reduction)
 
     def run(strand: Strand) -> Op:
         for read in readers:
             read(strand)
-        return (
-            meet_aligned(strand, act) if is_aligned else meet_masked(strand, "barrier", None, act)
-        )
+        if is_aligned:
+            return meet_aligned(strand, _arrive)
+        return meet_masked(strand, "barrier", None, _arrive)
 
     return run
 
 
-def _arrive(strands: list[Strand], reduction: str) -> None:
-    cta, needs_count = strands[0].cta, "arrive" in strands[0].op.instruction.qualifiers
-    wanted: dict[tuple[int, ...], int] = {}
+def _use(strand: Strand) -> _BarrierUse:
+    use: _BarrierUse = strand.op.routine.facts[strand.op]
+    return use
+
+
+def _arrive(strands: list[Strand], groups: Sequence[int]) -> None:
+    cta = strands[0].cta
+    wanted: dict[tuple[int, int, str], int] = defaultdict(int)
+    needs_count = 0
     for strand in strands:
-        readers = strand.op.routine.facts[strand.op]
-        for lanes, operands in strand.lanes.by_value(*[read(strand) for read in readers]):
-            wanted[operands] = wanted.get(operands, 0) | lanes.bits
-    for (number, count), bits in wanted.items():
-        _validate(cta, number, count, bits, needs_count)
-    for (number, count), bits in wanted.items():
-        named = cta.obstacles.get(number) or cta.obstacles.setdefault(
-            number, NamedBarrier(cta, number)
-        )
+        readers, waits, reduction, _ = _use(strand)
+        needs_count |= 0 if waits else strand.lanes.bits
+        for lanes, (number, count) in strand.lanes.by_value(*[read(strand) for read in readers]):
+            wanted[number, count, reduction] |= lanes.bits
+    for (number, count, _), bits in wanted.items():
+        _validate(cta, number, count, bits, bool(needs_count & bits))
+    for (number, count, reduction), bits in wanted.items():
+        if number not in cta.obstacles:
+            cta.obstacles[number] = NamedBarrier(cta, number)
+        named = cta.obstacles[number]
         assert isinstance(named, NamedBarrier)
         while bits:
             warps = units(bits)[: named.room(count, reduction)]
@@ -209,7 +244,7 @@ def _arrive(strands: list[Strand], reduction: str) -> None:
 
 def _validate(cta: Cta, number: int, count: int, bits: int, needs_count: bool) -> None:
     if whole(bits) & cta.alive != bits:
-        message = "the threads of one warp name different barriers or counts"
+        message = "the threads of one warp name different barriers, counts or operations"
         raise Fault(
             "divergent", message, "compute them from the warp's index, not the thread's", bits=bits
         )
@@ -233,18 +268,17 @@ def _spell(count: int, reduction: str) -> str:
 
 
 def _reduce(strands: list[Strand], reduction: str) -> None:
-    decoders = [Decoder(strand.cta.program, strand.op) for strand in strands]
+    voters = [(strand, vote) for strand in strands if (vote := _use(strand).vote)]
     votes: Array = np.zeros(1, U32)
     reasons = []
-    for d, strand in zip(decoders, strands, strict=True):
-        given = strand.lanes.each(d.source(d.operands[-1], BOOL)(strand))
-        votes = votes + given.sum(-1, U32, keepdims=True)
-        if (why := d.reasons(d.operands[-1])(strand)) is not None:
+    for strand, vote in voters:
+        votes = votes + strand.lanes.each(vote.read(strand)).sum(-1, U32, keepdims=True)
+        if (why := vote.reasons(strand)) is not None:
             reasons.append(strand.lanes.take(why).max(-1, keepdims=True))
     threads = sum(strand.lanes.count for strand in strands)
     result = {"popc": votes, "and": votes == threads, "or": votes > 0}[reduction]
-    for d, strand in zip(decoders, strands, strict=True):
-        d.result(d.operands[0])(strand, result, worst(reasons))
+    for strand, vote in voters:
+        vote.write(strand, result, worst(reasons))
 
 
 def _cluster_barrier(d: Decoder) -> Execute:
