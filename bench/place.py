@@ -24,7 +24,7 @@ from ir_tests.placement import language, twins
 from ir_tests.placement.counting import compiled, stripped
 from ir_tests.placement.random_programs import Outcome, trial
 from nvsync.passes.program import IrProgram
-from nvsync.placement.plan import Plan
+from nvsync.placement.plan import BarrierPlan
 from nvsync.source import read_source
 from nvsync.toolchain.reading import read
 
@@ -76,7 +76,9 @@ def scaling():
             programs = (
                 IrProgram([reading.module()], nvsync.Target.parse("sm_90")) for _ in range(3)
             )
-            times.append(min(seconds(Plan, each, clock=time.process_time) for each in programs))
+            times.append(
+                min(seconds(BarrierPlan, each, clock=time.process_time) for each in programs)
+            )
         print(
             f"| {name} | {times[0] * 1e3:.0f} | {times[1] * 1e3:.0f} | {times[1] / times[0]:.1f} |"
         )

@@ -86,6 +86,6 @@ def _report(placed: Placed, errors: list[PlacementError]) -> dict[str, Any]:
     }
 
 
-def _diagnostic(problem: NvsyncError | NvsyncWarning) -> dict[str, Any]:
-    location = problem.location and asdict(problem.location)
-    return {"location": location, "message": problem.message, "cure": problem.cure}
+def _diagnostic(diagnostic: NvsyncError | NvsyncWarning) -> dict[str, Any]:
+    location = diagnostic.location and asdict(diagnostic.location)
+    return {"location": location, "message": diagnostic.message, "cure": diagnostic.cure}

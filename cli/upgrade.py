@@ -160,11 +160,11 @@ def _details(result: Upgraded, diff: bool) -> dict[str, Any]:
     }
 
 
-def _diagnostic(problem: NvsyncError | NvsyncWarning) -> dict[str, Any]:
-    place = problem.location or Location("")
+def _diagnostic(diagnostic: NvsyncError | NvsyncWarning) -> dict[str, Any]:
+    place = diagnostic.location or Location("")
     return {
         "line": place.line,
         "column": place.column,
-        "message": problem.message,
-        "cure": problem.cure,
+        "message": diagnostic.message,
+        "cure": diagnostic.cure,
     }

@@ -9,7 +9,7 @@ import pytest
 from ir_tests.placement.language import Lockstep
 from nvsync.placement import arithmetic, threads
 from nvsync.placement.algebra import Algebra
-from nvsync.placement.enumeration import Enumerator, Question
+from nvsync.placement.enumeration import Enumerator, OverlapQuestion
 from nvsync.placement.footprints import Footprint
 from nvsync.placement.inequalities import is_paired_off, widest_conflict
 from nvsync.placement.memories import ANY_SHARED
@@ -92,7 +92,7 @@ def test_no_prover_rules_out_a_conflict_that_happens(seed):
             meet = (x[:, None] == y) & (runs_x[:, None] & runs_y).astype(bool)
             truth = max(truth, (meet * reaches).max())
         claims = (
-            Question(Enumerator(algebra), a, b).overlap().reach,
+            OverlapQuestion(Enumerator(algebra), a, b).overlap().reach,
             widest_conflict(algebra, a, b, IN_CTA),
             0 if is_paired_off(algebra, a, b) else IN_CTA,
         )

@@ -12,7 +12,7 @@ from nvsync.launches.shape import Sizes, dim3
 from nvsync.passes.program import IrProgram
 from nvsync.passes.written import Written
 from nvsync.placement import messages
-from nvsync.placement.plan import Addition, Plan, memory_of
+from nvsync.placement.plan import Addition, BarrierPlan, memory_of
 from nvsync.placement.rewriting import Rewriting, dialect_of
 from nvsync.source import Source, read_source, with_line_feeds
 from nvsync.target import DIALECTS, TARGETS, Dialect
@@ -97,7 +97,7 @@ def place_barriers(
 
     Args:
         source: An `ir.Module`, IR text, bitcode or a path. It is left as it is.
-        block: The only shape that the result is for. The default is each kernel's required one,
+        block: The only block that the result is for. The default is each kernel's required one,
             or else any.
         prune: Also removes the plain barriers that order nothing, in global memory either.
         to: The dialect of the new barriers. The default is the module's.
@@ -118,7 +118,7 @@ def attempt(
     """With errors, the result holds the input and the warnings."""
     if to is not None and to not in DIALECTS:
         raise InputError(f"unknown dialect {to!r}", cure=f"use one of {', '.join(DIALECTS)}")
-    shape = None if block is None else dim3("block", block)
+    sizes = None if block is None else dim3("block", block)
     source = text = read_source(given)
     if source.is_bitcode:
         text = Source(source.name, bitcode_to_text(source).encode("utf-8", "surrogateescape"))
@@ -131,7 +131,7 @@ def attempt(
     if reading.complaint:
         raise invalid(reading)
     module = reading.module()
-    plan = Plan(IrProgram([module], max(TARGETS.values())), shape, bool(prune))
+    plan = BarrierPlan(IrProgram([module], max(TARGETS.values())), sizes, bool(prune))
     errors, warnings = messages.diagnostics(plan)
     if module.definitions and not plan.kernels:
         warnings.append(messages.no_kernel(module.definitions[0]))

@@ -181,7 +181,7 @@ class IrFunction(IrSymbol):
         return {block.spelling: block for block in self.blocks}
 
     @cached_property
-    def scope(self) -> dict[str, Value]:
+    def local_values(self) -> dict[str, Value]:
         """The parameters, blocks and instructions, by spelling."""
         values: list[Value] = [*self.parameters, *self.blocks, *self.instructions]
         return {value.spelling: value for value in values}

@@ -25,7 +25,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, cast
 
 from nvsync.errors import Location
-from nvsync.ir.operands import CALLS, InlineAsm, Parts, read_parts
+from nvsync.ir.operands import CALLS, InlineAsm, InstructionParts, read_parts
 from nvsync.ir.phrases import typed
 from nvsync.ir.tokens import NAME
 from nvsync.ir.types import Type
@@ -84,10 +84,10 @@ class IrInstruction(Value):
         return len(self.text) if start < 0 else start
 
     @cached_property
-    def _parts(self) -> Parts:
+    def _parts(self) -> InstructionParts:
         function = self.block.function
         line = self.text[self._opcode_end : self._metadata_start]
-        return read_parts(self.opcode, function.module.phrases(line, function.scope))
+        return read_parts(self.opcode, function.module.phrases(line, function.local_values))
 
     @property
     def type(self) -> Type:
@@ -232,7 +232,7 @@ class IrInstruction(Value):
         instructions = self.block.instructions
         instructions.insert(instructions.index(self) + distance, added)
         if added.spelling:
-            self.function.scope[added.spelling] = added
+            self.function.local_values[added.spelling] = added
         return added
 
     def remove(self) -> None:

@@ -131,8 +131,8 @@ class IrModule:
                     return instruction.location
         return symbol.location
 
-    def phrases(self, line: str, scope: Mapping[str, Value] | None = None) -> Phrases:
-        return Phrases(self, line, scope or {})
+    def phrases(self, line: str, local_values: Mapping[str, Value] | None = None) -> Phrases:
+        return Phrases(self, line, local_values or {})
 
     def group(self, spelling: str) -> list[str]:
         """The attributes of a group, such as `#3`."""

@@ -33,7 +33,7 @@ class InlineAsm(NamedTuple):
         return " ".join(("asm", *self.flags, f"{quote(self.template)}, {quote(self.constraints)}"))
 
 
-class Parts:
+class InstructionParts:
     """All that an instruction's text says. `IrInstruction` explains the fields."""
 
     type: Type = VOID
@@ -53,23 +53,23 @@ class Parts:
     ending = ""  # what follows a call's attributes
 
 
-def read_parts(opcode: str, phrases: Phrases) -> Parts:
+def read_parts(opcode: str, phrases: Phrases) -> InstructionParts:
     """`phrases` stands after the opcode."""
-    parts = Parts()
+    parts = InstructionParts()
     _GRAMMAR.get(opcode, _any)(phrases, parts)
     if opcode in _RESULTS:
         parts.type = _RESULTS[opcode](parts)
     return parts
 
 
-def _flags(phrases: Phrases, parts: Parts) -> None:
+def _flags(phrases: Phrases, parts: InstructionParts) -> None:
     start = phrases.at
     while not phrases.at_type():
         phrases.at += 1
     parts.flags = phrases.tokens[start : phrases.at]
 
 
-def _list(phrases: Phrases, parts: Parts) -> None:
+def _list(phrases: Phrases, parts: InstructionParts) -> None:
     kinds: list[Type] = []
     operands = []
     while not kinds or (phrases.accept(",") and phrases.at_type()):
@@ -78,7 +78,7 @@ def _list(phrases: Phrases, parts: Parts) -> None:
     parts.operands, parts.operand_types = operands, kinds
 
 
-def _binary(phrases: Phrases, parts: Parts) -> None:
+def _binary(phrases: Phrases, parts: InstructionParts) -> None:
     _flags(phrases, parts)
     parts.type = phrases.type()
     left = phrases.value(parts.type)
@@ -86,46 +86,46 @@ def _binary(phrases: Phrases, parts: Parts) -> None:
     parts.operands = [left, phrases.value(parts.type)]
 
 
-def _comparison(phrases: Phrases, parts: Parts) -> None:
+def _comparison(phrases: Phrases, parts: InstructionParts) -> None:
     _binary(phrases, parts)
     parts.type = types.vector(parts.type.count, I1) if parts.type.kind == "vector" else I1
 
 
-def _cast(phrases: Phrases, parts: Parts) -> None:
+def _cast(phrases: Phrases, parts: InstructionParts) -> None:
     _flags(phrases, parts)
     parts.operands = [phrases.typed_value()]
     phrases.at += 1
     parts.type = phrases.type()
 
 
-def _operands(phrases: Phrases, parts: Parts) -> None:
+def _operands(phrases: Phrases, parts: InstructionParts) -> None:
     _flags(phrases, parts)
     _list(phrases, parts)
 
 
-def _aggregate(phrases: Phrases, parts: Parts) -> None:
+def _aggregate(phrases: Phrases, parts: InstructionParts) -> None:
     _list(phrases, parts)
     parts.indices = [int(index) for index in phrases.tokens[phrases.at : -1 : 2]]
 
 
-def _address(phrases: Phrases, parts: Parts) -> None:
+def _address(phrases: Phrases, parts: InstructionParts) -> None:
     _flags(phrases, parts)
     parts.element_type = phrases.type()
     phrases.at += 1
     _list(phrases, parts)
 
 
-def _load(phrases: Phrases, parts: Parts) -> None:
+def _load(phrases: Phrases, parts: InstructionParts) -> None:
     _address(phrases, parts)
     _memory_options(phrases, parts)
 
 
-def _access(phrases: Phrases, parts: Parts) -> None:
+def _access(phrases: Phrases, parts: InstructionParts) -> None:
     _operands(phrases, parts)
     _memory_options(phrases, parts)
 
 
-def _memory_options(phrases: Phrases, parts: Parts) -> None:
+def _memory_options(phrases: Phrases, parts: InstructionParts) -> None:
     while (token := phrases.take()) != END:
         if token in _ORDERINGS:
             parts.orderings = [*parts.orderings, token]
@@ -137,7 +137,7 @@ def _memory_options(phrases: Phrases, parts: Parts) -> None:
             parts.type = types.pointer(int(phrases.tokens[phrases.at + 1]))
 
 
-def _alloca(phrases: Phrases, parts: Parts) -> None:
+def _alloca(phrases: Phrases, parts: InstructionParts) -> None:
     _flags(phrases, parts)
     parts.type, parts.element_type = types.pointer(), phrases.type()
     if phrases.accept(",") and phrases.at_type():
@@ -145,7 +145,7 @@ def _alloca(phrases: Phrases, parts: Parts) -> None:
     _memory_options(phrases, parts)
 
 
-def _phi(phrases: Phrases, parts: Parts) -> None:
+def _phi(phrases: Phrases, parts: InstructionParts) -> None:
     _flags(phrases, parts)
     parts.type = phrases.type()
     operands, labels = [], []
@@ -158,7 +158,7 @@ def _phi(phrases: Phrases, parts: Parts) -> None:
     parts.operands, parts.labels = operands, labels
 
 
-def _branch(phrases: Phrases, parts: Parts) -> None:
+def _branch(phrases: Phrases, parts: InstructionParts) -> None:
     operands: list[Value] = []
     labels: list[Value] = []
     while phrases.next not in (END, "void"):
@@ -169,14 +169,14 @@ def _branch(phrases: Phrases, parts: Parts) -> None:
     parts.operands, parts.labels = operands, labels
 
 
-def _call(phrases: Phrases, parts: Parts) -> None:
+def _call(phrases: Phrases, parts: InstructionParts) -> None:
     parts.flags = phrases.attributes()
     parts.type = phrases.type()
     if phrases.next == "(":
         start = phrases.at
         phrases.skip()
         parts.signature = phrases.since(start)
-    parts.called = read_asm(phrases) if phrases.accept("asm") else phrases.value(types.pointer())
+    parts.called = _asm(phrases) if phrases.accept("asm") else phrases.value(types.pointer())
     phrases.at += 1
     operands, kinds, attributes = [], [], []
     while not phrases.accept(")"):
@@ -193,7 +193,7 @@ def _call(phrases: Phrases, parts: Parts) -> None:
         parts.ending = phrases.since(start)
 
 
-def read_asm(phrases: Phrases) -> InlineAsm:
+def _asm(phrases: Phrases) -> InlineAsm:
     flags = []
     while phrases.next[0] != '"':
         flags.append(phrases.take())
@@ -201,11 +201,11 @@ def read_asm(phrases: Phrases) -> InlineAsm:
     return InlineAsm(tuple(flags), unquote(template), unquote(constraints))
 
 
-def _typed_first(phrases: Phrases, parts: Parts) -> None:
+def _typed_first(phrases: Phrases, parts: InstructionParts) -> None:
     parts.type = phrases.type()
 
 
-def _any(phrases: Phrases, parts: Parts) -> None:
+def _any(phrases: Phrases, parts: InstructionParts) -> None:
     """Only the labels, of what no GPU runs and of the end of an `invoke`."""
     labels = []
     while phrases.next != END:
@@ -214,20 +214,20 @@ def _any(phrases: Phrases, parts: Parts) -> None:
     parts.labels = labels
 
 
-def _extracted(parts: Parts) -> Type:
+def _extracted(parts: InstructionParts) -> Type:
     found = parts.operand_types[0]
     for index in parts.indices:
         found = found.element(index)
     return found
 
 
-def _addressed(parts: Parts) -> Type:
+def _addressed(parts: InstructionParts) -> Type:
     base = parts.operand_types[0]
     counts = [kind.count for kind in parts.operand_types[1:] if kind.kind == "vector"]
     return types.vector(counts[0], base) if counts and base.kind == "ptr" else base
 
 
-_GRAMMAR: dict[str, Callable[[Phrases, Parts], None]] = {
+_GRAMMAR: dict[str, Callable[[Phrases, InstructionParts], None]] = {
     **dict.fromkeys(ARITHMETIC, _binary),
     **dict.fromkeys(CASTS | {"va_arg"}, _cast),
     **dict.fromkeys(CALLS, _call),
@@ -244,7 +244,7 @@ _GRAMMAR: dict[str, Callable[[Phrases, Parts], None]] = {
     "phi": _phi,
     "landingpad": _typed_first,
 }
-_RESULTS: dict[str, Callable[[Parts], Type]] = {
+_RESULTS: dict[str, Callable[[InstructionParts], Type]] = {
     "select": lambda parts: parts.operand_types[1],
     "atomicrmw": lambda parts: parts.operand_types[1],
     "cmpxchg": lambda parts: types.struct([parts.operand_types[1], I1]),

@@ -36,13 +36,13 @@ _TAKES_WORD = frozenset(["align", "cc", "section", "partition", "gc"])
 
 
 class Phrases:
-    """A cursor. `scope` has the function's parameters, blocks and instructions by spelling."""
+    """A cursor on one line. `local_values` are those of its function, by spelling."""
 
-    def __init__(self, module: IrModule, line: str, scope: Mapping[str, Value]) -> None:
+    def __init__(self, module: IrModule, line: str, local_values: Mapping[str, Value]) -> None:
         self.module = module
         self.tokens = tokenise(line)
         self.at = 0
-        self._scope = scope
+        self._local_values = local_values
         self._depth = 0
 
     @property
@@ -170,7 +170,7 @@ class Phrases:
                 self.skip()
             return Constant(kind, self.since(start))
         if token[0] == "%":
-            return self._scope[token]
+            return self._local_values[token]
         if token[0] == "@":
             return self.module.symbols[token]
         if token in _CLOSERS or token in _EXPRESSIONS:

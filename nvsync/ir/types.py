@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Literal, TypeAlias
 
-Kind: TypeAlias = Literal["int", "float", "ptr", "vector", "array", "struct", "function", "other"]
+TypeKind: TypeAlias = Literal["int", "float", "ptr", "vector", "array", "struct", "other"]
 
 _FLOAT_BITS = {
     "half": 16,
@@ -27,11 +27,11 @@ class Type:
     """Types are equal if they are spelt alike. `void`, `label` and `metadata` are "other"."""
 
     text: str
-    kind: Kind = field(compare=False)
+    kind: TypeKind = field(compare=False)
     bits: int = field(default=0, compare=False)  # of a scalar or a vector
     space: int | None = field(default=None, compare=False)  # of a pointer, or a vector of them
     count: int = field(default=0, compare=False)  # of a vector's or an array's elements
-    # A struct's fields; the one element type; or a function's result and then its parameters.
+    # A struct's fields, or the one element type of a vector or an array.
     elements: tuple[Type, ...] = field(default=(), compare=False, repr=False)
     is_packed: bool = field(default=False, compare=False)
 

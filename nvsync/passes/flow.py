@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from nvsync.ir import IrFunction, IrInstruction, IrParameter, Value
 from nvsync.passes.program import IrProgram
 
-Local: TypeAlias = IrInstruction | IrParameter
+LocalValue: TypeAlias = IrInstruction | IrParameter
 
 _DERIVING = {
     *("getelementptr", "bitcast", "addrspacecast", "ptrtoint", "inttoptr", "trunc", "zext"),
@@ -31,21 +31,21 @@ class Flow:
         self._users: dict[IrFunction, dict[Value, list[tuple[IrInstruction, int]]]] = {}
         self._reloads: dict[Value, list[IrInstruction] | None] = {}
 
-    def final_uses(self, roots: Iterable[Local]) -> Iterator[tuple[Local, OperandUse]]:
+    def final_uses(self, roots: Iterable[LocalValue]) -> Iterator[tuple[LocalValue, OperandUse]]:
         """The uses that do not just pass the pointer on, each with one root that reaches it."""
         for root, _, step in self._steps(roots):
             if isinstance(step, OperandUse):
                 yield root, step
 
-    def derived(self, roots: Iterable[Local]) -> set[Local]:
+    def derived(self, roots: Iterable[LocalValue]) -> set[LocalValue]:
         """The values that may point into a root."""
         return {value for _, value, _ in self._steps(roots)}
 
     def reaching(
-        self, roots: Iterable[Local], is_wanted: Callable[[OperandUse], bool]
-    ) -> set[Local]:
+        self, roots: Iterable[LocalValue], is_wanted: Callable[[OperandUse], bool]
+    ) -> set[LocalValue]:
         """The roots, and the values derived from them, that have a wanted final use."""
-        sources: dict[Local, list[Local]] = defaultdict(list)
+        sources: dict[LocalValue, list[LocalValue]] = defaultdict(list)
         pending = []
         for _, value, step in self._steps(roots):
             if not isinstance(step, OperandUse):
@@ -58,17 +58,19 @@ class Flow:
             pending += sources.pop(value, ())
         return found
 
-    def _steps(self, roots: Iterable[Local]) -> Iterator[tuple[Local, Local, Local | OperandUse]]:
+    def _steps(
+        self, roots: Iterable[LocalValue]
+    ) -> Iterator[tuple[LocalValue, LocalValue, LocalValue | OperandUse]]:
         """A root, a value that it reaches, and a value derived from that or its final use.
 
         A value is followed together with the parameter through which it entered its function, so
         that it returns only to the calls that passed it.
         """
-        seen: set[tuple[Local, IrParameter | None]] = set()
+        seen: set[tuple[LocalValue, IrParameter | None]] = set()
         returned: set[IrParameter] = set()
-        calls: dict[IrParameter, list[tuple[Local, IrParameter | None]]] = defaultdict(list)
+        calls: dict[IrParameter, list[tuple[LocalValue, IrParameter | None]]] = defaultdict(list)
         for root in roots:
-            pending: list[tuple[Local, IrParameter | None]] = [(root, None)]
+            pending: list[tuple[LocalValue, IrParameter | None]] = [(root, None)]
             while pending:
                 value, entry = state = pending.pop()
                 if state in seen:
@@ -88,12 +90,12 @@ class Flow:
                             pending += [(user, entry)] * (step in returned)
                         pending.append((step, step if isinstance(step, IrParameter) else entry))
 
-    def _uses(self, value: Local) -> list[tuple[IrInstruction, int]]:
+    def _uses(self, value: LocalValue) -> list[tuple[IrInstruction, int]]:
         if value.function not in self._users:  # An edit would make the function index them again.
             self._users[value.function] = value.function.users
         return self._users[value.function].get(value, [])
 
-    def _derived(self, user: IrInstruction, operand: int) -> list[Local] | None:
+    def _derived(self, user: IrInstruction, operand: int) -> list[LocalValue] | None:
         """None for a final use."""
         if user.is_call:
             callee = self._program.callee(user)
@@ -119,7 +121,7 @@ def allocas(function: IrFunction) -> list[IrInstruction]:
     return [instruction for instruction in instructions if instruction.opcode == "alloca"]
 
 
-def on_stack(function: IrFunction) -> list[Local]:
+def on_stack(function: IrFunction) -> list[LocalValue]:
     """The allocas, and the parameters of which the function has a copy."""
     parameters = function.parameters if "byval(" in function.text else ()
     return [*filter(is_copied, parameters), *allocas(function)]

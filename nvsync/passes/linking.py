@@ -53,8 +53,10 @@ def _convention(keywords: Iterable[str]) -> str:
 
 
 def _check_types(call: IrInstruction, callee: IrFunction) -> None:
-    used = [_shape(kind) for kind in (call.type, *call.operand_types)]
-    wanted = [_shape(kind) for kind in (callee.result, *(p.type for p in callee.parameters))]
+    used = [_portable_name(kind) for kind in (call.type, *call.operand_types)]
+    wanted = [
+        _portable_name(kind) for kind in (callee.result, *(p.type for p in callee.parameters))
+    ]
     if callee.is_variadic:
         used[len(wanted) :] = ["..."]
         wanted.append("...")
@@ -65,7 +67,7 @@ def _check_types(call: IrInstruction, callee: IrFunction) -> None:
         raise error(call, f"{message} at {callee.ir_location}", "give both the same types")
 
 
-def _shape(kind: Type) -> str:
+def _portable_name(kind: Type) -> str:
     """The type, as far as it means the same in every module."""
-    shapes = {"struct": "aggregate", "array": "aggregate", "vector": "vector"}
-    return shapes.get(kind.kind, kind.text)
+    names = {"struct": "aggregate", "array": "aggregate", "vector": "vector"}
+    return names.get(kind.kind, kind.text)

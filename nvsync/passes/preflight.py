@@ -28,8 +28,8 @@ _NARROW_SPACES = range(3, 8)  # their addresses fit 32 bits
 # Code that asks for the architecture may hold operations for others, which are then removed.
 _REFLECTION = ("__nvvm_reflect", "llvm.nvvm.reflect")
 _LOCAL = re.compile(f"%{NAME}")
-_MOST_SHAPES = 1024
-_sound_shapes: set[tuple[InlineAsm | None, str]] = set()  # asm and arguments that were found right
+_MOST_REMEMBERED = 1024
+_sound_calls: set[tuple[InlineAsm | None, str]] = set()  # asm and arguments that were found right
 
 
 class _Intrinsic(NamedTuple):
@@ -115,13 +115,13 @@ def _check_asm(
         message = f"ptxas compiles {name} to code that loses updates in another CTA's shared memory"
         program.warn(call, message, "use nvsync.atomic or atomicrmw, which avoid it")
     # Builders emit the same calls in every kernel, but for the names of their operands.
-    shape = call.asm, _LOCAL.sub("%", call.text.rpartition('"(')[2].partition(", !")[0])
-    if shape not in _sound_shapes:
+    unnamed = call.asm, _LOCAL.sub("%", call.text.rpartition('"(')[2].partition(", !")[0])
+    if unnamed not in _sound_calls:
         warned = len(program.warnings)
         _check_arguments(program, call, statement)
         is_sound = len(program.warnings) == warned and {"i", "n"}.isdisjoint(statement.inputs)
-        if is_sound and len(_sound_shapes) < _MOST_SHAPES:
-            _sound_shapes.add(shape)
+        if is_sound and len(_sound_calls) < _MOST_REMEMBERED:
+            _sound_calls.add(unnamed)
 
 
 def _check_arguments(program: IrProgram, call: IrInstruction, statement: AsmSummary) -> None:

@@ -10,7 +10,7 @@ from nvsync.errors import CompileError, NvsyncError, NvsyncWarning, TargetError
 from nvsync.ir import IrFunction, IrInstruction, IrModule, IrSymbol
 from nvsync.target import Needs, Target
 
-Place: TypeAlias = IrInstruction | IrSymbol
+Culprit: TypeAlias = IrInstruction | IrSymbol
 _Diagnostic = TypeVar("_Diagnostic", NvsyncError, NvsyncWarning)
 _MAPPING = ("mapa.", "nvvm.mapa", "addrspace(7)")
 _WEAKNESS = {"weak": 1, "linkonce": 2, "available_externally": 3}
@@ -80,30 +80,34 @@ class IrProgram:
             name = alias.initialiser.name
         return self.definition(module, name)
 
-    def require(self, needs: Needs, what: str, place: Place) -> None:
+    def require(self, needs: Needs, what: str, culprit: Culprit) -> None:
         if self.target not in needs.targets:
             message = f"{what} needs {needs}, target is {self.target}"
             cure = f"compile for {needs}, or avoid the operation on {self.target}"
-            raise error(place, message, cure, TargetError)
+            raise error(culprit, message, cure, TargetError)
         self.ptx = max(self.ptx, needs.ptx)
 
-    def warn(self, place: Place, message: str, cure: str) -> None:
-        self.warnings.append(_diagnostic(NvsyncWarning, place, message, cure))
+    def warn(self, culprit: Culprit, message: str, cure: str) -> None:
+        self.warnings.append(_diagnostic(NvsyncWarning, culprit, message, cure))
 
 
 def error(
-    place: Place, message: str, cure: str, kind: type[NvsyncError] = CompileError, spot: str = ""
+    culprit: Culprit,
+    message: str,
+    cure: str,
+    kind: type[NvsyncError] = CompileError,
+    spot: str = "",
 ) -> NvsyncError:
     """`spot` is the text to point at, inside an instruction."""
-    return _diagnostic(kind, place, message, cure, spot)
+    return _diagnostic(kind, culprit, message, cure, spot)
 
 
 def _diagnostic(
-    kind: type[_Diagnostic], place: Place, message: str, cure: str, spot: str = ""
+    kind: type[_Diagnostic], culprit: Culprit, message: str, cure: str, spot: str = ""
 ) -> _Diagnostic:
-    location, in_ir = place.location, place.ir_location
+    location, in_ir = culprit.location, culprit.ir_location
     if location != in_ir:
         message += f" (IR line {in_ir.line} of {in_ir.file})"
-    elif spot and isinstance(place, IrInstruction):
-        location = place.function.module.origin.of_instruction(place, spot)
+    elif spot and isinstance(culprit, IrInstruction):
+        location = culprit.function.module.origin.of_instruction(culprit, spot)
     return kind(message, location=location, cure=cure)

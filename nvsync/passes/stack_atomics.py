@@ -9,7 +9,7 @@ from __future__ import annotations
 from nvsync.ir import IrFunction, IrInstruction, IrModule, IrParameter, Value
 from nvsync.ir.cfg import closure
 from nvsync.ir.operands import ARITHMETIC
-from nvsync.passes.flow import Flow, Local, OperandUse, on_stack
+from nvsync.passes.flow import Flow, LocalValue, OperandUse, on_stack
 from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.program import IrProgram, error
 from nvsync.passes.synchronization import is_harmless
@@ -69,7 +69,7 @@ def updates_stack(program: IrProgram, *, infers_spaces: bool) -> bool:
     for function in program.definitions:
         for instruction in function.instructions:
             pointer = _updated(instruction)
-            if not isinstance(pointer, Local) or pointer.type.space not in (0, _LOCAL):
+            if not isinstance(pointer, LocalValue) or pointer.type.space not in (0, _LOCAL):
                 continue
             origins = _origins(pointer)
             is_plain = all(isinstance(o, IrInstruction) and o.opcode == "alloca" for o in origins)

@@ -8,7 +8,7 @@ from math import prod
 from nvsync.ir import Constant, IrFunction, IrInstruction, IrModule, IrSymbol, IrVariable, Value
 from nvsync.ir.cfg import closure
 from nvsync.passes.initialisers import check_shared_value
-from nvsync.passes.program import IrProgram, Place, error
+from nvsync.passes.program import Culprit, IrProgram, error
 from nvsync.ptx.syntax import RESERVED_NAMES, SYMBOL, integer
 from nvsync.target import CLUSTERS, MAX_THREADS, needs
 
@@ -32,14 +32,14 @@ def check_symbols(program: IrProgram, module: IrModule) -> None:
             _check_kernel(program, function)
     for variable in module.variables.values():
         _check_variable(program, variable)
-    for place in _mentioning(module, "addrspacecast"):
-        _check_casts(place)
-    for place in _mentioning(module, "addrspace(7)"):
-        if not isinstance(place, IrVariable):
-            program.require(CLUSTERS, "shared::cluster memory", place)
+    for culprit in _mentioning(module, "addrspacecast"):
+        _check_casts(culprit)
+    for culprit in _mentioning(module, "addrspace(7)"):
+        if not isinstance(culprit, IrVariable):
+            program.require(CLUSTERS, "shared::cluster memory", culprit)
 
 
-def _mentioning(module: IrModule, word: str) -> Iterator[Place]:
+def _mentioning(module: IrModule, word: str) -> Iterator[Culprit]:
     if word in module.text:
         yield from (variable for variable in module.variables.values() if word in variable.text)
         for function in (each for each in module.definitions if word in each.text):
@@ -62,10 +62,10 @@ def _check_variable(program: IrProgram, variable: IrVariable) -> None:
         check_shared_value(program, variable)
 
 
-def _check_casts(place: Place) -> None:
-    if place.text.partition("addrspacecast")[2].count("addrspace(") < 2:
+def _check_casts(culprit: Culprit) -> None:
+    if culprit.text.partition("addrspacecast")[2].count("addrspace(") < 2:
         return
-    first = place.initialiser if isinstance(place, IrVariable) else place
+    first = culprit.initialiser if isinstance(culprit, IrVariable) else culprit
 
     def parts(value: Value) -> Iterator[Value]:
         if isinstance(value, Constant | IrInstruction):
@@ -78,7 +78,7 @@ def _check_casts(place: Place) -> None:
             is_literal = isinstance(source, Constant) and not source.opcode
             if spaces <= _SPECIFIC_SPACES and spaces != {3, 7} and not is_literal:
                 raise error(
-                    place,
+                    culprit,
                     f"an address in addrspace({source.type.space}) cannot be one in"
                     f" addrspace({value.type.space})",
                     "cast to a generic pointer, which reaches both",
@@ -89,7 +89,7 @@ def _is_spellable(name: str) -> bool:
     return bool(SYMBOL.fullmatch(name)) and name not in RESERVED_NAMES
 
 
-def check_name(program: IrProgram, symbol: IrSymbol, place: Place) -> None:
+def check_name(program: IrProgram, symbol: IrSymbol, culprit: Culprit) -> None:
     name = symbol.name
     # What is discardable is mostly inlined. Otherwise the assembler names it, if it is ASCII.
     if _is_spellable(name) or (symbol.linkage in _DISCARDABLE and name.isascii()):
@@ -101,7 +101,7 @@ def check_name(program: IrProgram, symbol: IrSymbol, place: Place) -> None:
     spelling = "".join(c if c == "$" or (c.isascii() and c.isalnum()) else "_" for c in name)
     spelling = spelling if _is_spellable(spelling) else f"_{spelling}_"
     raise error(
-        place,
+        culprit,
         f"PTX cannot spell the symbol '{name}': a name holds only ASCII letters, digits, _ and $,"
         " does not start with a digit, and is not one of the assembler's own words",
         f"rename it, to {spelling} for example",
@@ -112,8 +112,8 @@ def _check_kernel(program: IrProgram, kernel: IrFunction) -> None:
     if kernel.result.text != "void":
         cure = "make it return void, and store the result through a pointer"
         raise error(kernel, "a kernel cannot return a value", cure)
-    shape = (kernel.attribute("nvvm.reqntid") or "").split(",")
-    if (threads := prod(integer(size.strip()) or 1 for size in shape)) > MAX_THREADS:
+    sizes = (kernel.attribute("nvvm.reqntid") or "").split(",")
+    if (threads := prod(integer(size.strip()) or 1 for size in sizes)) > MAX_THREADS:
         message = f"the kernel requires {threads} threads, and a block has at most {MAX_THREADS}"
         raise error(kernel, message, "lower its reqntid")  # Both tools would accept it.
     is_kept = any(name in kernel.module.variables for name in _KEEPERS)

@@ -58,13 +58,13 @@ class Algebra:
         return self._terms[key]
 
     def ntid(self, axis: int) -> Term:
-        if shape := self.threads.shape:
-            return self.constant(shape[axis])
+        if block := self.threads.block:
+            return self.constant(block[axis])
         return self.unknown(Unknown(("ntid", axis), 1, self.tid(axis).hi + 1, UNIFORM))
 
     def thread_number(self) -> Term | None:
         """Its place in the order that makes warps, if that is known."""
-        x, y, _ = self.threads.shape or (0, 0, 0)
+        x, y, _ = self.threads.block or (0, 0, 0)
         places = zip(map(self.tid, range(3)), (1, x, x * y), strict=True)
         return self.combine(places) if self.threads.knows_warps else None
 

@@ -41,7 +41,7 @@ _ADDRESS = re.compile(r"\[\s*([^\s+\]-]+)\s*(?:\+?\s*([^\]]*?))?\s*\]")
 _LONGEST_CHAIN = 24
 
 
-class Listing(NamedTuple):
+class AsmListing(NamedTuple):
     instructions: Sequence[AsmInstruction]
     arguments: dict[int, int]  # by placeholder, which of the call's operands it starts as
     writers: dict[int | str, list[int]]  # by placeholder or register
@@ -51,7 +51,7 @@ class Listing(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def listing(asm: InlineAsm) -> Listing:
+def listing(asm: InlineAsm) -> AsmListing:
     read = read_asm(asm.template)
     constraints = [each for each in asm.constraints.split(",") if each and each[0] != "~"]
     outputs = sum(each[0] == "=" for each in constraints)
@@ -77,7 +77,7 @@ def listing(asm: InlineAsm) -> Listing:
     branches = any(each.opcode == "bra" for each in read.instructions)
     declared = Counter(_REGISTER.findall(" ".join(read.directives)))
     shadowed = frozenset(name for name, count in declared.items() if count > 1)
-    return Listing(read.instructions, arguments, writers, is_readable, branches, shadowed)
+    return AsmListing(read.instructions, arguments, writers, is_readable, branches, shadowed)
 
 
 def handed_on(asm: InlineAsm) -> list[int]:

@@ -13,9 +13,9 @@ from nvsync.ir import Type, Value
 from nvsync.ir.types import I1
 from nvsync.placement import arithmetic
 from nvsync.placement.algebra import Algebra, conjuncts
-from nvsync.placement.inlining import Cycle, FlowNode, Graph
+from nvsync.placement.inlining import FlowLoop, FlowNode, KernelGraph
 from nvsync.placement.memories import ANYWHERE, FOREIGN
-from nvsync.placement.recurrences import Recurrence, Solver, Turns
+from nvsync.placement.recurrences import LoopSolver, Recurrence, Turns
 from nvsync.placement.terms import (
     BY_THREAD,
     FIRST_FREE_BIT,
@@ -40,10 +40,10 @@ class Merge(NamedTuple):
     incoming: Callable[[FlowNode], Term]  # by predecessor
 
 
-class _Trial:
+class _TrialTurn:
     """A loop's body is read once with a stand-in for each phi, to learn how the phis advance."""
 
-    def __init__(self, loop: Cycle, turn: Term) -> None:
+    def __init__(self, loop: FlowLoop, turn: Term) -> None:
         self.loop, self.turn = loop, turn
         self.stand_ins: list[tuple[Term, Merge]] = []
 
@@ -55,18 +55,18 @@ class _TooDeep(Exception):
 class _Postponed(Exception):
     """A loop around a trial must be solved first."""
 
-    def __init__(self, trial: _Trial, task: Callable[[], object]) -> None:
-        self.trial, self.task = trial, task
+    def __init__(self, trial: _TrialTurn, solve_first: Callable[[], object]) -> None:
+        self.trial, self.solve_first = trial, solve_first
 
 
 class Conditions:
-    def __init__(self, graph: Graph, algebra: Algebra) -> None:
+    def __init__(self, graph: KernelGraph, algebra: Algebra) -> None:
         self.graph, self.algebra = graph, algebra
         self.undefined = algebra.unknown(Unknown("undef", 0, 1, UNIFORM))
         self._known: dict[Hashable, Any] = {}
         self._journal: list[tuple[Hashable, FlowNode]] = []  # what was found during the trials
-        self._trials: dict[Cycle, _Trial] = {}
-        self._loops: dict[Term, Cycle] = {}  # by turn
+        self._trials: dict[FlowLoop, _TrialTurn] = {}
+        self._loops: dict[Term, FlowLoop] = {}  # by turn
         self._depth = self._floor = 0  # of demands: now, and where the innermost trial began
 
     def at(self, node: FlowNode, value: Value) -> Term:
@@ -116,7 +116,7 @@ class Conditions:
         data = Unknown(tag, *arithmetic.bounds(kind), spread, pointed)
         return self.algebra.unknown(data, [*self.turns_around(node.loop), *args])
 
-    def turns_around(self, loop: Cycle | None) -> list[Term]:
+    def turns_around(self, loop: FlowLoop | None) -> list[Term]:
         found = []
         while loop:
             trial = self._trials.get(loop)
@@ -124,7 +124,7 @@ class Conditions:
             loop = loop.parent
         return found
 
-    def seen_from(self, term: Term, loop: Cycle | None) -> Term:
+    def seen_from(self, term: Term, loop: FlowLoop | None) -> Term:
         """Outside a loop, a value is what it was in the last turn."""
         while term.symbols >= FIRST_FREE_BIT:
             for symbol in self.algebra.symbols_in(term):
@@ -169,7 +169,7 @@ class Conditions:
         return self._known.get(key) or self.demand(key, node, I1, find)
 
     def _cases(
-        self, sources: Sequence[FlowNode], target: FlowNode, loop: Cycle | None
+        self, sources: Sequence[FlowNode], target: FlowNode, loop: FlowLoop | None
     ) -> tuple[set[Term], list[Term]]:
         """What holds on all the edges, and what else holds on each."""
         if len(sources) == 1:
@@ -178,7 +178,7 @@ class Conditions:
         common = set.intersection(*edges)
         return common, [self.algebra.connect("all", edge - common) for edge in edges]
 
-    def _edge(self, source: FlowNode, target: FlowNode, loop: Cycle | None) -> Term:
+    def _edge(self, source: FlowNode, target: FlowNode, loop: FlowLoop | None) -> Term:
         parts = [self._within_turn(source), self.branch(source, target)]
         for left in source.loops():
             if left is loop:
@@ -225,12 +225,12 @@ class Conditions:
         found: Term = self._known[merge.key]
         return found
 
-    def _is_too_far_in(self, loop: Cycle | None) -> bool:
+    def _is_too_far_in(self, loop: FlowLoop | None) -> bool:
         """Each trial around a loop doubles the work, if the loop changes what that trial asks."""
         around = (each for each in self._trials if loop and loop.header in each.blocks)
         return loop not in self._trials and sum(1 for _ in around) >= _MOST_NESTED_TRIALS
 
-    def gated(self, merge: Merge, sources: Sequence[FlowNode], loop: Cycle | None) -> Term:
+    def gated(self, merge: Merge, sources: Sequence[FlowNode], loop: FlowLoop | None) -> Term:
         """The incoming value of whichever edge was taken."""
         values = {source: self.seen_from(merge.incoming(source), loop) for source in sources}
         sources = [source for source in sources if values[source] is not self.undefined]
@@ -244,7 +244,7 @@ class Conditions:
             result = arithmetic.select(self.algebra, merge.kind, case, values[source], result)
         return result
 
-    def turns(self, loop: Cycle) -> Turns:
+    def turns(self, loop: FlowLoop) -> Turns:
         key, algebra = ("turns", loop), self.algebra
         if key not in self._known:
 
@@ -253,8 +253,8 @@ class Conditions:
                 return algebra.connect("all", (*common, algebra.connect("any", cases)))
 
             entered = self._entered(loop.header)
-            clock = algebra.symbol("turn", 0, LARGEST)
-            solver, merges, condition = self._try(loop, clock, goes_on)
+            unbounded = algebra.symbol("turn", 0, LARGEST)
+            solver, merges, condition = self._try(loop, unbounded, goes_on)
             solver.solve(counts=True)
             turns = self.remember(key, loop.header, solver.count(key, condition, entered))
             if turns.turn.symbols:
@@ -268,11 +268,11 @@ class Conditions:
             self.remember(merges[stand_in].key, merges[stand_in].node, term)
 
     def _try(
-        self, loop: Cycle, turn: Term, question: Callable[[], Term]
-    ) -> tuple[Solver, dict[Term, Merge], Term]:
+        self, loop: FlowLoop, turn: Term, question: Callable[[], Term]
+    ) -> tuple[LoopSolver, dict[Term, Merge], Term]:
         around = self.turns_around(loop.parent)
         while True:
-            start, trial = len(self._journal), _Trial(loop, turn)
+            start, trial = len(self._journal), _TrialTurn(loop, turn)
             self._trials[loop] = trial
             floor, self._floor = self._floor, self._depth
             try:
@@ -282,18 +282,18 @@ class Conditions:
                     following = self.gated(merge, loop.latches, loop)
                     bits = merge.kind.bits if merge.kind.kind == "int" else 0
                     phis[stand_in] = Recurrence(merge.key, bits, first, following)
-                return Solver(self.algebra, phis, turn, around), dict(trial.stand_ins), answer
+                return LoopSolver(self.algebra, phis, turn, around), dict(trial.stand_ins), answer
             except _Postponed as postponed:
                 if postponed.trial is not trial:
                     raise
-                task = postponed.task
+                solve_first = postponed.solve_first
             finally:
                 del self._trials[loop]
                 self._floor = floor
                 self._forget(start, loop)
-            task()
+            solve_first()
 
-    def _forget(self, start: int, loop: Cycle) -> None:
+    def _forget(self, start: int, loop: FlowLoop) -> None:
         found, self._journal[start:] = self._journal[start:], []
         for key, node in found:
             if node in loop.blocks:

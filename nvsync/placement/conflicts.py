@@ -9,10 +9,10 @@ import numpy as np
 
 from nvsync.placement.algebra import conjuncts
 from nvsync.placement.conditions import Conditions
-from nvsync.placement.enumeration import Enumerator, Question, ThreadOverlap
+from nvsync.placement.enumeration import Enumerator, OverlapQuestion, ThreadOverlap
 from nvsync.placement.footprints import Footprint
 from nvsync.placement.inequalities import is_paired_off, widest_conflict
-from nvsync.placement.inlining import Cycle
+from nvsync.placement.inlining import FlowLoop
 from nvsync.placement.memories import MemoryObject
 from nvsync.placement.steps import (
     IN_CTA,
@@ -43,7 +43,7 @@ _EMPTY = LARGEST, -LARGEST
 class Way(NamedTuple):
     """The back edges that lie between two steps."""
 
-    loop: Cycle | None = None  # the outermost one, of the loops around the place in question
+    loop: FlowLoop | None = None  # the outermost one, of the loops around the place in question
     turns: int = 0  # of that loop: 1 or MANY
     has_others: bool = False
 
@@ -105,7 +105,9 @@ class Conflicts:
         """Two threads that are at least so far apart, and that surely meet."""
         if a.by_warp or b.by_warp or not self._algebra.threads.knows_warps:
             return None
-        found = (Question(self._enumerator, *pair).certain() for pair in self._pairs(a, b, way))
+        found = (
+            OverlapQuestion(self._enumerator, *pair).certain() for pair in self._pairs(a, b, way)
+        )
         return next((each for each in found if each.reach >= reach), None)
 
     def speculated(self, load: AccessStep) -> AccessStep | None:
@@ -227,7 +229,7 @@ class Conflicts:
             a, b = a._replace(offset=None), b._replace(offset=None)
         elif self._are_own(a.offset, b.offset, a.size, b.size):
             return NOWHERE
-        question = Question(self._enumerator, a, b)
+        question = OverlapQuestion(self._enumerator, a, b)
         if question.is_large and (
             is_paired_off(self._algebra, a, b) or is_paired_off(self._algebra, b, a)
         ):
@@ -261,7 +263,7 @@ def _is_by_thread_alone(term: Term) -> bool:
     return is_pure and (term.op == "tid" or is_computable(term))
 
 
-def _may_be_refuted(question: Question, widths: set[Term]) -> bool:
+def _may_be_refuted(question: OverlapQuestion, widths: set[Term]) -> bool:
     """Whether inequalities could use something that was left out, such as `tid < ntid`."""
     if any(atom.op not in ("unknown", "turn") or atom in widths for atom, _ in question.slack):
         return True

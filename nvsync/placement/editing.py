@@ -8,7 +8,7 @@ from nvsync.ir import IrFunction, IrInstruction
 from nvsync.passes.effects import CLOBBER
 from nvsync.passes.program import IrProgram
 from nvsync.placement import messages
-from nvsync.placement.plan import Plan
+from nvsync.placement.plan import BarrierPlan
 
 WARP_BARRIER = "llvm.nvvm.bar.warp.sync"
 _CTA_BARRIER = "llvm.nvvm.barrier.cta.sync.aligned.all"
@@ -23,7 +23,7 @@ def denies_barriers(attribute: str) -> bool:
     return attribute.startswith(_DENIALS)
 
 
-def synchronizing(plan: Plan) -> tuple[list[IrFunction], list[IrInstruction]]:
+def synchronizing(plan: BarrierPlan) -> tuple[list[IrFunction], list[IrInstruction]]:
     """The functions that gain a barrier, in themselves or further down, and the calls to them."""
     functions = dict.fromkeys(addition.before.function for addition in plan.additions)
     calls: dict[IrInstruction, None] = {}
@@ -37,7 +37,7 @@ def synchronizing(plan: Plan) -> tuple[list[IrFunction], list[IrInstruction]]:
 
 def place_in(program: IrProgram) -> str:
     """Returns a line for each memory that was left alone."""
-    plan = Plan(program)
+    plan = BarrierPlan(program)
     errors, warnings = messages.diagnostics(plan)
     if errors:
         raise errors[0]

@@ -37,7 +37,7 @@ from nvsync.placement.steps import (
     USES_MBARRIER,
     WRITE,
     AccessStep,
-    BarrierSite,
+    BarrierPoint,
     ExitStep,
     Handover,
     PathStep,
@@ -279,8 +279,8 @@ class Effects:
             ):
                 steps += self._asm_instruction(node, call, registers, index)
         if len(registers.listing.instructions) > 1:
-            for site in filter(None, (step.site for step in steps)):
-                site.is_plain = False
+            for point in filter(None, (step.point for step in steps)):
+                point.is_plain = False
         return steps
 
     def _asm_instruction(
@@ -376,10 +376,10 @@ class Effects:
     def _barrier(
         self, node: FlowNode, call: IrInstruction, operation: PtxOperation
     ) -> list[PathStep]:
-        qualifiers, guard, shape = (
+        qualifiers, guard, block = (
             operation.qualifiers,
             operation.guard,
-            self._algebra.threads.shape,
+            self._algebra.threads.block,
         )
 
         def handover(what: str, channel: object, signals: bool, waits: bool) -> list[PathStep]:
@@ -388,8 +388,8 @@ class Effects:
 
         def whole(reach: int, is_plain: bool = False) -> list[PathStep]:
             step = PathStep(node, call)
-            step.site = BarrierSite(call, reach, exists=True)
-            step.site.is_plain = is_plain
+            step.point = BarrierPoint(call, reach, exists=True)
+            step.point.is_plain = is_plain
             return [step]
 
         if "cluster" in qualifiers:
@@ -407,7 +407,7 @@ class Effects:
             return self._unread(node, call)
         name, *count = operands
         number = name.lo if name.is_constant else None
-        threads = self._algebra.threads.count if shape else None
+        threads = self._algebra.threads.count if block else None
         is_all = not count or (
             threads and not guard.spread and count[0].lo >= threads > count[0].hi - WARP_SIZE
         )

@@ -61,7 +61,7 @@ class Enumerator:
         return self._unknowns[term]
 
 
-class Question:
+class OverlapQuestion:
     """Whether two footprints in one memory overlap. A uniform term is the same in both.
 
     What cannot be tried is `slack`: it only widens a footprint, or repeats it.

@@ -44,7 +44,7 @@ class Handovers:
         ]
         return onwards([access], lambda step: _is_open(step) and step not in waits), waits
 
-    def guard(self, a: AccessStep, b: AccessStep, is_carried: bool) -> Handover | None:
+    def ordering_wait(self, a: AccessStep, b: AccessStep, is_carried: bool) -> Handover | None:
         """A wait for what follows `a`, if there is such a one on every way to `b`.
 
         Where threads have roles, no one thread goes from `a` to `b`, so any way will do.
@@ -52,13 +52,13 @@ class Handovers:
         if not (self._all and self._signals(a)):
             return None
         if self._spread(a.node) and self._spread(b.node):
-            wait = self.possible_guard(a, b, is_carried)
+            wait = self.possible_wait(a, b, is_carried)
             if wait and wait.guard.spread and wait.channel != "warp":
                 return wait
         unguarded, waits = self._unguarded(a)
         return None if b in unguarded else next((each for each in waits if each in unguarded), None)
 
-    def possible_guard(self, a: AccessStep, b: AccessStep, is_carried: bool) -> Handover | None:
+    def possible_wait(self, a: AccessStep, b: AccessStep, is_carried: bool) -> Handover | None:
         """A wait that may be what orders them. Over turns, one handover can lead to another."""
         if not (self._all and (signals := self._signals(a))):
             return None
@@ -76,7 +76,7 @@ def _between(start: PathStep, ends: Sequence[PathStep]) -> set[PathStep]:
 
 
 def _is_open(step: PathStep) -> bool:
-    return not (step.site and step.site.exists and step.site.most == IN_CTA)
+    return not (step.point and step.point.exists and step.point.most == IN_CTA)
 
 
 def _pair(signal: Handover, wait: Handover) -> bool:

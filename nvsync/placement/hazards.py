@@ -14,7 +14,7 @@ from nvsync.placement.inlining import FlowNode
 from nvsync.placement.kernels import KernelAnalysis, bits_of
 from nvsync.placement.steps import IN_CTA, IN_WARP, AccessStep, Handover, PathStep
 
-Found: TypeAlias = dict[Way, int]  # the bits of accesses, by the way to them
+AccessesByWay: TypeAlias = dict[Way, int]  # the bits of accesses, by the way to them
 
 
 class Hazard(NamedTuple):
@@ -25,14 +25,14 @@ class Hazard(NamedTuple):
 
 
 class Hazards:
-    """The barriers are those that the sites have at the moment."""
+    """The barriers are those that the points have at the moment."""
 
     def __init__(self, kernel: KernelAnalysis) -> None:
         self.kernel = kernel
         self.handovers = Handovers(kernel)
         self.guarded: dict[tuple[AccessStep, AccessStep], Handover] = {}
         self._sources: dict[
-            PathStep, Found
+            PathStep, AccessesByWay
         ] = {}  # so that a long run with no barrier is walked once
         self._reach = IN_CTA
 
@@ -40,12 +40,12 @@ class Hazards:
         """Call it after a barrier is put back."""
         self._sources.clear()
 
-    def _walk(self, start: PathStep, reach: int, forwards: bool) -> Found:
+    def _walk(self, start: PathStep, reach: int, forwards: bool) -> AccessesByWay:
         """The accesses before or after a step, up to the barriers that reach so far."""
         if reach != self._reach:
             self._reach = reach
             self._sources.clear()
-        found: Found = {}
+        found: AccessesByWay = {}
         around, known = start.node.loop, self._sources
         seen, pending = set(), [(start, STRAIGHT)]
         while pending:
@@ -55,7 +55,7 @@ class Hazards:
                 if loop:
                     is_around = around is not None and around.header in loop.blocks
                     further = way.then(Way(loop, 1) if is_around else ANY_TURN)
-                if (other, further) in seen or (other.site and other.site.reach >= reach):
+                if (other, further) in seen or (other.point and other.point.reach >= reach):
                     continue
                 seen.add((other, further))
                 if other.bit:
@@ -70,12 +70,14 @@ class Hazards:
                 pending.append((other, further))
         return found
 
-    def _between(self, sources: Found, sinks: Found, reach: int, among: int) -> Iterator[Hazard]:
+    def _between(
+        self, sources: AccessesByWay, sinks: AccessesByWay, reach: int, among: int
+    ) -> Iterator[Hazard]:
         kernel = self.kernel
         for onward, bits in sinks.items():
             for second in map(kernel.by_bit.__getitem__, bits_of(bits & among)):
                 rivals = kernel.rivals(second) & among
-                ways: Found = {}
+                ways: AccessesByWay = {}
                 for earlier, candidates in sources.items():
                     if candidates & rivals:
                         way = earlier.then(onward)
@@ -96,7 +98,7 @@ class Hazards:
         for hazard in self._between(
             sources, sinks, reach, -1 if prunes else self.kernel.shared_bits
         ):
-            guard = not prunes and self.handovers.guard(*hazard[:2], bool(hazard.way.loop))
+            guard = not prunes and self.handovers.ordering_wait(*hazard[:2], bool(hazard.way.loop))
             if not guard:
                 return hazard
             self.guarded[hazard.first, hazard.second] = guard
@@ -131,20 +133,20 @@ class Hazards:
         return hazard._replace(first=first, second=second)
 
     def unfixable(self) -> Iterator[Hazard]:
-        """Those that stay while every site has the widest barrier that it can have."""
+        """Those that stay while every point has the widest barrier that it can have."""
         kernel = self.kernel
         exposed = [each for each in kernel.accesses if each.bit & kernel.shared_bits]
         for reach in (IN_CTA, IN_WARP):
             for access in exposed:
                 (before, _), *others = access.before
-                if others or not before.site or before.site.reach < reach:
+                if others or not before.point or before.point.reach < reach:
                     sources = self._walk(access, reach, forwards=False)
                     sinks = {STRAIGHT: access.bit}
                     for hazard in self._between(sources, sinks, reach, kernel.shared_bits):
                         first = _nearest(access, hazard.first, forwards=False)
                         if hazard.reach == reach:
                             yield hazard._replace(first=first, second=access)
-                    if not others and before.site:
+                    if not others and before.point:
                         self._sources[before] = sources
             if not kernel.conflicts.found_in_warp:
                 break
@@ -195,7 +197,7 @@ def _nearest(start: PathStep, like: AccessStep, forwards: bool) -> AccessStep:
         for other, _ in step.after if forwards else step.before:
             if other.bit == like.bit and isinstance(other, AccessStep):
                 return other
-            if other not in seen and not (other.site and other.site.reach == IN_CTA):
+            if other not in seen and not (other.point and other.point.reach == IN_CTA):
                 seen.add(other)
                 pending.append(other)
     return like

@@ -15,7 +15,7 @@ MOST_INSTRUCTIONS = 1_000_000  # of one kernel, with its calls expanded
 MOST_LOOP_DEPTH = 32
 _TRAP = "llvm.trap"
 
-Cycle: TypeAlias = "Loop[FlowNode]"
+FlowLoop: TypeAlias = "Loop[FlowNode]"
 
 
 class CallFrame:
@@ -48,7 +48,7 @@ class FlowNode:
         self.successors: list[FlowNode] = []
         self.predecessors: list[FlowNode] = []
         self.rank = -1  # It stays so in a node that no thread passes, or only on its way to a trap.
-        self.loop: Cycle | None = None
+        self.loop: FlowLoop | None = None
         self.leader = self  # the first node that runs exactly when this one does
         self.nesting = 0  # how many conditions it runs under, within a turn of its loop
 
@@ -61,7 +61,7 @@ class FlowNode:
         """Its predecessors, without the latches."""
         return [node for node in self.predecessors if node.rank < self.rank]
 
-    def loops(self) -> Iterator[Cycle]:
+    def loops(self) -> Iterator[FlowLoop]:
         """From the innermost outwards."""
         loop = self.loop
         while loop:
@@ -69,7 +69,7 @@ class FlowNode:
             loop = loop.parent
 
 
-class Graph:
+class KernelGraph:
     """`nodes` are by rank: each before its successors, and each loop's in one run."""
 
     def __init__(self, program: IrProgram, kernel: IrFunction) -> None:

@@ -1,4 +1,4 @@
-"""One kernel as a graph of steps, with a site wherever a barrier could go."""
+"""One kernel as a graph of steps, with a point wherever a barrier could go."""
 
 from __future__ import annotations
 
@@ -10,23 +10,23 @@ from nvsync.ir import IrFunction, IrInstruction
 from nvsync.ir.cfg import closure
 from nvsync.passes.program import IrProgram
 from nvsync.placement.algebra import Algebra
-from nvsync.placement.blocks import threads_of
+from nvsync.placement.block_sizes import threads_of
 from nvsync.placement.conflicts import Conflicts, kinds_conflict, may_overlap
 from nvsync.placement.effects import Effects
 from nvsync.placement.footprints import Footprint
-from nvsync.placement.inlining import FlowNode, Graph
+from nvsync.placement.inlining import FlowNode, KernelGraph
 from nvsync.placement.memories import MemoryObject, Variables
 from nvsync.placement.steps import (
     IN_CTA,
     NOWHERE,
     ORDERED,
     AccessStep,
-    BarrierSite,
+    BarrierPoint,
     ExitStep,
     PathStep,
 )
 from nvsync.placement.terms import PRIVATE
-from nvsync.placement.threads import Shape
+from nvsync.placement.threads import BlockSizes
 from nvsync.placement.values import Values
 
 _BUCKET_BITS = 7
@@ -34,26 +34,26 @@ _MOST_BUCKETS = 64
 
 
 class KernelAnalysis:
-    """`sites` are shared with the module's other kernels, since they may call the same function."""
+    """`points` are shared with the other kernels, since they may call the same function."""
 
     def __init__(
         self,
         program: IrProgram,
         function: IrFunction,
-        block: Shape | None,
+        block: BlockSizes | None,
         variables: Variables,
-        sites: dict[tuple[IrInstruction, bool], BarrierSite],
+        points: dict[tuple[IrInstruction, bool], BarrierPoint],
         prunes: bool,
     ) -> None:
         self.function = function
-        self.graph = Graph(program, function)
+        self.graph = KernelGraph(program, function)
         self.threads = threads_of(self.graph, block)
         self.values = Values(self.graph, Algebra(self.threads), variables)
         self.effects = Effects(program, self.values, prunes)
         self.conflicts = Conflicts(self.values)
         self.steps: list[PathStep] = []
         self.in_node: dict[FlowNode, list[PathStep]] = {}
-        self._sites = sites
+        self._points = points
         for node in self.graph.nodes:
             self._add_steps(node)
         self._link()
@@ -74,27 +74,27 @@ class KernelAnalysis:
             is_last = instruction is node.instructions[-1]
             if is_last or (made and any(_is_placed_for(step) for step in made)):
                 steps.append(PathStep(node, instruction))
-                self._attach(steps[-1], BarrierSite(instruction, reach))
+                self._attach(steps[-1], BarrierPoint(instruction, reach))
             for step in made:
-                if step.site:
-                    step.site.is_plain &= reach == IN_CTA
-                    self._attach(step, step.site)
+                if step.point:
+                    step.point.is_plain &= reach == IN_CTA
+                    self._attach(step, step.point)
             steps += made
         for step in steps:
             step.number = len(self.steps)
             self.steps.append(step)
         self.in_node[node] = steps
 
-    def _attach(self, step: PathStep, seen: BarrierSite) -> None:
-        """A site can do only what it can in every call of its function."""
+    def _attach(self, step: PathStep, seen: BarrierPoint) -> None:
+        """A point can do only what it can in every call of its function."""
         if seen.exists and seen.instruction.asm and not seen.is_plain:
-            step.site = seen  # One asm may hold several.
-            self._sites.setdefault((seen.instruction, True), seen).is_plain = False
+            step.point = seen  # One asm may hold several.
+            self._points.setdefault((seen.instruction, True), seen).is_plain = False
         else:
-            step.site = self._sites.setdefault((seen.instruction, seen.exists), seen)
-        step.site.most = step.site.reach = min(step.site.most, seen.most)
-        step.site.is_plain &= seen.is_plain
-        step.site.steps.append(step)
+            step.point = self._points.setdefault((seen.instruction, seen.exists), seen)
+        step.point.most = step.point.reach = min(step.point.most, seen.most)
+        step.point.is_plain &= seen.is_plain
+        step.point.steps.append(step)
 
     def _link(self) -> None:
         for node, steps in self.in_node.items():
@@ -159,7 +159,7 @@ class KernelAnalysis:
     def has_own_ordering(self) -> bool:
         """Whether a branch holds a barrier, or a loop that may wait for a flag."""
         for step in self.steps:
-            if step.site and step.site.exists and step.site.most == IN_CTA:
+            if step.point and step.point.exists and step.point.most == IN_CTA:
                 if self.spread(step.node):
                     return True
             elif isinstance(step, AccessStep) and step.node.loop:
@@ -203,10 +203,10 @@ def backwards(steps: Iterable[PathStep], goes_on: Callable[[PathStep], bool]) ->
 
 
 def narrow(steps: Iterable[PathStep], reach: int = NOWHERE) -> None:
-    for site in filter(None, (step.site for step in steps)):
-        site.is_plain = False
-        if not site.exists:
-            site.most = site.reach = min(site.most, reach)
+    for point in filter(None, (step.point for step in steps)):
+        point.is_plain = False
+        if not point.exists:
+            point.most = point.reach = min(point.most, reach)
 
 
 def bits_of(mask: int) -> Iterator[int]:

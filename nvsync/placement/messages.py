@@ -5,7 +5,7 @@ from __future__ import annotations
 from nvsync.errors import Location, NvsyncWarning, PlacementError
 from nvsync.ir import IrFunction
 from nvsync.placement.hazards import Hazard
-from nvsync.placement.plan import Plan, Unmendable, memory_of
+from nvsync.placement.plan import BarrierPlan, Obstacle, memory_of
 from nvsync.placement.steps import (
     INITIALISES,
     INVALIDATES,
@@ -46,7 +46,7 @@ def reason(hazard: Hazard) -> str:
     return f"separates {_at(first)} from {_at(second)}{_when(hazard)}, in {memory}"
 
 
-def _diagnostic(obstacle: Unmendable) -> PlacementError | NvsyncWarning:
+def _diagnostic(obstacle: Obstacle) -> PlacementError | NvsyncWarning:
     hazard, between_branches, threads = obstacle
     first, second = hazard.first, hazard.second
     memory, later = memory_of(first, second).name, _at(second) + _when(hazard)
@@ -69,7 +69,7 @@ def _diagnostic(obstacle: Unmendable) -> PlacementError | NvsyncWarning:
     return NvsyncWarning(message, location=location, cure=f"if they do, {cure}")
 
 
-def diagnostics(plan: Plan) -> tuple[list[PlacementError], list[NvsyncWarning]]:
+def diagnostics(plan: BarrierPlan) -> tuple[list[PlacementError], list[NvsyncWarning]]:
     found = list({str(each): each for each in map(_diagnostic, plan.obstacles)}.values())
     errors = [each for each in found if isinstance(each, PlacementError)]
     return errors, [each for each in found if isinstance(each, NvsyncWarning)]

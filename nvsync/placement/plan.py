@@ -13,9 +13,9 @@ from nvsync.placement.conflicts import may_overlap
 from nvsync.placement.hazards import Hazard, Hazards
 from nvsync.placement.kernels import KernelAnalysis, narrow
 from nvsync.placement.memories import ANY_SHARED, MemoryObject, Variables
-from nvsync.placement.steps import IN_CTA, AccessStep, BarrierSite
+from nvsync.placement.steps import IN_CTA, AccessStep, BarrierPoint
 from nvsync.placement.thinning import Thinning
-from nvsync.placement.threads import Shape
+from nvsync.placement.threads import BlockSizes
 
 _BARRIER_IDS = range(16)
 
@@ -26,7 +26,7 @@ class Addition(NamedTuple):
     hazard: Hazard
 
 
-class Unmendable(NamedTuple):
+class Obstacle(NamedTuple):
     """A hazard that no barrier can mend."""
 
     hazard: Hazard
@@ -34,21 +34,21 @@ class Unmendable(NamedTuple):
     threads: tuple[str, str] | None  # two that surely meet; None if it is not certain
 
 
-class Plan:
+class BarrierPlan:
     def __init__(
-        self, program: IrProgram, block: Shape | None = None, prunes: bool = False
+        self, program: IrProgram, block: BlockSizes | None = None, prunes: bool = False
     ) -> None:
         self.additions: list[Addition] = []
         self.removals: list[IrInstruction] = []
         self.pinned: list[IrInstruction] = []  # loads that must stay in their branches
-        self.obstacles: list[Unmendable] = []
+        self.obstacles: list[Obstacle] = []
         self.left_alone: dict[tuple[MemoryObject, str], IrInstruction] = {}  # with what guards it
         self.barrier_id = 0
         self._program = program
-        sites: dict[tuple[IrInstruction, bool], BarrierSite] = {}
+        points: dict[tuple[IrInstruction, bool], BarrierPoint] = {}
         variables = Variables(program)
         self.kernels = [
-            KernelAnalysis(program, function, block, variables, sites, prunes)
+            KernelAnalysis(program, function, block, variables, points, prunes)
             for function in program.definitions
             if function.is_kernel
         ]
@@ -57,19 +57,19 @@ class Plan:
         for each in hazards:
             self.left_alone |= each.kernel.effects.left_alone
             self._find_obstacles(each)
-        thinning = Thinning(hazards, sites.values())
+        thinning = Thinning(hazards, points.values())
         thinning.run()
         for each in hazards:
             for (first, second), wait in each.guarded.items():
                 self._leave(memory_of(first, second), wait.what, wait.instruction)
         self.additions = [
-            Addition(site.instruction, site.reach == IN_CTA, thinning.reasons[site])
-            for site in thinning.sites
-            if site.reach
+            Addition(point.instruction, point.reach == IN_CTA, thinning.reasons[point])
+            for point in thinning.points
+            if point.reach
         ]
         if prunes:
             self._protect_from_pruning()
-            self.removals = [site.instruction for site in thinning.prune()]
+            self.removals = [point.instruction for point in thinning.prune()]
         pinned = (
             access.instruction
             for each in hazards
@@ -107,25 +107,25 @@ class Plan:
         outside = closure((f for f in self._program.definitions if f not in seen), self._callees)
         for kernel in self.kernels:
             barriers = [
-                s for s in kernel.steps if s.site and s.site.exists and s.site.most == IN_CTA
+                s for s in kernel.steps if s.point and s.point.exists and s.point.most == IN_CTA
             ]
             is_irregular = any(kernel.spread(step.node) for step in barriers)
             for step in barriers:
-                if step.site and (is_irregular or step.node.frame.function in outside):
-                    step.site.is_plain = False
+                if step.point and (is_irregular or step.node.frame.function in outside):
+                    step.point.is_plain = False
 
     def _find_obstacles(self, hazards: Hazards) -> None:
         kernel, handovers = hazards.kernel, hazards.handovers
-        found: dict[frozenset[IrInstruction], Unmendable] = {}
+        found: dict[frozenset[IrInstruction], Obstacle] = {}
         for between_branches, each in (
             (False, hazards.unfixable),
             (True, hazards.between_branches),
         ):
             for hazard in each():
                 first, second, way, reach = hazard
-                wait = handovers.possible_guard(first, second, way.loop is not None)
+                wait = handovers.possible_wait(first, second, way.loop is not None)
                 if between_branches:
-                    wait = wait or handovers.possible_guard(second, first, False)
+                    wait = wait or handovers.possible_wait(second, first, False)
                 key = frozenset((first.instruction, second.instruction))
                 if wait:
                     self._leave(memory_of(first, second), wait.what, wait.instruction)
@@ -134,7 +134,7 @@ class Plan:
                     if kernel.spread(second.node) and not kernel.has_own_ordering:
                         overlap = kernel.conflicts.certain(first, second, way, reach)
                     a, b = map(kernel.threads.name, overlap.threads) if overlap else ("", "")
-                    obstacle = Unmendable(hazard, between_branches, (a, b) if overlap else None)
+                    obstacle = Obstacle(hazard, between_branches, (a, b) if overlap else None)
                     found[key] = obstacle if overlap else found.get(key, obstacle)
         self.obstacles += found.values()
 

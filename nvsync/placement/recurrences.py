@@ -29,7 +29,7 @@ class Turns(NamedTuple):
     spread: int  # among which threads the number of turns may differ
 
 
-class Solver:
+class LoopSolver:
     """`around` are the turns of the loops around this one."""
 
     def __init__(
@@ -143,7 +143,7 @@ class Solver:
 
     def count(self, tag: Hashable, goes_on: Term, entered: Term) -> Turns:
         """After `solve`, whose answers it restates in the turn that it returns."""
-        algebra, clock = self._algebra, self._turn
+        algebra, unbounded = self._algebra, self._turn
         given, most = dict(self.solved), LARGEST
         for phi, step in self._counters.items():
             _, bits, first, following = self._phis[phi]
@@ -155,11 +155,11 @@ class Solver:
                 most = min(most, room // min(abs(step.lo), abs(step.hi)))
         goes_on = algebra.substitute(goes_on, given, self._bits)
         bounded = algebra.symbol("turn", 0, max(most, 1))
-        goes_on = self._as_bound(algebra.replace(goes_on, clock, bounded), bounded)
+        goes_on = self._as_bound(algebra.replace(goes_on, unbounded, bounded), bounded)
         found = (self._first_failure(each, bounded) for each in conjuncts(goes_on))
         most = min([most, *found])
         turn = algebra.symbol("turn", 0, most) if most else algebra.zero
-        self.solved = {phi: algebra.replace(t, clock, turn) for phi, t in self.solved.items()}
+        self.solved = {phi: algebra.replace(t, unbounded, turn) for phi, t in self.solved.items()}
         early = algebra.symbol("turn", 0, most - 1) if most > 1 else algebra.zero
         if not most or (most < bounded.hi and algebra.replace(goes_on, bounded, early).lo):
             return Turns(turn, turn if not most else algebra.constant(most), algebra.one, 0)

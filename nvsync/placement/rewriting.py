@@ -13,7 +13,7 @@ from nvsync.ir import IrFunction, IrInstruction, IrModule, unquote
 from nvsync.passes.effects import CLOBBER
 from nvsync.passes.written import Written
 from nvsync.placement.editing import WARP_BARRIER, denies_barriers, synchronizing
-from nvsync.placement.plan import Plan
+from nvsync.placement.plan import BarrierPlan
 from nvsync.target import DIALECTS, LINE_METADATA, TARGET_METADATA, Dialect
 from nvsync.upgrader.barrier_calls import Rewriter
 from nvsync.upgrader.barrier_names import BarrierKind, spell
@@ -68,7 +68,7 @@ class Rewriting:
             )
         return self._original(offsets[instruction.position])
 
-    def apply(self, plan: Plan) -> str:
+    def apply(self, plan: BarrierPlan) -> str:
         edits = [
             self._addition(each.before, each.is_wide, plan.barrier_id) for each in plan.additions
         ]

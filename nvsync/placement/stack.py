@@ -10,14 +10,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from nvsync.ir import Constant, IrInstruction, IrParameter, Type, Value
-from nvsync.placement.inlining import CallFrame, FlowNode, Graph
+from nvsync.placement.inlining import CallFrame, FlowNode, KernelGraph
 
 _IGNORED = ("llvm.lifetime.", "llvm.dbg.", "llvm.assume")
 _RANK = attrgetter("node.rank")
 _COPIES = ("llvm.memcpy.", "llvm.memmove.")
 
 
-class Write(NamedTuple):
+class StackWrite(NamedTuple):
     node: FlowNode
     instruction: IrInstruction  # a store, a copy, a memset, or the call that passes a `byval`
     offset: int
@@ -30,28 +30,28 @@ class StackSlot:
 
     def __init__(self, origin: Value) -> None:
         self.origin = origin
-        self.writes: list[Write] = []
+        self.writes: list[StackWrite] = []
         self.is_lost = False  # whether it may be written in a way that is not among them
-        self.pointers: dict[int, Spot] = {}  # to other slots, by where they are stored
+        self.pointers: dict[int, StackAddress] = {}  # to other slots, by where they are stored
         self.is_read_as_data = (
             False  # whether it is copied, or its pointers are read in another way
         )
         self.loads: list[tuple[CallFrame, IrInstruction]] = []
 
-    def writes_in(self, first: int, end: int, start: int, stop: int) -> list[Write]:
+    def writes_in(self, first: int, end: int, start: int, stop: int) -> list[StackWrite]:
         """Those of the nodes from rank `first` up to `end` that touch the bytes up to `stop`."""
         left, right = (bisect_left(self.writes, rank, key=_RANK) for rank in (first, end))
         return [w for w in self.writes[left:right] if start - w.size < w.offset < stop]
 
 
-class Spot(NamedTuple):
+class StackAddress(NamedTuple):
     slot: StackSlot
     offset: int | None  # None if only the run tells
 
 
-class Stack:
-    def __init__(self, graph: Graph) -> None:
-        self.spots: dict[tuple[CallFrame, Value], Spot] = {}
+class StackSlots:
+    def __init__(self, graph: KernelGraph) -> None:
+        self.spots: dict[tuple[CallFrame, Value], StackAddress] = {}
         self._slots: list[StackSlot] = []
         self._other_loads: list[tuple[StackSlot, int, IrInstruction]] = []
         self._passed_round: list[tuple[CallFrame, IrInstruction]] = []
@@ -73,7 +73,7 @@ class Stack:
 
     def _add(self, frame: CallFrame, origin: Value) -> StackSlot:
         self._slots.append(slot := StackSlot(origin))
-        self.spots[frame, origin] = Spot(slot, 0)
+        self.spots[frame, origin] = StackAddress(slot, 0)
         return slot
 
     def _follow(self, node: FlowNode, instruction: IrInstruction) -> None:
@@ -94,7 +94,7 @@ class Stack:
             slot, offset = spots[0]
             step = constant_offset(instruction) if opcode == "getelementptr" else 0
             known = None if offset is None or step is None else offset + step
-            self.spots[frame, instruction] = Spot(slot, known)
+            self.spots[frame, instruction] = StackAddress(slot, known)
         elif opcode == "ret" and frame.caller and spots[0] and _has_one_return(frame):
             self.spots[frame.caller.frame, frame.caller.instructions[-1]] = spots[0]
         elif (instruction.callee or "").startswith((*_COPIES, "llvm.memset.")):
@@ -106,20 +106,20 @@ class Stack:
             for spot in filter(None, spots):
                 spot.slot.is_lost = True
 
-    def _pass(self, node: FlowNode, callee: CallFrame, spots: list[Spot | None]) -> None:
+    def _pass(self, node: FlowNode, callee: CallFrame, spots: list[StackAddress | None]) -> None:
         call = node.instructions[-1]
         for parameter, argument, spot in zip(
             callee.function.parameters, call.operands, spots, strict=True
         ):
             if parameter.is_byval:
-                copy = Spot(self._add(callee, parameter), 0)
+                copy = StackAddress(self._add(callee, parameter), 0)
                 self._write(copy, node, call, byval_type(parameter).size, argument)
                 if spot:
                     spot.slot.is_read_as_data = True
             elif spot:
                 self.spots[callee, parameter] = spot
 
-    def _load(self, frame: CallFrame, load: IrInstruction, spot: Spot) -> None:
+    def _load(self, frame: CallFrame, load: IrInstruction, spot: StackAddress) -> None:
         spot.slot.loads.append((frame, load))
         if spot.offset is None:
             spot.slot.is_read_as_data = True
@@ -129,7 +129,11 @@ class Stack:
             self._other_loads.append((spot.slot, spot.offset, load))
 
     def _store(
-        self, node: FlowNode, store: IrInstruction, held: Spot | None, to: Spot | None
+        self,
+        node: FlowNode,
+        store: IrInstruction,
+        held: StackAddress | None,
+        to: StackAddress | None,
     ) -> None:
         self._write(to, node, store, store.operand_types[0].store_size, store.operands[0])
         if held and not (to and to.offset is not None):
@@ -141,7 +145,7 @@ class Stack:
 
     def _write(
         self,
-        to: Spot | None,
+        to: StackAddress | None,
         node: FlowNode,
         instruction: IrInstruction,
         size: int | None,
@@ -152,7 +156,7 @@ class Stack:
         if to.offset is None or size is None:
             to.slot.is_lost = True
         else:
-            to.slot.writes.append(write := Write(node, instruction, to.offset, size, source))
+            to.slot.writes.append(write := StackWrite(node, instruction, to.offset, size, source))
             to.slot.is_lost |= any(_overlap(write, offset) for offset in to.slot.pointers)
 
     def _close(self) -> None:
@@ -170,12 +174,12 @@ class Stack:
                     held.slot.is_lost = True
                     pending.append(held.slot)
 
-    def known(self, frame: CallFrame, pointer: Value) -> Spot | None:
+    def known(self, frame: CallFrame, pointer: Value) -> StackAddress | None:
         spot = self.spots.get((frame, pointer))
         return spot if spot and not spot.slot.is_lost else None
 
 
-def _overlap(write: Write, pointer: int) -> bool:
+def _overlap(write: StackWrite, pointer: int) -> bool:
     """numba zeroes a variable before and after its life, which leaves its pointer the only one."""
     is_blank = isinstance(write.source, Constant) and write.source.integer == 0
     return not is_blank and write.offset < pointer + 8 and pointer < write.offset + write.size
@@ -190,7 +194,7 @@ def byval_type(parameter: IrParameter) -> Type:
     return parameter.function.module.phrases(text[len("byval(") : -1]).type()
 
 
-def steps(address: IrInstruction | Constant) -> tuple[int, list[tuple[Value, int]]]:
+def address_parts(address: IrInstruction | Constant) -> tuple[int, list[tuple[Value, int]]]:
     """What a `getelementptr` adds: a constant, and each other index with its size in bytes."""
     kind, constant, scaled = address.element_type, 0, []
     assert kind
@@ -209,5 +213,5 @@ def steps(address: IrInstruction | Constant) -> tuple[int, list[tuple[Value, int
 
 
 def constant_offset(address: IrInstruction) -> int | None:
-    constant, scaled = steps(address)
+    constant, scaled = address_parts(address)
     return None if scaled or address.type.kind != "ptr" else constant

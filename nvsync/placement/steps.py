@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from nvsync.ir import IrInstruction
 from nvsync.placement.footprints import Footprint
-from nvsync.placement.inlining import Cycle, FlowNode
+from nvsync.placement.inlining import FlowLoop, FlowNode
 from nvsync.placement.terms import Term
 
 # How far apart two threads may be, or how far a barrier reaches.
@@ -27,9 +27,9 @@ class PathStep:
         self.node = node
         self.instruction = instruction
         self.number = 0  # rises along the nodes
-        self.before: list[tuple[PathStep, Cycle | None]] = []
-        self.after: list[tuple[PathStep, Cycle | None]] = []
-        self.site: BarrierSite | None = None  # if a barrier is or could be here
+        self.before: list[tuple[PathStep, FlowLoop | None]] = []
+        self.after: list[tuple[PathStep, FlowLoop | None]] = []
+        self.point: BarrierPoint | None = None  # if a barrier is or could be here
         self.bit = 0  # if it is an access: one bit for all that are alike
 
 
@@ -75,10 +75,10 @@ class ExitStep(PathStep):
         self.spread = spread
 
 
-class BarrierSite:
+class BarrierPoint:
     """A place in a function, with a step for each call of it. It is before `instruction`.
 
-    An existing barrier is its own site.
+    An existing barrier is its own point.
     """
 
     def __init__(self, instruction: IrInstruction, reach: int, exists: bool = False) -> None:

@@ -12,23 +12,23 @@ import numpy.typing as npt
 from nvsync.target import MAX_THREADS
 
 Numbers: TypeAlias = npt.NDArray[np.int64]
-Shape: TypeAlias = tuple[int, int, int]
+BlockSizes: TypeAlias = tuple[int, int, int]
 
 WARP_SIZE = 32
 _LONGEST = (MAX_THREADS, MAX_THREADS, 64)
 
 
 class ThreadIds:
-    """`ids` has each thread's x, y and z. With no `shape`, they are those of every legal block."""
+    """`ids` has each thread's x, y and z. With no `block`, they are those of every legal block."""
 
-    def __init__(self, shape: Shape | None, ids: Numbers) -> None:
-        self.shape = shape
+    def __init__(self, block: BlockSizes | None, ids: Numbers) -> None:
+        self.block = block
         self.ids = ids
         self.count: int = ids.shape[1]
         self.numbers = np.arange(self.count)
         self.axes = [axis for axis in range(3) if ids[axis].any()]
         # In a block of unknown width, any two threads of different rows may be in two warps.
-        self.knows_warps = shape is not None or self.axes in ([], [0])
+        self.knows_warps = block is not None or self.axes in ([], [0])
         self.warps = self.numbers // WARP_SIZE if self.knows_warps else self.numbers
         self.leaders = self.warps * WARP_SIZE if self.knows_warps else self.numbers
 
@@ -38,8 +38,8 @@ class ThreadIds:
 
 
 @lru_cache(maxsize=64)
-def of_block(shape: Shape) -> ThreadIds:
-    return ThreadIds(shape, np.indices(shape[::-1]).reshape(3, prod(shape))[::-1].copy())
+def of_block(block: BlockSizes) -> ThreadIds:
+    return ThreadIds(block, np.indices(block[::-1]).reshape(3, prod(block))[::-1].copy())
 
 
 @lru_cache(maxsize=16)

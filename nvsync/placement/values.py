@@ -13,9 +13,9 @@ from nvsync.placement import arithmetic
 from nvsync.placement.algebra import Algebra
 from nvsync.placement.assembly import AsmRegisters
 from nvsync.placement.conditions import Conditions, Merge
-from nvsync.placement.inlining import CallFrame, FlowNode, Graph
+from nvsync.placement.inlining import CallFrame, FlowNode, KernelGraph
 from nvsync.placement.memories import ANYWHERE, REMOTE, SHARED, STACK, MemoryObject, Variables
-from nvsync.placement.stack import Stack, StackSlot, Write, steps
+from nvsync.placement.stack import StackSlot, StackSlots, StackWrite, address_parts
 from nvsync.placement.terms import (
     BY_THREAD,
     BY_WARP,
@@ -42,9 +42,9 @@ class Field(NamedTuple):
 
 
 class Values(Conditions):
-    def __init__(self, graph: Graph, algebra: Algebra, variables: Variables) -> None:
+    def __init__(self, graph: KernelGraph, algebra: Algebra, variables: Variables) -> None:
         super().__init__(graph, algebra)
-        self.stack = Stack(graph)
+        self.stack = StackSlots(graph)
         self._variables = variables
 
     def at(self, node: FlowNode, value: Value, field: Field | None = None) -> Term:
@@ -113,7 +113,7 @@ class Values(Conditions):
             return None
         flags = value.flags if isinstance(value, IrInstruction) else ()
         if opcode == "getelementptr":
-            constant, scaled = steps(value)
+            constant, scaled = address_parts(value)
             indices = [
                 (self.at(node, index), -size if index.type.bits == 1 else size)
                 for index, size in scaled
@@ -268,7 +268,7 @@ class Values(Conditions):
             return self.remember(key, node, self._given(key, cell.kind, slot.origin.name))
         return self.undefined
 
-    def _written(self, write: Write, cell: Field) -> Term:
+    def _written(self, write: StackWrite, cell: Field) -> Term:
         node, instruction, offset, size, source = write
         key, field = (node, instruction, source, cell), Field(cell.offset - offset, cell.kind)
         if field.offset < 0 or field.offset + cell.kind.store_size > size:

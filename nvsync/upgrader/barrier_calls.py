@@ -130,17 +130,17 @@ class Rewriter:
         ):
             types.append("...")
         if use.opcode.text not in ("call", "declare"):
-            problem = f"cannot be used with '{use.opcode.text}'"
+            mistake = f"cannot be used with '{use.opcode.text}'"
             cure = "a barrier is only declared, and called with a plain 'call'"
         elif (self._type(use.type), *types) != (old.result, *old.parameters):
-            problem = f"is {verb} as {use.type.text} ({', '.join(types)})"
+            mistake = f"is {verb} as {use.type.text} ({', '.join(types)})"
             cure = f"its type is {old.result} {old.signature}"
         elif not has_values:
-            problem, cure = "has an argument without a value", "write a value after each type"
+            mistake, cure = "has an argument without a value", "write a value after each type"
         else:
             return
         location = self.lexer.locate(symbol.start)
-        raise InputError(f"{old.name} {problem}", location=location, cure=cure)
+        raise InputError(f"{old.name} {mistake}", location=location, cure=cure)
 
     def separator(self, start: int, end: int) -> str:
         """What to put between the statement in this range and a new one beside it."""

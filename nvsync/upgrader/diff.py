@@ -13,7 +13,7 @@ from nvsync.upgrader.lexer import Edit, apply_edits
 _CONTEXT = 3
 
 
-class _Block(NamedTuple):
+class _Replacement(NamedTuple):
     """The lines `old`, of which the first has this index and offset in the input, become `new`."""
 
     line: int
@@ -24,29 +24,29 @@ class _Block(NamedTuple):
 
 def unified_diff(source: Source, edits: Sequence[Edit]) -> bytes:
     """The diff for sorted edits of the source's bytes, whose new text is in Latin-1."""
-    hunks: list[list[_Block]] = []
+    hunks: list[list[_Replacement]] = []
     reach = -1
-    for block in _blocks(source.data, edits):
-        if block.line > reach:
+    for replacement in _replacements(source.data, edits):
+        if replacement.line > reach:
             hunks.append([])
-        hunks[-1].append(block)
-        reach = block.line + len(block.old) + 2 * _CONTEXT
+        hunks[-1].append(replacement)
+        reach = replacement.line + len(replacement.old) + 2 * _CONTEXT
     if not hunks:
         return b""
     name = os.fsencode(source.name + "\t" * (" " in source.name))  # the tab ends a name
     output, growth = [b"--- %s\n+++ %s\n" % (name, name)], 0
     for hunk in hunks:
         output.append(_hunk(source.data, hunk, growth))
-        growth += sum(len(block.new) - len(block.old) for block in hunk)
+        growth += sum(len(replacement.new) - len(replacement.old) for replacement in hunk)
     return b"".join(output)
 
 
-def _hunk(data: bytes, blocks: list[_Block], growth: int) -> bytes:
-    first, offset = max(0, blocks[0].line - _CONTEXT), blocks[0].start
-    for _ in range(blocks[0].line - first):
+def _hunk(data: bytes, replacements: list[_Replacement], growth: int) -> bytes:
+    first, offset = max(0, replacements[0].line - _CONTEXT), replacements[0].start
+    for _ in range(replacements[0].line - first):
         offset = data.rfind(b"\n", 0, offset - 1) + 1
     lines: list[bytes] = []
-    for _, start, old, new in blocks:
+    for _, start, old, new in replacements:
         lines += _marked(b" ", _lines(data[offset:start]))
         lines += (*_marked(b"-", old), *_marked(b"+", new))
         offset = start + sum(map(len, old))
@@ -60,7 +60,7 @@ def _hunk(data: bytes, blocks: list[_Block], growth: int) -> bytes:
     )
 
 
-def _blocks(data: bytes, edits: Sequence[Edit]) -> Iterator[_Block]:
+def _replacements(data: bytes, edits: Sequence[Edit]) -> Iterator[_Replacement]:
     counted = line = 0
     for start, end, group in _groups(data, edits):
         line += data.count(b"\n", counted, start)
@@ -73,7 +73,7 @@ def _blocks(data: bytes, edits: Sequence[Edit]) -> Iterator[_Block]:
         same = 0
         while same < min(len(old), len(new)) and old[same] == new[same]:
             same += 1
-        yield _Block(line + same, start + sum(map(len, old[:same])), old[same:], new[same:])
+        yield _Replacement(line + same, start + sum(map(len, old[:same])), old[same:], new[same:])
 
 
 def _groups(data: bytes, edits: Sequence[Edit]) -> Iterator[tuple[int, int, list[Edit]]]:

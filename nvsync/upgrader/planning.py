@@ -187,7 +187,7 @@ class _Planner:
         return False
 
     def _plain_call(self, offset: int, number: int) -> Planned | None:
-        """Rewrites a call that has a line to itself like earlier ones of the same shape.
+        """Rewrites a call that has a line to itself like earlier ones of the same skeleton.
 
         This is only a shortcut, several times faster than parsing. None leaves it to the parser.
         """
@@ -247,20 +247,20 @@ def _line_template(
     """A line's template, and the operands to fill it with."""
     if "nvsync.vote" in line or "nvsync.pred" in line:
         return None, []  # a conversion beside the call may have to be undone
-    shape = _OPERAND.split(line)
-    operands = shape[2::3]
-    del shape[2::3]
-    return _template(tuple(shape), dialect, keep_lines), operands
+    skeleton = _OPERAND.split(line)
+    operands = skeleton[2::3]
+    del skeleton[2::3]
+    return _template(tuple(skeleton), dialect, keep_lines), operands
 
 
 @lru_cache(maxsize=1024)
-def _template(shape: tuple[str, ...], dialect: Dialect, keep_lines: bool) -> Planned | None:
-    """The rewrite of a line that is `shape` with an operand after each sigil, for `str.format`.
+def _template(skeleton: tuple[str, ...], dialect: Dialect, keep_lines: bool) -> Planned | None:
+    """The rewrite of a line that is `skeleton` with an operand after each sigil, for `str.format`.
 
     It comes from rewriting a sample line. Its `end` counts back from the end of the line.
     """
     line = "".join(
-        f"{part}{index // 2 + 1}" if index % 2 else part for index, part in enumerate(shape)
+        f"{part}{index // 2 + 1}" if index % 2 else part for index, part in enumerate(skeleton)
     )
     lexer = Lexer(f"{line}\n")
     symbols = list(lexer.find(_SYMBOL))

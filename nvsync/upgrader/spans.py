@@ -1,6 +1,6 @@
 """Calls and function headers of LLVM 7 to 22, parsed into spans that the upgrader can edit.
 
-Only the shape is read: types, constants and attributes stay text. Nothing here recurses, so
+Only the outline is read: types, constants and attributes stay text. Nothing here recurses, so
 nesting has no limit.
 """
 
@@ -53,7 +53,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _ENDS_VALUE = _words(", ) ] } >")
 
 
-class Argument(NamedTuple):
+class ArgumentSpans(NamedTuple):
     """An argument of a call, or a parameter, whose value is its name and may be empty."""
 
     type: Span
@@ -88,7 +88,7 @@ class CallSpans(NamedTuple):
     callee: Span  # for inline asm, from `asm` to the constraints
     name: str | None  # of a callee that is a global, unquoted
     asm: AsmSpans | None
-    arguments: tuple[Argument, ...]
+    arguments: tuple[ArgumentSpans, ...]
     parentheses: Span
     attributes: tuple[Span, ...]  # `#3`, `convergent`, `memory(none)`, `"key"="value"`
     bundles: Span | None
@@ -103,7 +103,7 @@ class FunctionSpans(NamedTuple):
     type: Span
     symbol: Span
     name: str
-    parameters: tuple[Argument, ...]  # without a final `...`
+    parameters: tuple[ArgumentSpans, ...]  # without a final `...`
     parentheses: Span
     attributes: tuple[Span, ...]  # all that follows the parameters, but metadata
     metadata: tuple[Attachment, ...]
@@ -225,14 +225,14 @@ class SpanReader:
             self.term()
         return first if self.end == first.end else self.since(first.start)
 
-    def arguments(self) -> tuple[tuple[Argument, ...], Span]:
+    def arguments(self) -> tuple[tuple[ArgumentSpans, ...], Span]:
         """A list in parentheses, and its span."""
         start, found = self.expect("(").start, []
         while self.next.text != ")":
             if self.next.text == "...":
                 self.take()
                 break
-            found.append(Argument(self.type(), self.attributes(_CONSTANTS), self.value()))
+            found.append(ArgumentSpans(self.type(), self.attributes(_CONSTANTS), self.value()))
             if self.next.text == ",":
                 self.take()
             elif self.next.text != ")":

@@ -9,14 +9,14 @@ from math import prod
 from nvsync.errors import InputError
 from nvsync.ir import IrFunction, IrInstruction
 from nvsync.placement import threads
-from nvsync.placement.inlining import Graph
-from nvsync.placement.threads import Shape, ThreadIds
+from nvsync.placement.inlining import KernelGraph
+from nvsync.placement.threads import BlockSizes, ThreadIds
 from nvsync.target import MAX_THREADS
 
 _AXIS = re.compile(r"\bn?tid\.([yz])\b")
 
 
-def threads_of(graph: Graph, block: Shape | None) -> ThreadIds:
+def threads_of(graph: KernelGraph, block: BlockSizes | None) -> ThreadIds:
     kernel = graph.kernel
     required, most = (_sizes(kernel, f"nvvm.{name}") for name in ("reqntid", "maxntid"))
     if block and ((required and block != required) or (most and prod(block) > prod(most))):
@@ -28,21 +28,21 @@ def threads_of(graph: Graph, block: Shape | None) -> ThreadIds:
             location=kernel.location,
             cure="leave the block out: each kernel then has its own",
         )
-    if shape := block or required:
-        if prod(shape) > MAX_THREADS:
+    if sizes := block or required:
+        if prod(sizes) > MAX_THREADS:
             raise InputError(
-                f"the kernel requires {prod(shape)} threads, and a block has at most {MAX_THREADS}",
+                f"the kernel requires {prod(sizes)} threads, and a block has at most {MAX_THREADS}",
                 location=kernel.location,
                 cure="lower its reqntid",
             )
-        return threads.of_block(shape)
+        return threads.of_block(sizes)
     axes = {axis for each in {frame.function for frame in graph.frames} for axis in _axes(each)}
     return threads.of_any_block(
         frozenset({0, *axes}), min(prod(most or [MAX_THREADS]), MAX_THREADS)
     )
 
 
-def _sizes(kernel: IrFunction, attribute: str) -> Shape | None:
+def _sizes(kernel: IrFunction, attribute: str) -> BlockSizes | None:
     sizes = (kernel.attribute(attribute) or "").split(",")
     if not all(size.strip().isdigit() and int(size) for size in sizes):
         return None
