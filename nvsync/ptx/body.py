@@ -28,8 +28,8 @@ from nvsync.ptx.model import (
     Symbol,
     Vector,
 )
+from nvsync.ptx.names import Namespace
 from nvsync.ptx.operands import read_operand
-from nvsync.ptx.scope import NameScope
 from nvsync.ptx.syntax import MNEMONIC, NAME, operand_texts, split_mnemonic
 
 _STATEMENT = re.compile(
@@ -55,7 +55,7 @@ class _Statement(NamedTuple):
     mnemonic: str
     operands: str
     line: int
-    scope: NameScope
+    namespace: Namespace
     loc: int  # how many `.loc` directives precede it
 
 
@@ -82,14 +82,14 @@ class Body:
         self._function = function
         self._statements: list[_Statement] = []
         self._locs: list[_Loc] = []
-        self._branch_lists: list[tuple[NameScope, str, list[str], int]] = []
-        self._scope = NameScope(module, function)
+        self._branch_lists: list[tuple[Namespace, str, list[str], int]] = []
+        self._namespace = Namespace(module, function)
         for parameter in function.results + function.parameters:
-            if self._scope.declares(parameter.name):
+            if self._namespace.declares(parameter.name):
                 raise self._error(f"{parameter.name} is declared twice", parameter.line)
-            self._scope.add_parameter(parameter)
+            self._namespace.add_parameter(parameter)
         self._scan_braces()
-        while self._scope.parent is not None:
+        while self._namespace.parent is not None:
             self._scan_instructions()
             self._scan_other()
 
@@ -97,7 +97,7 @@ class Body:
         return InputError(message, location=Location(self._module.name, line))
 
     def _scan_instructions(self) -> None:
-        cursor, scope = self._cursor, self._scope
+        cursor, namespace = self._cursor, self._namespace
         position = cursor.position
         while match := _STATEMENT.match(cursor.text, position):
             position = match.end()
@@ -105,15 +105,17 @@ class Body:
             line = cursor.line_at(match.start(2 if label is None else 1))
             if label is None:
                 self._statements.append(
-                    _Statement(guard, mnemonic, operands, line, scope, len(self._locs))
+                    _Statement(guard, mnemonic, operands, line, namespace, len(self._locs))
                 )
                 continue
-            if scope.declares(label):
+            if namespace.declares(label):
                 raise self._error(f"{label} is declared twice", line)
-            scope.names[label] = Label(label, len(self._statements))
+            namespace.names[label] = Label(label, len(self._statements))
             cursor.seek(position)
             if cursor.accept(".branchtargets"):
-                self._branch_lists.append((scope, label, cursor.separated(cursor.name, ";"), line))
+                self._branch_lists.append(
+                    (namespace, label, cursor.separated(cursor.name, ";"), line)
+                )
             elif cursor.token in (".callprototype", ".calltargets"):
                 cursor.skip_past(";")
             position = cursor.position
@@ -122,10 +124,10 @@ class Body:
     def _scan_braces(self) -> bool:
         cursor = self._cursor
         if cursor.accept("{"):
-            self._scope = NameScope(self._module, self._function, self._scope)
-            cursor.check_depth(self._scope.depth)
-        elif self._scope.parent is not None and cursor.accept("}"):
-            self._scope = self._scope.parent
+            self._namespace = Namespace(self._module, self._function, self._namespace)
+            cursor.check_depth(self._namespace.depth)
+        elif self._namespace.parent is not None and cursor.accept("}"):
+            self._namespace = self._namespace.parent
         else:
             return False
         return True
@@ -167,24 +169,24 @@ class Body:
         self._locs.append(_Loc(here, inlined_at, line))
 
     def _declare(self, kind: Specifiers) -> None:
-        cursor, scope = self._cursor, self._scope
-        if scope.declares(cursor.token):
+        cursor, namespace = self._cursor, self._namespace
+        if namespace.declares(cursor.token):
             raise cursor.error(f"{cursor.token} is declared twice")
         name = cursor.name()
         if kind.space != "reg":
-            scope.add_variable(read_variable(cursor, kind, name))
+            namespace.add_variable(read_variable(cursor, kind, name))
         elif cursor.accept("<"):
-            scope.ranges[name] = kind, cursor.natural()
+            namespace.ranges[name] = kind, cursor.natural()
             cursor.expect(">")
         else:
-            scope.registers[name] = kind
+            namespace.registers[name] = kind
 
     def resolve(self) -> None:
-        for scope, name, labels, line in self._branch_lists:
-            targets = tuple(self._operand(label, scope, line) for label in labels)
+        for namespace, name, labels, line in self._branch_lists:
+            targets = tuple(self._operand(label, namespace, line) for label in labels)
             if not all(isinstance(target, Label) for target in targets):
                 raise self._error(f"{name} lists something that is not a label", line)
-            scope.names[name] = Vector(targets)
+            namespace.names[name] = Vector(targets)
         sources = self._source_lines()
         self._function.instructions = [
             self._instruction(statement, sources[statement.loc]) for statement in self._statements
@@ -210,43 +212,45 @@ class Body:
             raise self._error(f"no .file has the number {position[0]}", line)
         return SourceLine(file, position[1], position[2], caller)
 
-    def _operand(self, text: str, scope: NameScope, line: int) -> Operand:
-        operand = scope.operands.get(text)
+    def _operand(self, text: str, namespace: Namespace, line: int) -> Operand:
+        operand = namespace.operands.get(text)
         if operand is None:
-            operand = scope.resolve(text) or read_operand(
-                Cursor(text, self._module.name, line), scope
+            operand = namespace.resolve(text) or read_operand(
+                Cursor(text, self._module.name, line), namespace
             )
-            scope.operands[text] = operand
+            namespace.operands[text] = operand
         return operand
 
     def _instruction(self, statement: _Statement, source: SourceLine | None) -> Instruction:
-        guard_text, mnemonic, text, line, scope, _ = statement
+        guard_text, mnemonic, text, line, namespace, _ = statement
         opcode, qualifiers = _split_mnemonic(mnemonic)
-        guard = self._operand(guard_text, scope, line) if guard_text else None
+        guard = self._operand(guard_text, namespace, line) if guard_text else None
         if guard is not None and not (
             isinstance(guard, Register) and self._function.registers[guard.name] == "pred"
         ):
             raise self._error(f"the guard {guard_text} is not a predicate register", line)
         parts = operand_texts(text)
         if opcode == "call":
-            operands = self._call_operands(parts, scope, line)
+            operands = self._call_operands(parts, namespace, line)
         else:
-            operands = tuple([self._operand(part, scope, line) for part in parts])
+            operands = tuple([self._operand(part, namespace, line) for part in parts])
         if opcode == "bra" and [type(operand) for operand in operands] != [Label]:
             raise self._error("bra takes one label", line)
         if opcode in ("mov", "cvta"):
             operands = tuple(map(_address_as_symbol, operands))
         return Instruction(opcode, qualifiers, operands, guard, line, source)
 
-    def _call_operands(self, parts: list[str], scope: NameScope, line: int) -> tuple[Operand, ...]:
+    def _call_operands(
+        self, parts: list[str], namespace: Namespace, line: int
+    ) -> tuple[Operand, ...]:
         def group() -> Vector:
             if not parts or not (parts[0].startswith("(") and parts[0].endswith(")")):
                 return Vector(())
             items = operand_texts(parts.pop(0)[1:-1])
-            return Vector(tuple(self._operand(item, scope, line) for item in items))
+            return Vector(tuple(self._operand(item, namespace, line) for item in items))
 
         results = group()
-        callee = self._operand(parts.pop(0), scope, line) if parts else None
+        callee = self._operand(parts.pop(0), namespace, line) if parts else None
         arguments = group()
         is_direct = isinstance(callee, Symbol) and callee.name in self._module.functions
         if callee is None or not (is_direct or isinstance(callee, Register)):

@@ -16,7 +16,7 @@ from nvsync.errors import Location
 from nvsync.ptx import model
 from nvsync.ptx.model import Instruction, Operand
 
-Node = TypeVar("Node")
+Vertex = TypeVar("Vertex")
 
 CARRY = "carry flag"
 LATCH = "latch"
@@ -238,7 +238,9 @@ def _search(entry: Block) -> tuple[dict[Block, int], dict[Block, int], dict[Bloc
     return order, last_below, back_edges
 
 
-def closure(start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+def closure(
+    start: Iterable[Vertex], neighbours: Callable[[Vertex], Iterable[Vertex]]
+) -> set[Vertex]:
     found = set(start)
     unvisited = list(found)
     while unvisited:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 from nvsync.ptx import model
 from nvsync.ptx.flow import (
@@ -56,18 +56,14 @@ def is_test(op: Op) -> bool:
 
 
 def result_is_used(op: Op) -> bool:
-    return not _read_slots(op.routine).isdisjoint(op.writes)
+    return not _readers(op.routine).keys().isdisjoint(op.writes)
 
 
 @_per_routine
 def steering(routine: Routine) -> set[int]:
     """The slots that can affect more than the values of weak stores: not a count of spins."""
     sinks = [op for op in routine.ops if op.instruction.opcode not in PURE]
-    writers = _writers(routine)
-    return closure(
-        (slot for op in sinks for slot in _less_stored_data(op)),
-        lambda slot: (read for op in writers.get(slot, ()) for read in op.reads),
-    )
+    return _with_sources(routine, (slot for op in sinks for slot in _less_stored_data(op)))
 
 
 def steers(op: Op) -> bool:
@@ -96,37 +92,38 @@ def only_looks(latch: Op) -> bool:
 
 def can_give_up(poll: Op) -> bool:
     """Whether a count of laps, or a clock, can lead out of a poll's loop other than to a trap."""
-    return _has_limit(poll, traps=False)
+    return "goes on" in _timeouts(poll)
 
 
 def has_watchdog(poll: Op) -> bool:
     """Whether a count of laps, or a clock, ends a poll's loop only in a trap."""
-    return _has_limit(poll, traps=True) and not can_give_up(poll)
+    return _timeouts(poll) == {"traps"}
 
 
-def _has_limit(poll: Op, *, traps: bool) -> bool:
+def _timeouts(poll: Op) -> set[Literal["goes on", "traps"]]:
+    """What a thread does after each way out of a poll's loop that laps or a clock decide."""
     routine, writers = poll.routine, _writers(poll.routine)
-    loops = [block for block in routine.blocks if poll.block in block.loop]
-    if not loops:
-        return False
-    latch = min(loops, key=lambda block: len(block.loop))
+    found: set[Literal["goes on", "traps"]] = set()
+    latches = [block for block in routine.blocks if poll.block in block.loop]
+    if not latches:
+        return found
+    latch = min(latches, key=lambda block: len(block.loop))
 
     def sources(op: Op) -> Iterable[Op]:
         inside = (w for slot in op.reads for w in writers.get(slot, ()) if w.block in latch.loop)
         return inside if op is not poll else ()
 
+    def is_timer(op: Op) -> bool:
+        return _reads_clock(op) or op in closure(sources(op), sources)
+
     for branch in (block.ops[-1] for block in latch.loop):
         exits = {op.block for op in branch.successors} - latch.loop - {latch}
         opcode = branch.instruction.opcode
-        if (
-            exits & routine.returning
-            or opcode in LEAVING
-            or (traps and (exits or opcode == "trap"))
+        if (exits or opcode in (*LEAVING, "trap")) and any(
+            map(is_timer, closure([branch], sources))
         ):
-            for op in closure([branch], sources):
-                if _reads_clock(op) or op in closure(sources(op), sources):
-                    return True
-    return False
+            found.add("goes on" if exits & routine.returning or opcode in LEAVING else "traps")
+    return found
 
 
 def independent_of(load: Op) -> set[Op]:
@@ -142,7 +139,7 @@ def independent_of(load: Op) -> set[Op]:
         else:
             dependent.add(op)
             derived = derived.union(op.writes)
-            if op.targets or op.instruction.opcode in ("ret", "exit"):
+            if op.targets or op.instruction.opcode in LEAVING:
                 dependent |= closure(op.successors, lambda each: each.successors)
                 continue
         new = {(successor, derived) for successor in op.successors} - seen
@@ -168,19 +165,13 @@ def time_matters(routine: Routine, evaluate: Evaluate) -> bool:
     """Whether the clocks that a function reads decide more than how a wait loop idles."""
     facts = routine.facts
     if "time" not in facts:
-        readers: dict[int, list[Op]] = {}
-        for op in routine.ops:
-            for slot in op.reads:
-                readers.setdefault(slot, []).append(op)
-        timed = closure(
-            filter(_reads_clock, routine.ops),
-            lambda op: (
-                r
-                for slot in op.writes
-                for r in readers.get(slot, ())
-                if op.instruction.opcode in PURE
-            ),
-        )
+        readers = _readers(routine)
+
+        def users(op: Op) -> Iterable[Op]:
+            slots = op.writes if op.instruction.opcode in PURE else ()
+            return (reader for slot in slots for reader in readers.get(slot, ()))
+
+        timed = closure(filter(_reads_clock, routine.ops), users)
         tests = filter(is_test, routine.ops)
         idle = set().union(*(wait_loop(op, evaluate) or () for op in tests))
         facts["time"] = any(
@@ -348,16 +339,22 @@ def _writers(routine: Routine) -> dict[int, list[Op]]:
 @_per_routine
 def _deciding(routine: Routine) -> set[int]:
     guards = (op.instruction.guard for op in routine.ops)
+    return _with_sources(routine, (routine.slots[guard.name] for guard in guards if guard))
+
+
+def _with_sources(routine: Routine, slots: Iterable[int]) -> set[int]:
+    """These slots, and all that they are computed from."""
     writers = _writers(routine)
-    return closure(
-        (routine.slots[guard.name] for guard in guards if guard),
-        lambda slot: (read for op in writers.get(slot, ()) for read in op.reads),
-    )
+    return closure(slots, lambda slot: (read for op in writers.get(slot, ()) for read in op.reads))
 
 
 @_per_routine
-def _read_slots(routine: Routine) -> set[int]:
-    return {slot for op in routine.ops for slot in op.reads}
+def _readers(routine: Routine) -> dict[int, list[Op]]:
+    readers: dict[int, list[Op]] = {}
+    for op in routine.ops:
+        for slot in op.reads:
+            readers.setdefault(slot, []).append(op)
+    return readers
 
 
 @_per_routine

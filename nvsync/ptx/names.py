@@ -35,10 +35,10 @@ _VIDEO_SELECTOR = re.compile(r"\.[bh][0-7]{1,4}")
 _MAX_INDEX_DIGITS = 10
 
 
-class NameScope:
+class Namespace:
     """One pair of braces. What it declares is visible in all of it, as labels must be."""
 
-    def __init__(self, module: Module, function: Function, parent: NameScope | None = None) -> None:
+    def __init__(self, module: Module, function: Function, parent: Namespace | None = None) -> None:
         self.module = module
         self.function = function
         self.parent = parent
@@ -68,12 +68,12 @@ class NameScope:
 
     def resolve(self, name: str, element: str = "") -> Operand | None:
         """The meaning of `name`, or of `name.x` if `element` is ".x"."""
-        scope: NameScope | None = self
-        while scope is not None:
-            operand = scope.names.get(name) or scope._first_use(name)
+        namespace: Namespace | None = self
+        while namespace is not None:
+            operand = namespace.names.get(name) or namespace._first_use(name)
             if operand is not None:
                 return _select(operand, element) if element else operand
-            scope = scope.parent
+            namespace = namespace.parent
         if _SPECIAL.fullmatch(name + element):
             return Special(name + element)
         if element:
