@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 
 import nvsync
 from ir_tests.test_check_command import PTX
-from nvsync.reports import MAX_EVENTS
+from nvsync.checker.timeline import MAX_EVENTS
 
 MARKUP = "</title></pre><script>alert(1)</script>&amp;$kernel'"
 STUCK = f"""

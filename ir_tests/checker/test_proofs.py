@@ -30,13 +30,13 @@ def test_no_other_schedule_refutes_a_proof(monkeypatch):
             proved.append(text)
     assert 100 < len(proved) < 350
 
-    def wanted(batch):
+    def run_others(batch):
         ops = batch._tasks[0].program.entry.ops
-        yield 0, policies.Reverse(), []
-        for number in range(1, 4):
-            yield number, policies.Defer(rng.sample(ops, len(ops) // 2)), []
+        batch._run(policies.Reverse())
+        for _ in range(3):
+            batch._run(policies.Defer(rng.sample(ops, len(ops) // 2)))
 
-    monkeypatch.setattr(exploring._Batch, "_wanted", wanted)
+    monkeypatch.setattr(exploring._BatchRuns, "_follow_leads", run_others)
     for text in proved:
         report = nvsync.check(text, block=64, schedules=5)
         assert (report.ok, report.schedules) == (True, 5), text

@@ -217,12 +217,6 @@ def test_a_huge_number_is_bad_input():
     assert run("k.ptx", "--arg", "1=0x" + "f" * 5000).exit_code == 2
 
 
-def test_reports_import_neither_the_api_nor_the_checker():
-    code = "import sys, nvsync.reports.page; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"nvsync.api", "nvsync.checker"} & set(loaded)
-
-
 def test_the_block_defaults_to_its_bound():
     assert nvsync.check(kernel("").replace("reqntid", "maxntid")).block == (64, 1, 1)
 

@@ -11,12 +11,12 @@ from nvsync.api.options import deadline_of, limits_of, require_integer
 from nvsync.api.simulating import blame_bad_ptx, prepare
 from nvsync.api.subject import Subject, read_subject
 from nvsync.checker.exploring import Explorer
+from nvsync.checker.timeline import Event
 from nvsync.errors import InputError
 from nvsync.launches import Sizes
 from nvsync.launches.host_memory import host_as_numpy
 from nvsync.reports import (
     Collector,
-    Event,
     Finding,
     Report,
     Site,

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 from nvsync.checker import collisions, race_messages
 from nvsync.checker.ordering import Order, Step, domain_name
-from nvsync.checker.outcome import Outcome
+from nvsync.checker.outcome import RunOutcome
 from nvsync.checker.races import RaceCheck
 from nvsync.checker.records import AccessRecord
 from nvsync.checker.running import Running
 from nvsync.checker.shadow import History, Shadow
-from nvsync.checker.versions import Locations
+from nvsync.checker.versions import VersionedCells
 from nvsync.ptx.effects import Mode
 from nvsync.simulator.events import Access, Roster
 from nvsync.simulator.memory import Region
@@ -21,15 +21,15 @@ _MOST_LINKS, _MOST_SIGNALLERS = 4, 64
 
 
 class Accesses:
-    """`locations` and `running` are the monitor's own tables."""
+    """`cells` and `running` are the monitor's own tables."""
 
     def __init__(
         self,
-        outcome: Outcome,
-        locations: Mapping[Region, Locations],
+        outcome: RunOutcome,
+        cells: Mapping[Region, VersionedCells],
         running: Mapping[Roster, Running],
     ) -> None:
-        self.outcome, self.locations, self._running = outcome, locations, running
+        self.outcome, self.cells, self._running = outcome, cells, running
         self.shadows: dict[Region, Shadow] = {}  # of global memory
         self.acquired_maps: set[tuple[Region, int]] = set()  # that a proxy fence has named
         self._signals: dict[int, dict[object, tuple[Step, Mode]]] = {}  # of clusters that ended
@@ -57,8 +57,8 @@ class Accesses:
         if any(history.links for history in histories):
             if mode.proxy == "tensormap":
                 self._require_acquired(event, record, histories)
-            locations = (self.locations if is_global else running.locations).get(region)
-            check = RaceCheck(record, region, running.order, locations, outcome, self._weak_links)
+            versioned = (self.cells if is_global else running.cells).get(region)
+            check = RaceCheck(record, region, running.order, versioned, outcome, self._weak_links)
             check.against(shadow.kind_of(record), histories)
         if mode.writes:
             shadow.write(record, cells)
@@ -92,15 +92,14 @@ class Accesses:
             running = self._running.get(own.actor.roster)
             signals = running.order.signals if running else self._signals.get(own.key, {})
             for step, mode in signals.values():
-                if step.stamp > earlier.stamp and step.rank == own.actor.rank:
-                    names = {
-                        domain_name(x.task, x.key, x.actor.rank, mode.scope) for x in (own, other)
-                    }
-                    if len(names) > 1 or not (mode.acquires or mode.releases):
-                        how = (
-                            f"only at {mode.scope.name.lower()} scope"
-                            if len(names) > 1
-                            else "relaxed"
-                        )
-                        parties.append(step.actor.party(f"synchronizing, but {how}"))
+                is_since = step.stamp > earlier.stamp and step.rank == own.actor.rank
+                if is_since and (how := _weakness(mode, own, other)):
+                    parties.append(step.actor.party(f"synchronizing, but {how}"))
         return merged(parties)[:_MOST_LINKS]
+
+
+def _weakness(mode: Mode, *accesses: AccessRecord) -> str:
+    """Why a fence or a strong operation cannot order these accesses, if it cannot."""
+    if len({domain_name(x.task, x.key, x.actor.rank, mode.scope) for x in accesses}) > 1:
+        return f"only at {mode.scope.name.lower()} scope"
+    return "" if mode.acquires or mode.releases else "relaxed"

@@ -18,7 +18,7 @@ from nvsync.simulator.forking import Forked
 from nvsync.simulator.lanes import Array
 
 Plane: TypeAlias = Hashable
-Value = TypeVar("Value")
+Held = TypeVar("Held")
 
 EXECUTED = "executed"  # in time, which a relaxed barrier orders too
 VISIBLE = "visible"  # the memory model's causality order
@@ -209,19 +209,19 @@ def _first_of_branch(key: int) -> int:
     return key >> shift << shift
 
 
-class Partition(Forked, Generic[Value]):
+class Partition(Forked, Generic[Held]):
     """A value for each of some threads, stored once for all that share it."""
 
-    def __init__(self, *parts: tuple[int, Value]) -> None:
+    def __init__(self, *parts: tuple[int, Held]) -> None:
         self.parts = list(parts)
 
-    def of(self, bits: int) -> list[tuple[int, Value]]:
+    def of(self, bits: int) -> list[tuple[int, Held]]:
         return [(held & bits, value) for held, value in self.parts if held & bits]
 
     def drop(self, bits: int) -> None:
         self.parts = [(held & ~bits, value) for held, value in self.parts if held & ~bits]
 
-    def assign(self, parts: list[tuple[int, Value]]) -> None:
+    def assign(self, parts: list[tuple[int, Held]]) -> None:
         kept = ~sum([bits for bits, _ in parts])
         by_value = {id(value): (held & kept, value) for held, value in self.parts if held & kept}
         for bits, value in parts:
@@ -229,7 +229,7 @@ class Partition(Forked, Generic[Value]):
             by_value[id(value)] = (bits | same[0] if same else bits), value
         self.parts = [*by_value.values()]
 
-    def update(self, bits: int, change: Callable[[Value], Value]) -> None:
+    def update(self, bits: int, change: Callable[[Held], Held]) -> None:
         changed = [
             (held & bits, new)
             for held, value in self.parts

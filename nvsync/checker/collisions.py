@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nvsync.checker import race_messages
-from nvsync.checker.outcome import Outcome
+from nvsync.checker.outcome import RunOutcome
 from nvsync.checker.records import AccessRecord, Overlap, overlap_across
 from nvsync.ptx.effects import Scope
 from nvsync.simulator.events import Access
@@ -19,7 +19,7 @@ from nvsync.simulator.lanes import WARP, Array, bits_of, lanes_of
 from nvsync.simulator.memory import Region
 
 
-def check_own_threads(record: AccessRecord, event: Access, outcome: Outcome) -> None:
+def check_own_threads(record: AccessRecord, event: Access, outcome: RunOutcome) -> None:
     """For a weak store whose offsets are not all distinct."""
     region = event.region
     if region.rank is None and record.key < 0:
@@ -54,7 +54,7 @@ def check_own_threads(record: AccessRecord, event: Access, outcome: Outcome) -> 
             _tolerate(region, record, record, pairs, event.values, outcome)
 
 
-def check_own_atomics(record: AccessRecord, region: Region, outcome: Outcome) -> None:
+def check_own_atomics(record: AccessRecord, region: Region, outcome: RunOutcome) -> None:
     """For a strong write whose offsets are not all distinct."""
     op = record.actor.op
     if region.rank is None and record.key < 0 and record.mode.scope <= Scope.CLUSTER:
@@ -67,7 +67,7 @@ def check_own_atomics(record: AccessRecord, region: Region, outcome: Outcome) ->
 
 
 def repeats_a_value(
-    region: Region, earlier: AccessRecord, later: AccessRecord, pairs: Overlap, outcome: Outcome
+    region: Region, earlier: AccessRecord, later: AccessRecord, pairs: Overlap, outcome: RunOutcome
 ) -> bool:
     """Whether a race is that of a flag which any thread may raise at any time."""
     op = later.actor.op
@@ -96,7 +96,7 @@ def without_joint_stores(
     pairs: Overlap,
     missing: Array,
     own: int,
-    outcome: Outcome,
+    outcome: RunOutcome,
     region: Region,
 ) -> Overlap:
     """The pairs that race. `missing` says which of the earlier threads are not known to be done.
@@ -137,7 +137,7 @@ def _tolerate(
     later: AccessRecord,
     pairs: Overlap,
     values: Sequence[Array],
-    outcome: Outcome,
+    outcome: RunOutcome,
 ) -> None:
     first, second = earlier.threads[pairs.earlier], later.threads[pairs.later]
     warning = None

@@ -10,25 +10,26 @@ from nvsync.simulator.forking import Forked
 
 
 @dataclass(eq=False)
-class _Group(Forked):
+class _CommitGroup(Forked):
     stamp: int
     bits: int  # who has committed it and not yet waited for it
     unread: int  # the same, for a wait that is only for the reads
 
 
-class Groups(Forked):
+class CommitGroups(Forked):
     """Those of one engine in one CTA."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._committed: list[_Group] = []
+        self._committed: list[_CommitGroup] = []
 
     def commit(self, step: Step) -> None:
-        self._committed.append(_Group(step.stamp, step.bits, step.bits))
+        self._committed.append(_CommitGroup(step.stamp, step.bits, step.bits))
 
-    def drain(self, order: Order, step: Step, pending: int, reads_only: bool) -> None:
+    def wait(self, order: Order, step: Step, pending: int, reads_only: bool) -> None:
         """Ends all but each thread's `pending` newest groups."""
         engine, committed = self._engine, self._committed
+        tracks = {engine.reads} if reads_only else {engine.reads, engine.writes}
         with_newer = [step.bits] + [0] * min(pending, len(committed))  # at least 0, 1, ... groups
         unsettled, ended, visited = step.bits, 0, 0
         for group in reversed(committed):
@@ -38,12 +39,9 @@ class Groups(Forked):
                 break
             visited += 1
             done = group.bits & unsettled & with_newer[-1]
-            for track in (
-                {engine.reads, engine.reads if reads_only else engine.writes}
-                if done & ~ended
-                else ()
-            ):
-                order.complete(step.rank, done & ~ended, track, group.stamp)
+            if done & ~ended:
+                for track in tracks:
+                    order.complete(step.rank, done & ~ended, track, group.stamp)
             for newer in reversed(range(1, len(with_newer))):
                 with_newer[newer] |= with_newer[newer - 1] & group.bits
             ended |= done

@@ -23,21 +23,21 @@ from nvsync.simulator.events import PROMISED, Access, Actor
 from nvsync.simulator.memory import Region
 from nvsync.simulator.schedule import Choice, Infeasible
 
-Thread: TypeAlias = tuple[int, int, int]  # its task, its CTA and its index
-Write: TypeAlias = tuple[Thread, int]  # and how many of its writes to that place came before
-Place: TypeAlias = tuple[Region, int, int]  # with the cluster, if it is shared, and the offset
+ThreadId: TypeAlias = tuple[int, int, int]  # its task, its CTA and its index
+WriteId: TypeAlias = tuple[ThreadId, int]  # and how many of its writes to that place came before
+CellId: TypeAlias = tuple[Region, int, int]  # with the cluster, if it is shared, and the offset
 
 _FEW_RUNS = 12
-_FENCES = "fence.sc"  # in place of a location
+_FENCES = "fence.sc"  # in place of a cell
 
 
-class Tree:
+class ChoiceTree:
     """The choices that lead to the next execution, and the writes that any has had."""
 
     def __init__(self) -> None:
         self.path: list[list[int]] = []  # each choice, and of how many
         # For each place and write, the values that a thread stored after it had read something.
-        self.writes: dict[Hashable, dict[Write, dict[bytes, None]]] = {}
+        self.writes: dict[Hashable, dict[WriteId, dict[bytes, None]]] = {}
         self.has_grown = False
         self._runs = 0  # of this pass
         self.independent: dict[Op, set[Op]] = {}
@@ -68,8 +68,8 @@ class Tree:
 class _Promise(NamedTuple):
     reader: Witness
     mode: Mode
-    place: Place
-    write: Write
+    place: CellId
+    write: WriteId
     data: bytes
     oldest: Version  # that the reader could have found
     update: Version | None = None  # what it leaves, if it is an atomic
@@ -77,7 +77,7 @@ class _Promise(NamedTuple):
 
 
 @dataclass
-class _State:
+class _ThreadState:
     """Of one thread."""
 
     has_read: bool = False
@@ -90,12 +90,12 @@ class _State:
 class Exhaustive(Policy):
     chooses = goes_singly = True
 
-    def __init__(self, tree: Tree, splits_warps: bool) -> None:
+    def __init__(self, tree: ChoiceTree, splits_warps: bool) -> None:
         self.splits_warps = splits_warps
         self._tree, self._depth = tree, 0
-        self._threads: dict[Thread, _State] = {}
+        self._threads: dict[ThreadId, _ThreadState] = {}
         self._exited: dict[tuple[int, int], int] = {}
-        self._written = Counter[tuple[Thread, Hashable]]()
+        self._written = Counter[tuple[ThreadId, Hashable]]()
         self._fences = 0
         self._promises: list[_Promise] = []
 
@@ -122,25 +122,25 @@ class Exhaustive(Policy):
 
     def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice] | None:
         thread, mode = _thread(access.actor), access.mode
-        state, locations, places = self._state(thread), [*self.locations(access)], _places(access)
+        state, cells, places = self._state(thread), [*self.cells(access)], _places(access)
         if state.spins_on or (not mode.writes and not mode.observes):
             return ()
         if self._must_wait(access.actor, places):
             return None
-        if len(locations) > len(access.found):  # the halves of a packed value go as one
+        if len(cells) > len(access.found):  # the halves of a packed value go as one
             self.monitor.outcome.timed[access.actor.op] = None
             return ()
-        options = [self._options(access, each, expected) for each in locations]
+        options = [self._options(access, each, expected) for each in cells]
         if mode.writes and not mode.updates:
             return [
-                self._choice(location, each[self._pick(len(each))])
-                for location, each in zip(locations, options, strict=True)
+                self._choice(cell, each[self._pick(len(each))])
+                for cell, each in zip(cells, options, strict=True)
             ]
-        versions, seen = {v for each in locations for v in each.versions}, state.seen
+        versions, seen = {v for each in cells for v in each.versions}, state.seen
         if seen is not None and versions <= seen:
             return None
         if seen is not None and len(options) == 1:
-            options[0] = [at for at in options[0] if locations[0].versions[at] not in seen]
+            options[0] = [at for at in options[0] if cells[0].versions[at] not in seen]
         if not all(options) or (
             any(self._to_come(thread, each) for each in places) and self._pick(2)
         ):
@@ -149,11 +149,11 @@ class Exhaustive(Policy):
         state.seen = None
         choices = [
             self._read(access, *each, may_promise=seen is None)
-            for each in zip(locations, places, options, strict=True)
+            for each in zip(cells, places, options, strict=True)
         ]
         if seen is not None and all(
             c.back == PROMISED or at.versions[-1 - c.back] in seen
-            for c, at in zip(choices, locations, strict=True)
+            for c, at in zip(choices, cells, strict=True)
         ):
             raise Infeasible
         return choices
@@ -173,9 +173,9 @@ class Exhaustive(Policy):
             state = self._state((*_thread(actor)[:2], index))
             lap = [each for each in state.lap if each[0].block in actor.op.block.loop]
             state.lap = []
-            polls = [(location, version) for _, location, version in lap if location and version]
+            polls = [(cell, version) for _, cell, version in lap if cell and version]
             if len(polls) == len(lap) and not state.spins_on:
-                state.spins_on = {location: version.data for location, version in polls}
+                state.spins_on = {cell: version.data for cell, version in polls}
                 if len(polls) > len(state.spins_on) and any(
                     v.data != state.spins_on[at] for at, v in polls
                 ):
@@ -197,17 +197,15 @@ class Exhaustive(Policy):
                 key = actor.roster.task.number, cta
                 self._exited[key] = self._exited.get(key, 0) | actor.lanes.bits
 
-    def _options(
-        self, access: Access, location: VersionedCell, expected: bytes | None
-    ) -> list[int]:
+    def _options(self, access: Access, cell: VersionedCell, expected: bytes | None) -> list[int]:
         """The versions that it can follow, the last first. An update stays next to its read.
 
         One that its thread's later writes can overtake is tried apart, to learn what to promise it.
         """
-        versions = location.versions
+        versions = cell.versions
         return [
             at
-            for at in range(len(versions) - 1, self.oldest(access, location) - 1, -1)
+            for at in range(len(versions) - 1, self.oldest(access, cell) - 1, -1)
             if not access.mode.writes
             or expected not in (None, versions[at].data)
             or not (at + 1 < len(versions) and versions[at + 1].is_update)
@@ -220,8 +218,8 @@ class Exhaustive(Policy):
     def _read(
         self,
         access: Access,
-        location: VersionedCell,
-        place: Place,
+        cell: VersionedCell,
+        place: CellId,
         options: list[int],
         *,
         may_promise: bool,
@@ -240,13 +238,13 @@ class Exhaustive(Policy):
             ]
         chosen = self._pick(len(options) + len(promises))
         if chosen < len(options):
-            state.lap.append((actor.op, location, location.versions[options[chosen]]))
-            return self._choice(location, options[chosen])
+            state.lap.append((actor.op, cell, cell.versions[options[chosen]]))
+            return self._choice(cell, options[chosen])
         write, data = promises[chosen - len(options)]
         key = self.monitor.order(actor).key if access.region.rank is None else -1
         reader = Witness(key, Step(actor, self.monitor.past.now + 2), access.mode.scope)
         self._promises.append(
-            _Promise(reader, access.mode, place, write, data, location.versions[options[-1]])
+            _Promise(reader, access.mode, place, write, data, cell.versions[options[-1]])
         )
         state.has_fenced = False
         return Choice(PROMISED, data)
@@ -286,18 +284,15 @@ class Exhaustive(Policy):
 
     def _after_access(self, event: Access) -> None:
         thread, mode = _thread(event.actor), event.mode
-        state, found = self._state(thread), self.monitor.locations_of(event)
+        state, found = self._state(thread), self.monitor.cells_of(event)
         writes = mode.writes and (event.wrote is None or event.wrote.all())
         for at, place in enumerate(_places(event) if writes and not state.spins_on else ()):
-            location, back = found.at(place[2], mode.element), event.back[at] if event.back else 0
-            index = len(location.versions) - 1 - back
-            if (
-                back == PROMISED
-                or location.versions[index].data != location.versions[index - 1].data
-            ):
+            cell, back = found.at(place[2], mode.element), event.back[at] if event.back else 0
+            index = len(cell.versions) - 1 - back
+            if back == PROMISED or cell.versions[index].data != cell.versions[index - 1].data:
                 state.lap.append((event.actor.op, None, None))
             if back != PROMISED:
-                self._after_write(thread, place, location, index)
+                self._after_write(thread, place, cell, index)
         if mode.writes and not writes:  # a compare-and-swap that failed might not, if others wait
             self._expect(thread, _places(event)[0], None)
         state.has_read |= mode.observes
@@ -305,20 +300,20 @@ class Exhaustive(Policy):
             self._require_spinners_stuck()
 
     def _after_write(
-        self, thread: Thread, place: Place, location: VersionedCell, index: int
+        self, thread: ThreadId, place: CellId, cell: VersionedCell, index: int
     ) -> None:
-        versions = location.versions
+        versions = cell.versions
         write = self._note_write(
             thread, place, versions[index].data if self._state(thread).has_read else None
         )
         if index + 1 < len(versions) and versions[index + 1].is_update:
             raise Infeasible
         for promise in [x for x in self._promises if (x.place, x.write) == (place, write)]:
-            self._keep(promise, location, index)
+            self._keep(promise, cell, index)
 
-    def _keep(self, promise: _Promise, location: VersionedCell, index: int) -> None:
-        version, reader, load = location.versions[index], promise.reader, promise.reader.step
-        if version.data != promise.data or promise.oldest not in location.versions[:index]:
+    def _keep(self, promise: _Promise, cell: VersionedCell, index: int) -> None:
+        version, reader, load = cell.versions[index], promise.reader, promise.reader.step
+        if version.data != promise.data or promise.oldest not in cell.versions[:index]:
             raise Infeasible
         is_strong = version.writer is not None and version.writer.is_strong_with(reader)
         task, key = load.actor.roster.task, max(reader.key, 0)
@@ -334,22 +329,22 @@ class Exhaustive(Policy):
         if (update := promise.update) and promise.store:
             update.continues = is_strong
             update.releases = joined(version.releases if is_strong else None, update.releases)
-            location.versions.insert(index + 1, update)
-            if location.versions[-1] is update:
+            cell.versions.insert(index + 1, update)
+            if cell.versions[-1] is update:
                 promise.store()
-            self._after_write(_thread(load.actor), promise.place, location, index + 1)
+            self._after_write(_thread(load.actor), promise.place, cell, index + 1)
 
     def _require_spinners_stuck(self) -> None:
         for state in self._threads.values():
             if any(at.versions[-1].data != data for at, data in state.spins_on.items()):
                 raise Infeasible
 
-    def _note_write(self, thread: Thread, place: Hashable, data: bytes | None) -> Write:
+    def _note_write(self, thread: ThreadId, place: Hashable, data: bytes | None) -> WriteId:
         write = self._expect(thread, place, data)
         self._written[thread, place] += 1
         return write
 
-    def _expect(self, thread: Thread, place: Hashable, data: bytes | None) -> Write:
+    def _expect(self, thread: ThreadId, place: Hashable, data: bytes | None) -> WriteId:
         write = thread, self._written[thread, place]
         writes = self._tree.writes.setdefault(place, {})
         if write not in writes or (data is not None and data not in writes[write]):
@@ -357,7 +352,7 @@ class Exhaustive(Policy):
             writes.setdefault(write, {}).update({} if data is None else {data: None})
         return write
 
-    def _to_come(self, reader: Thread, place: Hashable) -> list[Write]:
+    def _to_come(self, reader: ThreadId, place: Hashable) -> list[WriteId]:
         return [
             (thread, nth)
             for thread, nth in self._tree.writes.get(place, ())
@@ -376,19 +371,19 @@ class Exhaustive(Policy):
             raise Infeasible
         return at
 
-    def _state(self, thread: Thread) -> _State:
-        return self._threads.get(thread) or self._threads.setdefault(thread, _State())
+    def _state(self, thread: ThreadId) -> _ThreadState:
+        return self._threads.get(thread) or self._threads.setdefault(thread, _ThreadState())
 
     @staticmethod
-    def _choice(location: VersionedCell, at: int) -> Choice:
-        return Choice(len(location.versions) - 1 - at, location.versions[at].data or b"")
+    def _choice(cell: VersionedCell, at: int) -> Choice:
+        return Choice(len(cell.versions) - 1 - at, cell.versions[at].data or b"")
 
 
-def _thread(actor: Actor) -> Thread:
+def _thread(actor: Actor) -> ThreadId:
     return actor.roster.task.number, int(actor.roster.ctas[actor.rank][0]), actor.lanes.first
 
 
-def _places(access: Access) -> list[Place]:
+def _places(access: Access) -> list[CellId]:
     cluster = -1 if access.region.rank is None else int(access.actor.roster.clusters[0])
     start = int(access.offsets[0])
     return [

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
-from nvsync.checker.exhaustive import Exhaustive, Tree
+from nvsync.checker.exhaustive import ChoiceTree, Exhaustive
+from nvsync.checker.leads import Leads
 from nvsync.checker.monitor import Monitor
-from nvsync.checker.outcome import FEW_ACCESSES, Outcome, Pair, Store
+from nvsync.checker.outcome import FEW_ACCESSES, JointStore, OpPair, RunOutcome
 from nvsync.checker.past import Past
-from nvsync.checker.policies import Defer, Late, Policy, Reverse, Stale, Stubborn, Trickle
-from nvsync.checker.timeline import Timeline
-from nvsync.ptx import idioms
+from nvsync.checker.policies import Policy
+from nvsync.checker.timeline import Event, Timeline
+from nvsync.checker.twin_run import TwinRun
 from nvsync.ptx.flow import Op
-from nvsync.reports import Collector, Event
 from nvsync.simulator import events
 from nvsync.simulator.codes import CLASSES
 from nvsync.simulator.lanes import WARP
@@ -32,6 +31,11 @@ _FEW_THREADS, _FEW_STEPS, _EXHAUSTIVE_STEPS = 4, 400, 50_000
 _UNFAIR_STEPS = 20_000  # that a schedule may take, beyond ten times the plain one's
 
 
+class ProblemLog(Protocol):
+    def add(self, problem: Problem, *, stops: bool = False) -> None: ...
+    def ignores(self, problem: Problem) -> bool: ...
+
+
 @dataclass
 class Exploration:
     runs: int = 0
@@ -40,7 +44,7 @@ class Exploration:
     has_waived_error: bool = False
     dependence: tuple[Op, str] | None = None  # why one run does not speak for all
     is_exhaustive: bool = False
-    untried: list[Pair] = field(default_factory=list)
+    untried: list[OpPair] = field(default_factory=list)
     faults: list[Problem] = field(default_factory=list)  # that stopped threads in the plain run
     output: list[tuple[bytes, bool]] = field(default_factory=list)  # of the plain run
     timeline: tuple[Event, ...] = ()
@@ -66,7 +70,7 @@ class Explorer:
     """Checks batch after batch. `schedules` caps the runs of each."""
 
     def __init__(
-        self, memory: Memory, limits: Limits, collector: Collector, schedules: int | None = None
+        self, memory: Memory, limits: Limits, collector: ProblemLog, schedules: int | None = None
     ) -> None:
         self.memory, self.limits, self.collector = memory, limits, collector
         self.schedules, self.past = schedules, Past()
@@ -80,7 +84,7 @@ class Explorer:
         listener: events.Listener | None = None,
     ) -> Exploration:
         """Memory then holds the plain run's results, if it `commits`. `listener` hears that run."""
-        batch = _Batch(self, tasks, timeline)
+        batch = _BatchRuns(self, tasks, timeline)
         results, self.past = batch.explore(listener)
         if commits:
             self.memory.commit(results)
@@ -91,20 +95,12 @@ class Explorer:
         self.past = Past()
 
 
-class _Settled(Infeasible):
-    """A run has shown all that it was for."""
-
-
-class _Batch:
+class _BatchRuns:
     def __init__(self, explorer: Explorer, tasks: Sequence[Task], draws: bool) -> None:
         self._explorer, self._tasks, self._draws = explorer, tasks, draws
-        self.found = Exploration()
+        self.found, self._leads = Exploration(), Leads()
         self._limits = explorer.limits
-        self._pairs: dict[Pair, None] = {}
-        self._in_warps: dict[Op, None] = {}
-        self._timed: dict[Op, None] = {}
-        self._crowded: dict[Op, None] = {}
-        self._alike: dict[Store, Problem | None] = {}
+        self._alike: dict[JointStore, Problem | None] = {}
         self._is_settled = False  # by an error that other schedules need not explain
 
     def explore(self, listener: events.Listener | None) -> tuple[RunResults, Past]:
@@ -120,58 +116,29 @@ class _Batch:
             and len(strong) <= FEW_ACCESSES
             and len(set(strong)) <= _FEW_THREADS
         )
-        self._turn_pairs_round()
-        # Some order starves any wait, and a watchdog's trap is not meant for that.
-        is_watched = any(_is_poll(op) and idioms.has_watchdog(op) for op in chain(*self._pairs))
-        if is_tiny and self._pairs and not self._timed and not is_watched and self._may_run():
+        self._follow_leads()
+        if is_tiny and self._may_run() and self._leads.allow_every_order():
             self._try_all(strong)
-        self._compare_twins()
+        if self._alike:
+            self._compare_twins()
         return results, plain.monitor.close(self._tasks)
 
-    def _turn_pairs_round(self) -> None:
-        done: set[object] = set()
-        cap = self._explorer.schedules or MOST_POLICIES
-        while wanted := [each for each in self._wanted() if each[0] not in done]:
-            if self._is_settled or self.found.runs >= cap:
-                left = (pair for _, _, pairs in wanted for pair in pairs)
-                self.found.untried = (
-                    [] if self._is_settled else [*{frozenset(pair): pair for pair in left}.values()]
-                )
+    def _follow_leads(self) -> None:
+        found, done = self.found, set[object]()
+        while not self._is_settled:
+            follow_ups = self._leads.follow_ups(has_failed=not found.is_clean)
+            wanted = [each for each in follow_ups if each.name not in done]
+            if not wanted or found.runs >= (self._explorer.schedules or MOST_POLICIES):
+                left = {frozenset(pair): pair for each in wanted for pair in each.pairs}
+                found.untried = [*left.values()]
                 return
-            name, policy, _ = wanted[0]
-            done.add(name)
-            self._run(policy)
-
-    def _wanted(self) -> Iterator[tuple[object, Policy, list[Pair]]]:
-        """Each schedule that what has been seen calls for, and the pairs that need it."""
-        pairs = self._pairs
-        if pairs or self._timed or not self.found.is_clean:
-            yield Reverse, Reverse(), [pair for pair in pairs if pair[0] is pair[1]]
-        if any(map(idioms.is_test, self._timed)):
-            yield Late, Late(), []
-        if self._timed:
-            yield "timed", Defer(self._timed), []
-        for first, second in pairs:
-            if (second, first) not in pairs or (first is second and idioms.result_is_used(first)):
-                yield (Defer, first), Defer([first], first in self._in_warps), [(first, second)]
-        polls = {op for pair in pairs for op in pair if _is_poll(op)}
-        awaited = {op: pair for pair in pairs for op in pair if polls & {*pair} and op not in polls}
-        if awaited:  # they come one at a time, so a poll ends at the first value that passes
-            yield (Defer, *awaited), Defer(awaited), [*awaited.values()]
-        if crowded := [op for op in awaited if op in self._crowded]:
-            yield (Trickle, *crowded), Trickle(crowded), [awaited[op] for op in crowded]
-        loads = {op: pair for pair in pairs for op in pair if op.instruction.opcode == "ld"}
-        waits = [op for op in (*self._timed, *polls) if op.instruction.opcode in ("ld", "mbarrier")]
-        if impatient := {op for op in waits if idioms.can_give_up(op)}:
-            yield (Stubborn, len(impatient), len(loads)), Stubborn(impatient, loads), []
-        alone = [[op] for op in loads if op not in polls and idioms.result_is_used(op)]
-        for ops in alone + [[*loads]] * (len(loads) > 1 or bool(loads and not alone)):
-            yield (Stale, *ops), Stale(ops), [loads[op] for op in ops]
+            done.add(wanted[0].name)
+            self._run(wanted[0].policy)
 
     def _try_all(self, strong: list[tuple[Task, int, int]]) -> None:
-        tree, found = Tree(), self.found
+        tree, found = ChoiceTree(), self.found
         warps = {(task, cta, thread // WARP) for task, cta, thread in strong}
-        splits_warps = len(warps) < len(set(strong)) or bool(self._in_warps)
+        splits_warps = len(warps) < len(set(strong)) or bool(self._leads.in_warps)
         budget = found.steps + 2 * _EXHAUSTIVE_STEPS
         while self._may_run() and found.steps < budget:
             machine, _ = self._run(Exhaustive(tree, splits_warps))
@@ -179,60 +146,33 @@ class _Batch:
                 return
             if not tree.advance():
                 # The tasks of an earlier batch cannot be turned round with these.
-                found.is_exhaustive = not (self._timed or self._explorer.past.layers)
+                found.is_exhaustive = not (self._leads.timed or self._explorer.past.layers)
                 found.untried = [] if found.is_exhaustive else found.untried
                 return
 
     def _compare_twins(self) -> None:
-        """Stores of one value stay one under other inputs, if they are so by construction."""
-        alike, memory = self._alike, self._explorer.memory
-        outcome = Outcome(lambda problem: None, has_twins=True)
-        monitor = Monitor(self._tasks, Past(), outcome)
-
-        def follow(event: Any) -> None:
-            monitor(event)
-            if isinstance(event, events.End) and all(
-                x in outcome.alike or x[0] in outcome.refuted for x in alike
-            ):
-                raise _Settled
-
-        if alike:
-            memory.has_twins = True
-            try:
-                with suppress(_Settled):
-                    faults = Machine(
-                        memory, self._tasks, self._explorer.limits, listener=follow
-                    ).run()
-                    for fault in faults if self.found.is_clean else ():
-                        self._report(fault, stops=True)
-            finally:
-                memory.has_twins = False
-                memory.rewind()
-        for (op, _), warning in alike.items():
-            if error := outcome.refuted.get(op):
-                self._report(
-                    replace(error, message=f"{error.message}: they are equal only for these inputs")
-                )
-            elif warning:
-                self._report(warning)
+        twins = TwinRun(self._tasks, self._alike)
+        faults = twins.run(self._explorer.memory, self._explorer.limits)
+        for fault in faults if self.found.is_clean else ():
+            self._report(fault, stops=True)
+        for problem in twins.problems():
+            self._report(problem)
 
     def _may_run(self) -> bool:
         cap = self._explorer.schedules
         return self.found.is_clean and (cap is None or self.found.runs < cap)
 
     def _run(
-        self, policy: Policy, *listeners: events.Listener | None
+        self, policy: Policy, listener: events.Listener | None = None
     ) -> tuple[Machine, RunResults]:
         explorer, found, is_first = self._explorer, self.found, not self.found.runs
         problems: list[Problem] = []
-        outcome = Outcome(problems.append if isinstance(policy, Exhaustive) else self._report)
+        outcome = RunOutcome(problems.append if isinstance(policy, Exhaustive) else self._report)
         policy.monitor = Monitor(self._tasks, explorer.past, outcome, policy.chooses)
         timeline = Timeline() if self._draws and found.is_clean else None
-        sinks = [each for each in (timeline, *listeners) if each]
         follow = policy.follow if isinstance(policy, Exhaustive) else policy.monitor
-        machine = Machine(
-            explorer.memory, self._tasks, self._limits, policy, _to_all([follow, *sinks])
-        )
+        everybody = _to_all([each for each in (follow, timeline, listener) if each])
+        machine = Machine(explorer.memory, self._tasks, self._limits, policy, everybody)
         faults: list[Problem] = []
         try:
             with suppress(Infeasible):
@@ -249,16 +189,13 @@ class _Batch:
                 if is_first or fault.code != "step-limit":
                     self._report(fault, stops=True)
                 else:
-                    self._timed.setdefault(fault.parties[0].op)
+                    self._leads.timed.setdefault(fault.parties[0].op)
         if timeline and (is_first or not found.is_clean):
             found.timeline = tuple(timeline.events)
         found.faults = faults if is_first else found.faults
         found.dependence = found.dependence or outcome.dependence
         found.runs, found.steps = found.runs + 1, found.steps + machine.steps
-        self._pairs |= outcome.pairs
-        self._in_warps |= outcome.in_warps
-        self._crowded |= outcome.crowded
-        self._timed |= outcome.timed
+        self._leads.add(outcome)
         self._alike |= {
             store: warning or self._alike.get(store)
             for store, warning in outcome.alike.items()
@@ -277,13 +214,9 @@ class _Batch:
             self.found.has_waived_error = True
 
 
-def _is_poll(op: Op) -> bool:
-    return op.in_loop and idioms.decides_a_branch(op)
-
-
-def _to_all(sinks: Sequence[events.Listener]) -> events.Listener:
+def _to_all(listeners: Sequence[events.Listener]) -> events.Listener:
     def tell(event: Any) -> None:
-        for sink in sinks:
-            sink(event)
+        for listener in listeners:
+            listener(event)
 
-    return sinks[0] if len(sinks) == 1 else tell
+    return listeners[0] if len(listeners) == 1 else tell

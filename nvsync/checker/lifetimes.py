@@ -31,9 +31,8 @@ class Lifetime(Forked):
 
     def copy(self, record: AccessRecord) -> None:
         columns = tuple(column for column, _ in record.phases)
-        self._copies[record.actor.op, record.actor.rank, record.bits, record.track, columns] = (
-            record
-        )
+        key = record.actor.op, record.actor.rank, record.bits, record.track, columns
+        self._copies[key] = record
 
     def commit(self, step: Step, *, arrives: bool) -> None:
         """Another CTA's `tcgen05.commit` arrives here later, or else is one of this CTA's pair."""
@@ -46,10 +45,8 @@ class Lifetime(Forked):
         order = self._order
         if is_over:
             self._visits[step.actor.op, step.rank, step.bits] = step
-        new, self._greeted[step.rank] = (
-            ~self._greeted[step.rank],
-            self._greeted[step.rank] | step.bits,
-        )
+        new = ~self._greeted[step.rank]
+        self._greeted[step.rank] |= step.bits
         early = sum(
             bits
             for bits, clock in order.views(step, new)

@@ -20,16 +20,16 @@ from nvsync.checker.clocks import (
     VISIBLE,
     Clock,
 )
-from nvsync.checker.engines import Groups
+from nvsync.checker.engines import CommitGroups
 from nvsync.checker.ordering import Order, Releases, Setting, Step
-from nvsync.checker.outcome import Outcome
+from nvsync.checker.outcome import RunOutcome
 from nvsync.checker.past import Layer, Past
 from nvsync.checker.phases import MBarrierPhases, NamedPhases
 from nvsync.checker.records import AccessRecord
 from nvsync.checker.register_changes import RegisterChanges
 from nvsync.checker.running import Running
 from nvsync.checker.tensor_history import TensorHistory, passed_by_commit
-from nvsync.checker.versions import Locations
+from nvsync.checker.versions import VersionedCells
 from nvsync.ptx.effects import TCGEN05, Engine, Mode, Scope
 from nvsync.simulator import events
 from nvsync.simulator.events import Access, Actor, MBarrierRef, Roster
@@ -46,28 +46,21 @@ class Monitor:
     """`chooses` says that reads may find older values, so that all must be kept."""
 
     def __init__(
-        self, tasks: Sequence[Task], past: Past, outcome: Outcome, chooses: bool = False
+        self, tasks: Sequence[Task], past: Past, outcome: RunOutcome, chooses: bool = False
     ) -> None:
         self.past, self.outcome, self._chooses = past.copy(), outcome, chooses
         traits = [task.traits for task in tasks]
         self._listens = any(each.listens for each in traits)
-        self._setting = Setting(
-            # Earlier and later batches may have other scopes.
-            tuple(
-                sorted(
-                    {
-                        *(scope for each in traits for scope in each.scopes),
-                        *[Scope.GPU] * bool(past.layers),
-                    }
-                )
-            ),
-            tuple(sorted({scope for each in traits for scope in each.sequences})),
-        )
-        self.locations: dict[Region, Locations] = {}
+        scopes = {scope for each in traits for scope in each.scopes}
+        if past.layers:  # earlier batches may have had other scopes
+            scopes.add(Scope.GPU)
+        sequences = {scope for each in traits for scope in each.sequences}
+        self._setting = Setting(tuple(sorted(scopes)), tuple(sorted(sequences)))
+        self.cells: dict[Region, VersionedCells] = {}
         self._running: dict[Roster, Running] = {}
         self._started: dict[Task, tuple[int, Clock, list[Layer]]] = {}
         self._fences: Releases = {}
-        self._accesses = Accesses(outcome, self.locations, self._running)
+        self._accesses = Accesses(outcome, self.cells, self._running)
         self._handlers: dict[type, Callable[[Any], None]] = {
             events.Access: self._access,
             events.TaskStart: self._start_task,
@@ -82,7 +75,7 @@ class Monitor:
             events.Timing: self._timing,
             events.WaitStart: lambda e: None,
             events.Commit: lambda e: self._groups(e).commit(self.step(e.actor)),
-            events.GroupWait: lambda e: self._groups(e).drain(
+            events.GroupWait: lambda e: self._groups(e).wait(
                 self.order(e.actor), self.step(e.actor), e.pending, e.reads_only
             ),
             events.Fence: self._fence,
@@ -125,21 +118,19 @@ class Monitor:
     def phases(self, roster: Roster, mbarrier: MBarrierRef) -> MBarrierPhases:
         return self._running[roster].mbarriers[mbarrier.region][mbarrier.offset]
 
-    def locations_of(self, event: Access) -> Locations:
+    def cells_of(self, event: Access) -> VersionedCells:
         region = event.region
-        table = (
-            self.locations if region.rank is None else self._running[event.actor.roster].locations
-        )
+        table = self.cells if region.rank is None else self._running[event.actor.roster].cells
         if region not in table:
-            table[region] = Locations(region.rank is None, self._chooses)
-            if earlier := self.past.locations.get(region):
+            table[region] = VersionedCells(region.rank is None, self._chooses)
+            if earlier := self.past.cells.get(region):
                 table[region].inherit(earlier)
         return table[region]
 
     def close(self, tasks: Sequence[Task]) -> Past:
         """What later batches start from."""
         self.past.close(tasks, self._accesses.shadows)
-        self.past.locations.update(self.locations)
+        self.past.cells.update(self.cells)
         return self.past
 
     def _start_task(self, event: events.TaskStart) -> None:
@@ -182,8 +173,7 @@ class Monitor:
 
     def _end(self, event: events.End) -> None:
         running = self._running.pop(event.roster)
-        accounts = running.lifetimes, running.register_changes.values(), running.tensor_history
-        for problem in (x for kind in accounts for account in kind for x in account.problems()):
+        for problem in running.problems():
             self.outcome.report(problem)
         self._accesses.retire(running.order)
 
@@ -215,15 +205,15 @@ class Monitor:
             self._signal(step, mode)
             self.outcome.count_strong(actor)
             if self._listens and not self.outcome.has_twins:
-                self.locations_of(event).access(event, running.order, step.stamp, running.patterns)
+                self.cells_of(event).access(event, running.order, step.stamp, running.patterns)
         elif mode.writes and (
-            region in self.locations or region in running.locations or region in self.past.locations
+            region in self.cells or region in running.cells or region in self.past.cells
         ):
-            self.locations_of(event).overwrite(event.offsets, event.size)
+            self.cells_of(event).overwrite(event.offsets, event.size)
 
-    def _groups(self, event: events.Commit | events.GroupWait) -> Groups:
+    def _groups(self, event: events.Commit | events.GroupWait) -> CommitGroups:
         groups, key = self._running[event.actor.roster].groups, (event.actor.rank, event.engine)
-        return groups.get(key) or groups.setdefault(key, Groups(event.engine))
+        return groups.get(key) or groups.setdefault(key, CommitGroups(event.engine))
 
     def _fence(self, event: events.Fence) -> None:
         order, step, mode = self.order(event.actor), self.step(event.actor), event.mode
@@ -242,20 +232,17 @@ class Monitor:
         self._signal(step, mode)
 
     def _proxy_fence(self, event: events.ProxyFence) -> None:
-        order, step, seen = (
-            self.order(event.actor),
-            self.step(event.actor),
-            (VISIBLE, SHUFFLED, NARROW),
-        )
+        order, step = self.order(event.actor), self.step(event.actor)
+        seen = VISIBLE, SHUFFLED, NARROW
         if event.bridge == "init":
             order.release_fence(step, Scope.CLUSTER, clocks.INITS)
         elif event.bridge == "map acquire":
             self._accesses.acquired_maps.update(event.maps)
             order.bridge(step, [MAP_RELEASED], [MAP_ACQUIRED])
-        elif event.bridge in ("map release", "async global"):
-            order.bridge(
-                step, seen, [MAP_RELEASED if event.bridge == "map release" else clocks.ASYNC_GLOBAL]
-            )
+        elif event.bridge == "map release":
+            order.bridge(step, seen, [MAP_RELEASED])
+        elif event.bridge == "async global":
+            order.bridge(step, seen, [clocks.ASYNC_GLOBAL])
         else:
             for rank in [step.rank] if event.bridge == "async shared" else range(order.ranks):
                 order.bridge(step, (*seen, clocks.shared_only(rank)), [clocks.async_shared(rank)])
@@ -357,8 +344,8 @@ class Monitor:
     def _tensors(self, actor: Actor) -> TensorHistory:
         running = self._running[actor.roster]
         if not running.tensor_history:
-            running.tensor_history.append(TensorHistory(running.order, self.outcome))
-        return running.tensor_history[0]
+            running.tensor_history = TensorHistory(running.order, self.outcome)
+        return running.tensor_history
 
     def _tensor_access(self, event: events.TensorAccess) -> None:
         actor, step = event.actor, self.step(event.actor)

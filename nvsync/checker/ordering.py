@@ -27,11 +27,12 @@ from nvsync.simulator.lanes import WARP, Array, lanes_of, pack, units, whole
 from nvsync.simulator.problems import Party
 from nvsync.simulator.tasks import Task
 
-# What has been released through a location or a barrier, in each domain: an instance of a scope.
+# What has been released through a cell or a barrier, in each domain: an instance of a scope.
 Releases: TypeAlias = dict[Hashable, Clock]
 
 ANYWHERE = "anywhere"  # the domain that has the order of execution alone
 _BASE = (EXECUTED, VISIBLE)
+_NEAR_SCOPES = (Scope.CTA, Scope.CLUSTER)
 _SPARE_COLUMNS = 8
 
 
@@ -162,9 +163,8 @@ class Order(Forked):
                 earlier = releases.get(domain.name)
                 releases[domain.name] = join(earlier, clock)
                 # Mostly the two have had the same releases, and so share one plane.
-                if clock is (outside if is_global else own) and _executed(before) is _executed(
-                    earlier
-                ):
+                is_whole = clock is (outside if is_global else own)
+                if is_whole and _executed(before) is _executed(earlier):
                     releases[ANYWHERE], before = _only_executed(releases[domain.name]), own
         if own is not NOTHING and before is not own:
             timing = _only_executed(own if outside is NOTHING else outside)
@@ -239,31 +239,27 @@ class Order(Forked):
         for target in targets:
             old = self.own.get(target)
             if id(old) not in made:
-                stamps = made[id(old)] = self._copy(old)
+                made[id(old)] = self._copy(old)
+                table = self._table(made[id(old)], step.rank)
                 if held is not None:
-                    self._table(stamps, step.rank)[:, select] = self._table(held, step.rank)[
-                        :, select
-                    ]
+                    table[:, select] = self._table(held, step.rank)[:, select]
                 if sources[0] == VISIBLE:
-                    self._table(stamps, step.rank)[0, select] = step.stamp
+                    table[0, select] = step.stamp
             self.own[target] = made[id(old)]
 
     def complete(self, rank: int, bits: int, track: str, stamp: int) -> None:
         """Each thread learns that what it gave a track before `stamp` has ended."""
         stamps = self._copy(self.own.get(VISIBLE))
-        row, select = (
-            self._table(stamps, rank)[self.tracks.index(track)],
-            lanes_of(bits, self.width).select,
-        )
+        row = self._table(stamps, rank)[self.tracks.index(track)]
+        select = lanes_of(bits, self.width).select
         row[select] = np.maximum(row[select], stamp)
         self.own = {**self.own, VISIBLE: stamps}
 
     def completion(self, step: Step, track: str) -> Clock:
         """Knows only that all which these threads have given a track has ended."""
         stamps = self._copy(None)
-        self._table(stamps, step.rank)[self.tracks.index(track), step.actor.lanes.select] = (
-            step.stamp
-        )
+        row = self._table(stamps, step.rank)[self.tracks.index(track)]
+        row[step.actor.lanes.select] = step.stamp
         return clocks.of_planes(_BASE, clocks.with_near(NOTHING, stamps))
 
     def with_phases(
@@ -367,9 +363,6 @@ class Order(Forked):
         return stamps[: self.size].reshape(-1, self.ranks, self.width)[:, rank]
 
 
-_NEAR_SCOPES = (Scope.CTA, Scope.CLUSTER)
-
-
 def domain_name(task: Task, key: int, rank: int, scope: Scope) -> tuple[int, ...]:
     if scope > Scope.CLUSTER:
         return scope, task.device * (scope == Scope.GPU)
@@ -386,18 +379,13 @@ def reached(stamps: Array | None, task: Task, rank: int, stamp: int, track: int 
 
 def restricted(clock: Clock, rank: int, plane: Plane) -> Clock:
     """What a clock has for one CTA's shared memory, as knowledge on that plane alone."""
-    known = clocks.of_planes(
-        [plane],
-        clocks.on(
-            clock, VISIBLE, clocks.shared_only(rank), *[NARROW, SHUFFLED] * (plane == NARROW)
-        ),
-    )
+    tolerated = (NARROW, SHUFFLED) if plane == NARROW else ()
+    held = clocks.on(clock, VISIBLE, clocks.shared_only(rank), *tolerated)
+    known = clocks.of_planes([plane], held)
+    if plane == clocks.INITS:
+        return known
     proxied = clocks.async_shared(rank)
-    return (
-        known
-        if plane == clocks.INITS
-        else join(known, clocks.of_planes([proxied], clocks.on(clock, proxied)))
-    )
+    return join(known, clocks.of_planes([proxied], clocks.on(clock, proxied)))
 
 
 def _executed(clock: Clock | None) -> Node | None:

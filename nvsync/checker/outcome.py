@@ -17,23 +17,23 @@ from nvsync.simulator.tasks import Task
 
 FEW_ACCESSES = 32
 
-Store: TypeAlias = tuple[Op, Literal["together", "apart"]]  # as its threads execute it
-Pair: TypeAlias = tuple[Op, Op]  # in the order in which they ran
+JointStore: TypeAlias = tuple[Op, Literal["together", "apart"]]  # as its threads execute it
+OpPair: TypeAlias = tuple[Op, Op]  # in the order in which they ran
 
 
-class Outcome:
+class RunOutcome:
     def __init__(self, report: Callable[[Problem], None], has_twins: bool = False) -> None:
         self.report, self.has_twins = report, has_twins
         self.dependence: tuple[Op, str] | None = None  # why it does not speak for all runs
         self.timed: dict[Op, None] = {}  # instructions whose results depend on timing
-        self.pairs: dict[Pair, None] = {}  # of unordered strong accesses, whose order may steer
+        self.pairs: dict[OpPair, None] = {}  # of unordered strong accesses, whose order may steer
         self.in_warps: dict[Op, None] = {}  # those of them with rivals in their own warp
-        self.alike: dict[Store, Problem | None] = {}  # with values that seem to be one
-        self.unfenced: set[Pair] = set()  # reads, and the copies that overwrite them
+        self.alike: dict[JointStore, Problem | None] = {}  # with values that seem to be one
+        self.unfenced: set[OpPair] = set()  # reads, and the copies that overwrite them
         self.strong: list[tuple[Task, int, int]] = []  # who made its first strong accesses
         self.crowded: dict[Op, None] = {}  # strong writes by several threads to one address
         self.refuted: dict[Op, Problem] = {}
-        self._blind: dict[Pair, Region] = {}  # writes, which steer only through a later read
+        self._blind: dict[OpPair, Region] = {}  # writes, which steer only through a later read
         self._steering: set[Region] = set()
 
     def depend(self, op: Op, why: str) -> None:
@@ -71,7 +71,7 @@ class Outcome:
             self._steering.add(region)
             self.pairs |= {pair: None for pair, at in self._blind.items() if at is region}
 
-    def tolerate(self, store: Store, warning: Problem | None, *, is_sure: bool) -> None:
+    def tolerate(self, store: JointStore, warning: Problem | None, *, is_sure: bool) -> None:
         if not is_sure:
             self.alike[store] = self.alike.get(store) or warning
         elif warning:

@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 from nvsync.checker import clocks
 from nvsync.checker.clocks import NOTHING, Clock, join
 from nvsync.checker.shadow import Shadow
-from nvsync.checker.versions import Locations
+from nvsync.checker.versions import VersionedCells
 from nvsync.simulator.memory import Region
 from nvsync.simulator.tasks import Task
 
-Name: TypeAlias = tuple[int, int]  # a task's stream and number
+TaskId: TypeAlias = tuple[int, int]  # a task's stream and number
 
 
 class Layer(NamedTuple):
@@ -30,14 +30,14 @@ class Past:
 
     now: int = 1
     keys: int = 0  # that clusters have taken
-    starts: dict[Name, Clock] = field(default_factory=dict)  # what a dependent grid would know
-    ends: dict[Name, Clock] = field(default_factory=dict)
+    starts: dict[TaskId, Clock] = field(default_factory=dict)  # what a dependent grid would know
+    ends: dict[TaskId, Clock] = field(default_factory=dict)
     layers: tuple[Layer, ...] = ()
-    locations: WeakKeyDictionary[Region, Locations] = field(default_factory=WeakKeyDictionary)
+    cells: WeakKeyDictionary[Region, VersionedCells] = field(default_factory=WeakKeyDictionary)
 
     def copy(self) -> Past:
         return replace(
-            self, starts=dict(self.starts), ends=dict(self.ends), locations=self.locations.copy()
+            self, starts=dict(self.starts), ends=dict(self.ends), cells=self.cells.copy()
         )
 
     def start(self, task: Task) -> Clock:
@@ -48,7 +48,7 @@ class Past:
         self.ends[task.stream, task.number] = join(clock, clocks.ending(task.stream, task.number))
         return clock
 
-    def learn(self, table: dict[Name, Clock], task: Task, clock: Clock) -> None:
+    def learn(self, table: dict[TaskId, Clock], task: Task, clock: Clock) -> None:
         name = task.stream, task.number
         table[name] = join(table[name], clock)
 

@@ -12,7 +12,7 @@ from operator import or_
 from nvsync.checker import clocks
 from nvsync.checker.clocks import EXECUTED, NARROW, NOTHING, VISIBLE, Clock, join
 from nvsync.checker.ordering import ANYWHERE, Order, Releases, Step, reached, restricted
-from nvsync.checker.outcome import Outcome
+from nvsync.checker.outcome import RunOutcome
 from nvsync.ptx.effects import TCGEN05, Mode, Scope
 from nvsync.simulator.events import MBarrierRef
 from nvsync.simulator.forking import Forked
@@ -21,7 +21,7 @@ from nvsync.simulator.problems import Party, Problem, count, merged
 
 
 class NamedPhases(Forked):
-    def __init__(self, order: Order, outcome: Outcome, number: int) -> None:
+    def __init__(self, order: Order, outcome: RunOutcome, number: int) -> None:
         self._order, self._outcome, self._number = order, outcome, number
         self._clock = NOTHING
         self._arrivals: list[Step] = []
@@ -48,11 +48,8 @@ class NamedPhases(Forked):
                 clocks.on(c, EXECUTED) for _, c in order.clocks[step.rank].of(warp)
             )
             for other in self._before:
-                if (
-                    missing := other.bits
-                    & ~whole(other.bits & ~order.unknown(other, known))
-                    & ~warp
-                ):
+                known_warps = whole(other.bits & ~order.unknown(other, known))
+                if missing := other.bits & ~known_warps & ~warp:
                     problem = Problem(
                         "barrier-overrun",
                         f"nothing orders an arrival at barrier {self._number} after the end of its"
@@ -69,7 +66,9 @@ class NamedPhases(Forked):
 
 
 class MBarrierPhases(Forked):
-    def __init__(self, order: Order, outcome: Outcome, mbarrier: MBarrierRef, init: Step) -> None:
+    def __init__(
+        self, order: Order, outcome: RunOutcome, mbarrier: MBarrierRef, init: Step
+    ) -> None:
         self._order, self._outcome, self._mbarrier = order, outcome, mbarrier
         self._rank, self.column, self._phase = init.rank, order.columns, 0
         order.columns += 1

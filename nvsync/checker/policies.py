@@ -19,17 +19,17 @@ class Policy(Schedule):
 
     monitor: Monitor
 
-    def locations(self, access: Access) -> Iterator[VersionedCell]:
+    def cells(self, access: Access) -> Iterator[VersionedCell]:
         """Of each element, for threads at one address."""
         held, size = b"".join(each[0].tobytes() for each in access.found), access.mode.element
-        locations, offset = self.monitor.locations_of(access), int(access.offsets[0])
+        cells, offset = self.monitor.cells_of(access), int(access.offsets[0])
         for at in range(0, access.size, size):
-            location = locations.at(offset + at, size)
-            location.versions[-1].data = held[at : at + size]
-            yield location
+            cell = cells.at(offset + at, size)
+            cell.versions[-1].data = held[at : at + size]
+            yield cell
 
-    def oldest(self, access: Access, location: VersionedCell) -> int:
-        return location.oldest_for(self.monitor.order(access.actor), Step(access.actor, 0))
+    def oldest(self, access: Access, cell: VersionedCell) -> int:
+        return cell.oldest_for(self.monitor.order(access.actor), Step(access.actor, 0))
 
 
 class Reverse(Policy):
@@ -69,25 +69,23 @@ class Stale(Policy):
     def __init__(self, ops: Iterable[Op]) -> None:
         self._ops = frozenset(ops)
         self._last: dict[object, int] = {}  # the version that threads found
-        self._in_vain: dict[
-            tuple[Op, VersionedCell], int
-        ] = {}  # the newest that did not end a poll
+        self._in_vain: dict[object, int] = {}  # the newest that did not end a poll
 
     def chooses_at(self, op: Op) -> bool:
         return op in self._ops or is_sequential(op.instruction)
 
     def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice]:
         actor, choices = access.actor, []
-        for location in self.locations(access):
-            poll, last = (actor.op, location), len(location.versions) - 1
+        for cell in self.cells(access):
+            poll, last = (actor.op, cell), len(cell.versions) - 1
             reader = poll, actor.roster, actor.rank, actor.lanes.first
             passed = self._in_vain[poll] = max(
                 self._in_vain.get(poll, -1), self._last.get(reader, -1)
             )
             at = self._last[reader] = (
-                last if passed + 1 >= last else max(passed + 1, self.oldest(access, location))
+                last if passed + 1 >= last else max(passed + 1, self.oldest(access, cell))
             )
-            choices.append(Choice(last - at, location.versions[at].data or b""))
+            choices.append(Choice(last - at, cell.versions[at].data or b""))
         return choices
 
 

@@ -20,10 +20,10 @@ from nvsync.checker.clocks import (
     Plane,
 )
 from nvsync.checker.ordering import Order
-from nvsync.checker.outcome import Outcome
+from nvsync.checker.outcome import RunOutcome
 from nvsync.checker.records import AccessRecord, IsOver, Overlap, overlap_across, overlap_in_rows
-from nvsync.checker.shadow import History, Kind, Link
-from nvsync.checker.versions import Locations, Witness
+from nvsync.checker.shadow import AccessKind, History, Link
+from nvsync.checker.versions import VersionedCells, Witness
 from nvsync.ptx import idioms
 from nvsync.ptx.effects import Scope
 from nvsync.simulator.lanes import WARP, Array, lanes_of
@@ -44,12 +44,12 @@ class RaceCheck:
         later: AccessRecord,
         region: Region,
         order: Order,
-        locations: Locations | None,
-        outcome: Outcome,
+        cells: VersionedCells | None,
+        outcome: RunOutcome,
         weak_links: Callable[[AccessRecord, AccessRecord], list[Party]],
     ) -> None:
         self._later, self._region, self._order = later, region, order
-        self._locations, self._outcome, self._weak_links = locations, outcome, weak_links
+        self._cells, self._outcome, self._weak_links = cells, outcome, weak_links
         self._views = order.clocks[later.actor.rank].of(later.bits)
         self._is_global = region.rank is None
         self._visible: tuple[Plane, ...] = (VISIBLE,)
@@ -57,7 +57,7 @@ class RaceCheck:
             self._visible += (clocks.shared_only(region.rank),)
         self._seen: set[AccessRecord] = set()
 
-    def against(self, kind: Kind, histories: Sequence[History]) -> None:
+    def against(self, kind: AccessKind, histories: Sequence[History]) -> None:
         lists = {
             link: other
             for history in histories
@@ -86,7 +86,7 @@ class RaceCheck:
                 if races == _MOST_RACES:
                     break
 
-    def _planes(self, other: Kind) -> list[tuple[Plane, ...]]:
+    def _planes(self, other: AccessKind) -> list[tuple[Plane, ...]]:
         """It must be ordered on one of each. What is generic reaches another proxy by a fence."""
         proxy, rank = self._later.mode.proxy, self._region.rank
         if other.is_async and not other.writes:
@@ -110,11 +110,9 @@ class RaceCheck:
             )
             if not (tolerated or self._race(earlier, (*planes, *_TOLERATED))):
                 tolerated = NARROW
-            if not tolerated and collisions.repeats_a_value(
-                region, earlier, later, found, self._outcome
-            ):
-                return False
             if not tolerated:
+                if collisions.repeats_a_value(region, earlier, later, found, self._outcome):
+                    return False
                 is_in_time = not self._race(earlier, (EXECUTED,))
                 links = self._weak_links(earlier, later) if is_in_time else None
                 report(race_messages.race(region, earlier, later, found, links))
@@ -142,7 +140,7 @@ class RaceCheck:
             )
         return earlier.mode.writes
 
-    def _note_rivals(self, link: Link, kind: Kind, other: Kind) -> None:
+    def _note_rivals(self, link: Link, kind: AccessKind, other: AccessKind) -> None:
         """Morally strong accesses do not race, but their order may change what happens."""
         outcome, later = self._outcome, self._later
         assert kind.op and other.op
@@ -166,8 +164,9 @@ class RaceCheck:
                 "volatile" in op.instruction.qualifiers
                 and not read.mode.writes
                 and write.mode.writes
+                and not write.mode.updates
+                and not idioms.decides_a_branch(op)
             )
-            is_data = is_data and not idioms.decides_a_branch(op) and not write.mode.updates
             if is_data and (found := self._race(earlier, self._visible)):
                 self._outcome.report(
                     race_messages.volatile(self._region, earlier, self._later, found)
@@ -320,29 +319,27 @@ class RaceCheck:
     ) -> Overlap:
         """A strong write also comes before all that follows a read which has observed it."""
         later, size = self._later, earlier.mode.element
-        if not (self._locations and earlier.mode.writes) or earlier.is_async:
+        if not (self._cells and earlier.mode.writes) or earlier.is_async:
             return pairs
         observed: dict[tuple[int, int], dict[tuple[int, int], Witness]] = {}
-        starts = np.minimum(
-            *(
-                each.table()[0, at] + each.size
-                for each, at in ((earlier, pairs.earlier), (later, pairs.later))
-            )
+        ends = np.minimum(
+            earlier.table()[0, pairs.earlier] + earlier.size,
+            later.table()[0, pairs.later] + later.size,
         )
         observers = set()
         for offset, end, first, second in zip(
             pairs.offsets.tolist(),
-            starts.tolist(),
+            ends.tolist(),
             earlier.threads[pairs.earlier].tolist(),
             later.threads[pairs.later].tolist(),
             strict=True,
         ):
             for place in range(offset // size * size, end, size):
                 if (place, second) not in observed:
-                    location = self._locations.get(place, size)
+                    cell = self._cells.get(place, size)
                     observed[place, second] = (
-                        location.observed_by(self._order, later.actor.rank, 1 << second, clock)
-                        if location
+                        cell.observed_by(self._order, later.actor.rank, 1 << second, clock)
+                        if cell
                         else {}
                     )
                 if not (observer := observed[place, second].get((earlier.stamp, first))):
@@ -353,7 +350,7 @@ class RaceCheck:
         return pairs.only(_FIRST[:0])
 
 
-def _always_strong(first: Kind, second: Kind) -> bool:
+def _always_strong(first: AccessKind, second: AccessKind) -> bool:
     if min(first.scope, second.scope) > Scope.CLUSTER:
         return first.device == second.device or first.scope == second.scope == Scope.SYS
     return first.domain == second.domain

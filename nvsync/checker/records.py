@@ -36,21 +36,14 @@ class AccessRecord:
     ) -> None:
         actor, mode, ends, offsets = event.actor, event.mode, event.ends, event.offsets
         self.actor, self.mode, self.size, self.stamp = actor, mode, event.size, stamp
-        self.task, self.bits, self.phases, self.row = (
-            order.task,
-            actor.lanes.bits,
-            phases,
-            event.row,
-        )
+        self.task, self.bits, self.phases = order.task, actor.lanes.bits, phases
+        self.row = event.row
         self.threads = actor.lanes.index if event.threads is None else event.threads
         self.keys, self.key = order.keys, order.key  # of its clusters; the second if there is one
         if event.row is not None:
             self.keys, self.key = order.keys[event.row :][:1], int(order.keys[event.row])
-        self.engine, self.is_async, self.track = (
-            ends if isinstance(ends, Engine) else None,
-            ends is not None,
-            0,
-        )
+        self.engine = ends if isinstance(ends, Engine) else None
+        self.is_async, self.track = ends is not None, 0
         if self.engine:
             self.track = order.tracks.index(
                 self.engine.writes if mode.writes else self.engine.reads
@@ -77,8 +70,10 @@ class AccessRecord:
     def party(self, role: str, bits: int = -1, rows: Array | None = None) -> Party:
         actor, bits = self.actor, self.bits & bits
         ctas = actor.roster.ctas[actor.rank]
-        if self.row is not None or rows is not None:
-            ctas = ctas[[self.row] if self.row is not None else np.unique(rows)]  # type: ignore[arg-type]
+        if self.row is not None:
+            ctas = ctas[[self.row]]
+        elif rows is not None:
+            ctas = ctas[np.unique(rows)]
         threads = dict.fromkeys(ctas.tolist(), self.issuers(bits))
         return Party(actor.op, role, threads, self.task.number, actor.calls)
 

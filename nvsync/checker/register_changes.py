@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from nvsync.checker.ordering import Order, Step
-from nvsync.checker.outcome import Outcome
+from nvsync.checker.outcome import RunOutcome
 from nvsync.simulator.events import RegisterChange
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.lanes import units, whole
@@ -16,7 +16,7 @@ from nvsync.target import WARPGROUP
 class RegisterChanges(Forked):
     """Those of one CTA. Its warps may get to equal counts by different instructions."""
 
-    def __init__(self, order: Order, outcome: Outcome) -> None:
+    def __init__(self, order: Order, outcome: RunOutcome) -> None:
         self._order, self._outcome = order, outcome
         self._made: dict[int, list[tuple[Step, int]]] = {}  # by each warp, with the new count
         self._peaks: dict[int, tuple[Step, int]] = {}  # the last increase of each warp

@@ -14,7 +14,7 @@ from nvsync.simulator.forking import Forked
 
 
 class Forced(Forked):
-    """The fences that come before a location's reads and writes."""
+    """The fences that come before a cell's reads and writes."""
 
     def __init__(self) -> None:
         self._reads = self._writes = NOTHING

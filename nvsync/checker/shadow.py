@@ -22,7 +22,7 @@ from nvsync.simulator.lanes import Array
 _COARSEST, _MOST_PENDING, _FEW = 16, 2048, 256
 
 
-class Kind(NamedTuple):
+class AccessKind(NamedTuple):
     """Accesses of one kind conflict with the same others."""
 
     writes: bool
@@ -60,7 +60,7 @@ class Link:
 class History:
     __slots__ = ("links",)
 
-    def __init__(self, links: dict[Kind, Link]) -> None:
+    def __init__(self, links: dict[AccessKind, Link]) -> None:
         self.links = links
 
 
@@ -100,14 +100,14 @@ class Shadow(Forked):
             self._histories.append(History({self.kind_of(record): Link(record)}))
             self._set(cells, len(self._histories) - 1)
 
-    def kind_of(self, record: AccessRecord) -> Kind:
+    def kind_of(self, record: AccessRecord) -> AccessKind:
         mode, task = record.mode, record.task
         if not mode.scope:
-            return Kind(mode.writes, mode.proxy, record.is_async)
+            return AccessKind(mode.writes, mode.proxy, record.is_async)
         scope = mode.scope if self._is_global else min(mode.scope, Scope.CLUSTER)
         key = (record.key if record.key >= 0 else -record.stamp) * self._is_global
         domain = domain_name(task, key, record.actor.rank, scope)
-        return Kind(
+        return AccessKind(
             mode.writes,
             mode.proxy,
             record.is_async,

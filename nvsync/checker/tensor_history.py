@@ -23,8 +23,8 @@ from nvsync.checker.clocks import (
     Partition,
 )
 from nvsync.checker.ordering import Order, Step, reached
-from nvsync.checker.outcome import Outcome
-from nvsync.checker.tensor_messages import Use
+from nvsync.checker.outcome import RunOutcome
+from nvsync.checker.tensor_messages import TensorUse
 from nvsync.ptx.effects import TCGEN05
 from nvsync.simulator.events import TensorAccess, TensorCells, TensorOrder
 from nvsync.simulator.forking import Forked
@@ -35,10 +35,10 @@ _BY_COMMIT = ("mma", "cp", "cp.4x256b", "shift")
 
 
 @dataclass(eq=False)
-class _Entry(Forked):
+class _PastUse(Forked):
     """`columns` are those in which no later write has taken its place."""
 
-    use: Use
+    use: TensorUse
     columns: int
     waited: int = 0  # the stamp of the wait for a load or a store
     fenced: int = 0  # and of the next fence before a synchronization, once it has been waited for
@@ -47,11 +47,11 @@ class _Entry(Forked):
 class TensorHistory(Forked):
     """That of one cluster."""
 
-    def __init__(self, order: Order, outcome: Outcome) -> None:
+    def __init__(self, order: Order, outcome: RunOutcome) -> None:
         self._order, self._outcome = order, outcome
-        self._entries: list[list[_Entry]] = [[] for _ in range(order.ranks)]  # the oldest first
-        self._allocations: list[list[Use]] = [[] for _ in range(order.ranks)]
-        self._last_allocation: dict[int, Use] = {}
+        self._entries: list[list[_PastUse]] = [[] for _ in range(order.ranks)]  # the oldest first
+        self._allocations: list[list[TensorUse]] = [[] for _ in range(order.ranks)]
+        self._last_allocation: dict[int, TensorUse] = {}
         # What each thread knew at its last fence after a synchronization.
         self._at_fence = [Partition((-1, NOTHING)) for _ in range(order.ranks)]
 
@@ -61,7 +61,7 @@ class TensorHistory(Forked):
             if last and not self._is_past(last.step, last.step.stamp, step, EXECUTED):
                 self._outcome.report(tensor_messages.relinquished_early(self._order, last, step))
         for footprint in event.footprints:
-            use = Use(step, event.kind, footprint, event.chain)
+            use = TensorUse(step, event.kind, footprint, event.chain)
             if event.kind == "alloc":
                 self._allocate(use)
                 continue
@@ -90,14 +90,14 @@ class TensorHistory(Forked):
         for allocations in self._allocations:
             yield from (tensor_messages.leaked(self._order, use) for use in allocations)
 
-    def _allocate(self, use: Use) -> None:
+    def _allocate(self, use: TensorUse) -> None:
         rank, columns = use.step.rank, use.footprint.columns
         self._allocations[rank].append(use)
         self._last_allocation[rank] = use
         for entry in self._entries[rank]:
             entry.columns &= ~columns if entry.use.kind == "dealloc" else -1
 
-    def _check(self, use: Use) -> None:
+    def _check(self, use: TensorUse) -> None:
         order, footprint, report = self._order, use.footprint, self._outcome.report
         allocations = self._allocations[footprint.rank]
         outside = footprint.columns & ~reduce(or_, (x.footprint.columns for x in allocations), 0)
@@ -105,7 +105,8 @@ class TensorHistory(Forked):
             is_used = each.footprint.columns & footprint.columns
             if is_used and not self._is_past(each.step, each.step.stamp, use.step, EXECUTED):
                 report(tensor_messages.before_allocation(order, each, use))
-        reads: list[_Entry] = []  # each came after the writes that it overlaps, and speaks for them
+        # Each came after the writes that it overlaps, and speaks for them.
+        reads: list[_PastUse] = []
         for entry in reversed(self._entries[footprint.rank]):
             earlier = entry.use.footprint
             if not _overlap(entry, footprint) or entry.use.step is use.step:
@@ -125,7 +126,7 @@ class TensorHistory(Forked):
         if outside and use.kind != "dealloc":
             report(tensor_messages.unallocated(order, use, outside))
 
-    def _enter(self, use: Use) -> None:
+    def _enter(self, use: TensorUse) -> None:
         footprint, entries = use.footprint, self._entries[use.footprint.rank]
         for entry in entries:
             earlier = entry.use
@@ -137,17 +138,15 @@ class TensorHistory(Forked):
                 entry.columns &= ~footprint.columns
         entries[:] = [
             *(entry for entry in entries if entry.columns),
-            _Entry(use, footprint.columns),
+            _PastUse(use, footprint.columns),
         ]
 
-    def _judge(self, entry: _Entry, later: Use) -> None:
+    def _judge(self, entry: _PastUse, later: TensorUse) -> None:
         order, earlier, report = self._order, entry.use, self._outcome.report
         first, step = earlier.step, later.step
         is_pipelined = _are_pipelined(earlier, later)
         is_own = first.rank == step.rank and bool(whole(first.bits) & step.bits)
-        if is_pipelined and is_own and (
-            first.bits & step.bits or self._knows(first, first.stamp, self._known(step, EXECUTED))
-        ):  # fmt: skip
+        if is_pipelined and is_own and self._is_past(first, first.stamp, step, EXECUTED):
             return
         if self._has_ended(entry, step, VISIBLE, NARROW, SHUFFLED):
             return
@@ -163,12 +162,12 @@ class TensorHistory(Forked):
             lacks_wait = is_issued or earlier.kind in _BY_COMMIT
             report(tensor_messages.race(order, earlier, later, lacks_wait))
 
-    def _lacks_store_wait(self, entry: _Entry, step: Step) -> bool:
+    def _lacks_store_wait(self, entry: _PastUse, step: Step) -> bool:
         """Such a store may land in the next owner's columns, though a barrier follows it."""
         first, is_pending = entry.use.step, entry.use.kind == "st" and not entry.waited
         return is_pending and self._is_past(first, first.stamp, step, EXECUTED)
 
-    def _missing_fence(self, entry: _Entry, step: Step) -> str:
+    def _missing_fence(self, entry: _PastUse, step: Step) -> str:
         """A commit fences by itself."""
         first, known = entry.use.step, self._fenced(step)
         if entry.use.kind in _BY_COMMIT:
@@ -177,7 +176,7 @@ class TensorHistory(Forked):
             return "before"
         return "" if self._knows(first, entry.fenced, known) else "after"
 
-    def _has_ended(self, entry: _Entry, step: Step, *planes: str) -> bool:
+    def _has_ended(self, entry: _PastUse, step: Step, *planes: str) -> bool:
         if entry.use.kind in _BY_COMMIT:
             return self._is_complete(entry.use.step, self._known(step, *planes))
         return self._is_past(entry.use.step, entry.waited, step, *planes)
@@ -220,11 +219,11 @@ def passed_by_commit(order: Order, step: Step) -> Clock:
     return Node({plane: known for plane, known in planes.items() if known is not NOTHING})
 
 
-def _overlap(entry: _Entry, footprint: TensorCells) -> bool:
+def _overlap(entry: _PastUse, footprint: TensorCells) -> bool:
     return bool(entry.columns & footprint.columns and entry.use.footprint.lanes & footprint.lanes)
 
 
-def _are_pipelined(earlier: Use, later: Use) -> bool:
+def _are_pipelined(earlier: TensorUse, later: TensorUse) -> bool:
     """Whether the two keep their order with no wait, if one warp issues both."""
     first, second = earlier.kind, later.kind
     if first in ("ld", "st") or second in ("ld", "st"):

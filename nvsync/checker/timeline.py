@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
+from nvsync.errors import Location
 from nvsync.ptx.effects import Engine
-from nvsync.reports import MAX_EVENTS, Event, EventKind
 from nvsync.simulator import events
 from nvsync.simulator.events import Actor, MBarrierRef
-from nvsync.simulator.lanes import WARP, units, whole
+from nvsync.simulator.lanes import WARP, lanes_of, units, whole
+
+EventKind: TypeAlias = Literal["sync", "arrive", "wait", "copy", "product", "fence", "spin", "exit"]
+
+MAX_EVENTS = 20_000
+
+
+@dataclass(frozen=True)
+class Event:
+    """Warps synchronize, in logical time. `end` is None for a wait that is never released."""
+
+    cta: int
+    warps: tuple[int, ...]
+    start: int
+    end: int | None
+    kind: EventKind
+    object: str
+    phase: int | None
+    location: Location
+    ptx_line: int
 
 
 class Timeline:
@@ -60,14 +79,9 @@ class Timeline:
 
     def _record_product(self, actor: Actor, engine: Engine, span: int) -> None:
         """Its operands are one product."""
-        last = self.events[-1] if self.events else None
-        lanes = (
-            actor.lanes.only(-1)
-            if span == 1
-            else type(actor.lanes)(whole(actor.lanes.bits, span), actor.lanes.width)
-        )
-        is_same = last and (last.kind, last.ptx_line) == ("product", actor.op.instruction.line)
-        if not (is_same and last and last.warps == _warps(lanes.bits)):
+        lanes = lanes_of(whole(actor.lanes.bits, span), actor.lanes.width)
+        own = "product", actor.op.instruction.line, _warps(lanes.bits)
+        if own not in [(last.kind, last.ptx_line, last.warps) for last in self.events[-1:]]:
             self._record(actor._replace(lanes=lanes), "product", engine.name)
 
     def _waits(self, actor: Actor) -> bool:

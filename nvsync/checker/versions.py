@@ -85,21 +85,16 @@ class VersionedCell(Forked):
         found, observer = {}, None
         for version in reversed(self.versions):
             writer = version.writer
-            for reader in reversed(version.readers) if writer and not observer else ():
-                if (
-                    writer
-                    and writer.is_strong_with(reader)
-                    and reader.is_known(order, rank, bits, clock)
-                ):
-                    observer = reader
-                    break
+            if writer and not observer:
+                strong = filter(writer.is_strong_with, reversed(version.readers))
+                observer = next((x for x in strong if x.is_known(order, rank, bits, clock)), None)
             if observer and writer:
                 found[writer.step.stamp, writer.step.actor.lanes.first] = observer
             observer = observer if version.is_update and version.continues else None
         return found
 
 
-class Locations(Forked):
+class VersionedCells(Forked):
     """Those of one region, by offset and size.
 
     Relaxed accesses by many threads are data, not signals. They are only logged, until it matters.
@@ -122,12 +117,12 @@ class Locations(Forked):
             self._sizes += (size,) * (size not in self._sizes)
         return self._found[offset, size]
 
-    def inherit(self, earlier: Locations) -> None:
+    def inherit(self, earlier: VersionedCells) -> None:
         """Starts from the last signals of an earlier batch."""
         if earlier._has_signals:
             self._sizes, self._has_signals = earlier._sizes, True
-            for place, location in earlier._found.items():
-                last = location.versions[-1]
+            for place, cell in earlier._found.items():
+                last = cell.versions[-1]
                 self._found[place] = VersionedCell(Version(None, last.writer, last.releases))
 
     def overwrite(self, offsets: Array, size: int, sparing: int = 0) -> None:
@@ -150,7 +145,7 @@ class Locations(Forked):
     def access(
         self, event: Access, order: Order, stamp: int, patterns: dict[Hashable, Releases]
     ) -> None:
-        """`patterns` holds what each thread has released, or found, at each location before."""
+        """`patterns` holds what each thread has released, or found, at each cell before."""
         mode, key = event.mode, order.key if self.is_global else -1
         is_few = event.actor.lanes.count <= _MOST_SIGNALS
         signals = mode.writes and (is_few or mode.releases or order.has_fenced or bool(patterns))
@@ -160,12 +155,12 @@ class Locations(Forked):
             return
         self._catch_up()
         passing = _Passing(event, order, stamp, patterns, self.is_global)
-        for location, old, new, step, place in self._enter(event, key, stamp):
+        for cell, old, new, step, place in self._enter(event, key, stamp):
             is_strong = new.continues
             if mode.observes:
                 passing.find(old.releases if is_strong else _in_time(old.releases), step, place)
             if order.setting.sequences and not self.keeps_all:
-                location.forced.pass_on(order, step, self.is_global, new.writer is not None)
+                cell.forced.pass_on(order, step, self.is_global, new.writer is not None)
             if new.writer:
                 if mode.updates:
                     new.releases = old.releases if is_strong else _in_time(old.releases)
@@ -196,20 +191,20 @@ class Locations(Forked):
             step = Step(actor if lanes is actor.lanes else actor._replace(lanes=lanes), stamp)
             witness = Witness(key, step, mode.scope)
             for element, place in enumerate(range(offset, offset + event.size, size)):
-                location = self.at(place, size, self._bytes(event.found, at, element, size))
+                cell = self.at(place, size, self._bytes(event.found, at, element, size))
                 back = event.back[element] if event.back else 0
                 if back == PROMISED:
                     continue
-                index = len(location.versions) - 1 - back
-                old, new = location.versions[index], Version(None, is_update=mode.updates)
+                index = len(cell.versions) - 1 - back
+                old, new = cell.versions[index], Version(None, is_update=mode.updates)
                 new.continues = old.writer is not None and old.writer.is_strong_with(witness)
                 if mode.observes:
                     old.readers.append(witness)
                 if writes:
                     values = event.values if event.unknown is None else ()
                     new.data, new.writer = self._bytes(values, at, element, size), witness
-                    location.versions.insert(index + 1, new)
-                yield location, old, new, step, place
+                    cell.versions.insert(index + 1, new)
+                yield cell, old, new, step, place
 
     def _bytes(self, values: Sequence[Array], at: int, element: int, size: int) -> bytes | None:
         if not (self.keeps_all and values):
@@ -234,7 +229,7 @@ class _Passing:
         self._unobserved: dict[int, tuple[Releases, int]] = {}
 
     def find(self, releases: Releases, step: Step, place: int) -> None:
-        """An acquire also completes the pattern of its thread's earlier reads of the location."""
+        """An acquire also completes the pattern of its thread's earlier reads of the cell."""
         mode, patterns = self._event.mode, self._patterns
         self._add(releases, step.bits)
         is_unfinished = releases.keys() - {ANYWHERE} and (
@@ -279,12 +274,8 @@ def _in_turn(event: Access) -> Iterator[tuple[int, Lanes, int, bool]]:
     """Each index into its threads, the threads, their offset, and whether they write."""
     lanes, offsets = event.actor.lanes, event.offsets
     if lanes.count == 1 or (not event.mode.writes and len(offsets) == 1):
-        yield (
-            0,
-            lanes,
-            int(offsets[0]),
-            event.mode.writes if event.wrote is None else event.wrote[0],
-        )
+        writes = event.mode.writes if event.wrote is None else event.wrote[0]
+        yield 0, lanes, int(offsets[0]), writes
         return
     threads, each = lanes.index.tolist(), np.broadcast_to(offsets, lanes.count).tolist()
     wrote = [event.mode.writes] * lanes.count if event.wrote is None else event.wrote.tolist()
@@ -299,8 +290,6 @@ def _in_time(releases: Releases) -> Releases:
 def joined(first: Releases | None, second: Releases) -> Releases:
     if not first or first is second:
         return second
-    return (
-        first | {name: join(first.get(name), clock) for name, clock in second.items()}
-        if second
-        else first
-    )
+    if not second:
+        return first
+    return first | {name: join(first.get(name), clock) for name, clock in second.items()}

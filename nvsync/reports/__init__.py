@@ -4,17 +4,14 @@ from nvsync.reports.findings import Collector
 from nvsync.reports.names import find_kernel, source_name
 from nvsync.reports.never_ran import never_ran
 from nvsync.reports.parameters import parameter_index, parameter_names
-from nvsync.reports.parts import MAX_EVENTS, Event, EventKind, Finding, LaunchLabel, Site
+from nvsync.reports.parts import Finding, LaunchLabel, Site
 from nvsync.reports.report import Report
 from nvsync.reports.search_summary import Repeat, Search
 from nvsync.reports.sites import untried_pairs
 from nvsync.reports.sources import Sources
 
 __all__ = [
-    "MAX_EVENTS",
     "Collector",
-    "Event",
-    "EventKind",
     "Finding",
     "LaunchLabel",
     "Repeat",

@@ -6,7 +6,8 @@ from importlib.resources import files
 from string import Template
 from typing import TYPE_CHECKING
 
-from nvsync.reports.parts import MAX_EVENTS, Finding, Site
+from nvsync.checker.timeline import MAX_EVENTS
+from nvsync.reports.parts import Finding, Site
 from nvsync.reports.printable import escape
 from nvsync.reports.timeline_chart import render_chart
 

@@ -1,18 +1,15 @@
-"""What a report is made of: findings, their sites, and the events of a timeline."""
+"""What a report is made of: findings and their sites."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from nvsync.errors import Location
 from nvsync.reports.printable import one_line, printable
 from nvsync.simulator.codes import ProblemKind, Severity
 from nvsync.simulator.problems import Threads, count
 
-EventKind: TypeAlias = Literal["sync", "arrive", "wait", "copy", "product", "fence", "spin", "exit"]
-
-MAX_EVENTS = 20_000
 SITES_SHOWN, _GROUPS_SHOWN, _FRAMES_SHOWN = 8, 3, 16
 
 
@@ -109,21 +106,6 @@ class Finding:
     def to_dict(self) -> dict[str, Any]:
         sites = [site.to_dict() for site in self.sites]
         return {**vars(self), "location": _as_dict(self.location), "sites": sites}
-
-
-@dataclass(frozen=True)
-class Event:
-    """Warps synchronize, in logical time. `end` is None for a wait that is never released."""
-
-    cta: int
-    warps: tuple[int, ...]
-    start: int
-    end: int | None
-    kind: EventKind
-    object: str
-    phase: int | None
-    location: Location
-    ptx_line: int
 
 
 def _as_dict(location: Location) -> dict[str, Any]:

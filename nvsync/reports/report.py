@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from nvsync.reports.parts import SITES_SHOWN, Event, Finding, Site
+from nvsync.checker.timeline import Event
+from nvsync.reports.parts import SITES_SHOWN, Finding, Site
 from nvsync.reports.printable import printable
 from nvsync.reports.search_summary import Search
 from nvsync.simulator.problems import count

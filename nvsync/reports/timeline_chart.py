@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import TypeAlias
 
-from nvsync.reports.parts import Event, Finding
+from nvsync.checker.timeline import Event
+from nvsync.reports.parts import Finding
 from nvsync.reports.printable import escape
 
 _ROW = 20  # pixels, as in page.html

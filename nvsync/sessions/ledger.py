@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from nvsync.checker.timeline import Event
 from nvsync.errors import Location, NvsyncWarning
 from nvsync.ptx.flow import Op
 from nvsync.ptx.model import Function
 from nvsync.reports import (
     Collector,
-    Event,
     Finding,
     Site,
     Sources,

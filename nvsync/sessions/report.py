@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nvsync.checker.timeline import Event
 from nvsync.errors import Location
-from nvsync.reports import Event, Finding, Report, Site
+from nvsync.reports import Finding, Report, Site
 from nvsync.reports.findings import SEVERITIES
 from nvsync.simulator.codes import CLASSES
 from nvsync.simulator.problems import count
