@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from nvsync.sessions.order import Clock
+from nvsync.sessions.order import StreamClock
 from nvsync.simulator.machine import Limits, Machine
 from nvsync.simulator.memory import Memory
 from nvsync.simulator.tasks import Task
@@ -18,7 +18,9 @@ def is_plain(task: Task) -> bool:
     return not (task.traits.listens or task.traits.scopes)
 
 
-def can_end(queue: Sequence[Task], needed: Clock, memory: Memory, limits: Limits) -> list[Task]:
+def can_end(
+    queue: Sequence[Task], needed: StreamClock, memory: Memory, limits: Limits
+) -> list[Task]:
     """The tasks up to `needed`, and all others that a trial run shows to end beside them."""
     batch = [*queue]
 
@@ -38,7 +40,7 @@ def stages(batch: Sequence[Task]) -> list[list[Task]]:
     """Parts that cannot overlap. A grid that may need many schedules then repeats no other."""
     clocks = [dict(task.after) for task in batch]
     found: list[list[Task]] = []
-    last: Clock = {}
+    last: StreamClock = {}
     for at, task in enumerate(batch):
         is_worth_it = not (at and _runs_once(task) and _runs_once(batch[at - 1]))
         if is_worth_it and all(
@@ -57,7 +59,7 @@ def _runs_once(task: Task) -> bool:
     return is_plain(task) and task.traits.is_synchronous
 
 
-def is_stuck(queue: Sequence[Task], needed: Clock, memory: Memory, limits: Limits) -> bool:
+def is_stuck(queue: Sequence[Task], needed: StreamClock, memory: Memory, limits: Limits) -> bool:
     """Whether a wait for `needed` would never end, unless more is launched."""
     if not any(task.traits.listens for task in queue):
         return False
@@ -76,6 +78,6 @@ def _stuck(
     return [task for task in batch if task.number in numbers]
 
 
-def _is_held(task: Task, first: Clock) -> bool:
+def _is_held(task: Task, first: StreamClock) -> bool:
     places = (*task.after, (task.stream, task.number))
     return any(stream in first and number >= first[stream] for stream, number in places)

@@ -21,14 +21,15 @@ from nvsync.reports import Collector
 from nvsync.reports.findings import MAX_FINDINGS
 from nvsync.reports.sites import HOST
 from nvsync.sessions.batches import can_end, is_plain, is_stuck, stages
+from nvsync.sessions.leases import LeaseEnd, Leases, LeaseStart
 from nvsync.sessions.ledger import Ledger
 from nvsync.sessions.library import Library
-from nvsync.sessions.order import Clock, Mark, Stream, StreamOrder
+from nvsync.sessions.order import Mark, Stream, StreamClock, StreamOrder
 from nvsync.sessions.report import ProcessOutcome, Tally
-from nvsync.simulator.events import TaskStart
+from nvsync.simulator.events import Access, Actor, TaskStart
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.machine import Limits
-from nvsync.simulator.memory import Buffer, Memory
+from nvsync.simulator.memory import Buffer, Memory, Region
 from nvsync.simulator.problems import Party, Problem, count
 from nvsync.simulator.tasks import Grid, Task, Transfer, host_call
 from nvsync.target import Target
@@ -37,7 +38,6 @@ from nvsync.target import Target
 MULTIPROCESSORS = 8
 MAX_GPUS = 64
 _LONGEST_QUEUE = 256
-_FREE_BYTES = 1 << 20  # that a free is checked on: the checker keeps a record of each
 _EAGER_BATCHES = 8  # each is remembered until the host waits for it
 Output = list[tuple[bytes, bool]]  # each text, and whether it is for stderr
 
@@ -73,6 +73,7 @@ class Driver:
         self._explorer = Explorer(self.memory, self._limits(1), Collector(), settings.schedules)
         self._queue: list[Task] = []
         self._longest = _LONGEST_QUEUE
+        self._leases = Leases()
         self._freed: list[tuple[int, Buffer]] = []  # each with the last task that may use it
         self._unseen: dict[str, Problem] = {}
         self._is_stopped = False
@@ -101,13 +102,25 @@ class Driver:
         """Takes effect once the tasks that are queued have run. A finalizer may call it."""
         self._freed.append((max((task.number for task in self._queue[-1:]), default=0), buffer))
 
-    def end_use(
+    def start_lease(
         self, buffer: Buffer, *, stream: Stream, call: str, location: Location | None
     ) -> None:
-        """Before a `free` in stream order: it races as a write with uses that are not before it."""
+        """Allocates in stream order: each use must come after this point of the stream."""
         with self.lock:
-            if not self._order.is_after_all(stream):
-                self._transfer(stream, call, location, buffer.base, min(buffer.size, _FREE_BYTES))
+            needed = self._order.place_allocation(stream)
+            self._ledger.labels.add_other()
+            party = _host_party(call, location, "allocating it")
+            self._leases.start(buffer.region, LeaseStart(self._order.last_task, party, needed))
+
+    def end_lease(
+        self, buffer: Buffer, *, stream: Stream, call: str, location: Location | None
+    ) -> None:
+        """Frees in stream order: each use must come before this point of the stream."""
+        with self.lock:
+            party = _host_party(call, location)
+            end = LeaseEnd(self._order.last_task, party, self._order.ended_before(stream))
+            for problem in self._leases.end(buffer.region, end):
+                self._enter(problem)
 
     def default_stream(self, device: int = 0) -> Stream:
         return self._order.legacy[self._checked(device)]
@@ -293,7 +306,7 @@ class Driver:
     ) -> None:
         with self.lock:
             place = self._order.place(stream, is_grid=False)
-            self._ledger.labels.add_transfer()
+            self._ledger.labels.add_other()
             self._append(Transfer(host_call(call, location or HOST), target, size, **what, **place))
 
     def _append(self, task: Task) -> None:
@@ -302,13 +315,14 @@ class Driver:
             self._run({})
             self._longest = max(_LONGEST_QUEUE, 2 * len(self._queue))
 
-    def _wait_for(self, clock: Clock) -> None:
+    def _wait_for(self, clock: StreamClock) -> None:
         self._run(clock)
         if self._order.host_has_seen(clock):
             self._explorer.forget()
             self._ledger.labels.forget()
+            self._leases.forget()
 
-    def _run(self, needed: Clock) -> None:
+    def _run(self, needed: StreamClock) -> None:
         """All that is queued, less what the host does not need and a later task must release."""
         self._release()
         if self._queue:
@@ -327,15 +341,20 @@ class Driver:
 
     def _explore(self, batch: list[Task], limits: Limits) -> list[Task]:
         """Returns the tasks that a fault in another has kept from starting."""
-        explorer, started = self._explorer, set[Task]()
+        explorer, started, uses = self._explorer, set[Task](), dict[tuple[Region, Task], Actor]()
 
         def listen(event: Any) -> None:
             if type(event) is TaskStart:
                 started.add(event.task)
+            elif type(event) is Access and event.region.space == "global":
+                uses.setdefault((event.region, event.actor.roster.task), event.actor)
 
         explorer.limits, explorer.collector = limits, Collector(self.settings.ignore)
         draws = self.settings.timeline and self._ledger.wants_timeline
-        found = explorer.explore(batch, timeline=draws, listener=listen if batch[1:] else None)
+        found = explorer.explore(batch, timeline=draws, listener=listen)
+        for (region, task), actor in uses.items():
+            if problem := self._leases.use(region, task, actor.party("using it")):
+                explorer.collector.add(problem)
         done = started or set(batch)  # none starts past the deadline
         self._queue = [task for task in self._queue if task not in done]
         self._ledger.enter_exploration(done, found, explorer.collector)
@@ -351,7 +370,7 @@ class Driver:
             self.show(found.output)
         return [task for task in batch if task not in done]
 
-    def _is_queued(self, clock: Clock) -> bool:
+    def _is_queued(self, clock: StreamClock) -> bool:
         last = max(clock.values(), default=0)
         earlier = takewhile(lambda task: task.number <= last, self._queue)
         return any(task.number <= clock.get(task.stream, 0) for task in earlier)
@@ -385,8 +404,8 @@ class Driver:
             )
 
 
-def _host_party(call: str, location: Location | None) -> Party:
-    return Party(host_call(call, location or HOST), "called here", {}, 0)
+def _host_party(call: str, location: Location | None, role: str = "called here") -> Party:
+    return Party(host_call(call, location or HOST), role, {}, 0)
 
 
 def _print(output: Output) -> None:

@@ -10,7 +10,7 @@ from nvsync.reports import LaunchLabel, source_name
 
 
 class Labels(Mapping[int, LaunchLabel]):
-    """By the task's number. A transfer has none."""
+    """By the task's number. Only a launch has one."""
 
     def __init__(self) -> None:
         self._calls: dict[tuple[str, Location | None], int] = {}
@@ -22,7 +22,7 @@ class Labels(Mapping[int, LaunchLabel]):
         self._call_of.append(self._calls.setdefault((kernel, location), len(self._calls)))
         self._launch_of.append(self._launches)
 
-    def add_transfer(self) -> None:
+    def add_other(self) -> None:
         self._call_of.append(0)
         self._launch_of.append(0)
 

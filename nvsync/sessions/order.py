@@ -8,17 +8,21 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeAlias
 
-Clock: TypeAlias = dict[int, int]  # each stream's last task that is known to have ended
+StreamClock: TypeAlias = dict[int, int]  # each stream's last task that is known to have ended
 
 # A host that gets this far ahead of a stream is made to wait, as a real queue is finite too.
 QUEUE_DEPTH = 1024
+
+
+def includes(clock: StreamClock, other: StreamClock) -> bool:
+    return all(number <= clock.get(stream, 0) for stream, number in other.items())
 
 
 @dataclass(frozen=True, eq=False)
 class Mark:
     """All that a stream had been given when an event was recorded on it."""
 
-    clock: Clock
+    clock: StreamClock
 
 
 @dataclass(eq=False)
@@ -26,21 +30,23 @@ class Stream:
     number: int
     device: int
     is_blocking: bool
-    clock: Clock = field(default_factory=dict)
-    before_last: Clock = field(default_factory=dict)  # what a dependent launch still waits for
+    clock: StreamClock = field(default_factory=dict)
+    before_last: StreamClock = field(
+        default_factory=dict
+    )  # what a dependent launch still waits for
     last_grid: int | None = None  # if its last task is one
-    backlog: deque[Clock] = field(default_factory=lambda: deque(maxlen=QUEUE_DEPTH))
+    backlog: deque[StreamClock] = field(default_factory=lambda: deque(maxlen=QUEUE_DEPTH))
 
 
 class StreamOrder:
-    def __init__(self, devices: int, is_queued: Callable[[Clock], bool]) -> None:
+    def __init__(self, devices: int, is_queued: Callable[[StreamClock], bool]) -> None:
         self._is_queued = is_queued
         self._numbers = count()
         self.legacy = [self.stream(device, is_blocking=False) for device in range(devices)]
-        self._blocking: list[Clock] = [{} for _ in range(devices)]
-        self._all: list[Clock] = [{} for _ in range(devices)]
-        self.seen: Clock = {}  # by the host
-        self._last_task = 0
+        self._blocking: list[StreamClock] = [{} for _ in range(devices)]
+        self._all: list[StreamClock] = [{} for _ in range(devices)]
+        self.seen: StreamClock = {}  # by the host
+        self.last_task = 0
         self._settled = 0  # the host has waited for all tasks up to this one
 
     def stream(self, device: int, *, is_blocking: bool) -> Stream:
@@ -55,18 +61,25 @@ class StreamOrder:
         primary = stream.last_grid if dependent else None
         if primary and primary <= max(after.get(stream.number, 0), self._settled):
             primary = None
-        self._last_task += 1
-        stream.clock = self._joined(stream.clock, after, {stream.number: self._last_task})
-        stream.before_last, stream.last_grid = after, self._last_task if is_grid else None
+        self.last_task += 1
+        stream.clock = self._joined(stream.clock, after, {stream.number: self.last_task})
+        stream.before_last, stream.last_grid = after, self.last_task if is_grid else None
         stream.backlog.append(stream.clock)
         self._publish(stream)
         return {
-            "number": self._last_task,
+            "number": self.last_task,
             "stream": stream.number,
             "device": stream.device,
             "after": tuple(after.items()),
             "primary": primary,
         }
+
+    def place_allocation(self, stream: Stream) -> StreamClock:
+        """Numbers it like a task, but on a side of the stream where it holds up no real one."""
+        self.last_task += 1
+        own = {~stream.number: self.last_task}
+        self.wait(stream, Mark(self._joined(own, self._implied(stream))))
+        return own
 
     def record(self, stream: Stream) -> Mark:
         self.wait(stream, Mark(self._implied(stream)))
@@ -77,7 +90,7 @@ class StreamOrder:
         stream.before_last = self._joined(stream.before_last, mark.clock)
         self._publish(stream)
 
-    def end_of(self, what: Stream | Mark | None, device: int | None = None) -> Clock:
+    def end_of(self, what: Stream | Mark | None, device: int | None = None) -> StreamClock:
         """What the host waits for. None stands for all streams, or for those of `device`."""
         if isinstance(what, Stream):
             is_legacy = what is self.legacy[what.device]
@@ -86,23 +99,22 @@ class StreamOrder:
             return self._joined(what.clock)
         return self._joined(*(self._all if device is None else [self._all[device]]))
 
-    def host_has_seen(self, clock: Clock) -> bool:
+    def host_has_seen(self, clock: StreamClock) -> bool:
         """Orders all later tasks after these. Tells whether that leaves none unordered."""
         self.seen = self._joined(self.seen, clock)
         if self.seen != self.end_of(None):
             return False
-        self._settled, self.seen = self._last_task, {}
+        self._settled, self.seen = self.last_task, {}
         return True
 
-    def is_seen(self, clock: Clock) -> bool:
+    def is_seen(self, clock: StreamClock) -> bool:
         return self._joined(self.seen, clock) == self.seen
 
-    def is_after_all(self, stream: Stream) -> bool:
-        """Whether its next task would come after every task so far."""
-        after = self._joined(stream.clock, self.seen, self._implied(stream))
-        return self._joined(after, self.end_of(None)) == after
+    def ended_before(self, stream: Stream) -> StreamClock:
+        """What its next task would come after."""
+        return self._joined(stream.clock, self.seen, self._implied(stream))
 
-    def _implied(self, stream: Stream) -> Clock:
+    def _implied(self, stream: Stream) -> StreamClock:
         """The legacy stream and the blocking streams of a device wait for each other."""
         legacy = self.legacy[stream.device]
         if stream is legacy:
@@ -113,8 +125,8 @@ class StreamOrder:
         for clocks in (self._all, self._blocking)[: 1 + stream.is_blocking]:
             clocks[stream.device] = self._joined(clocks[stream.device], stream.clock)
 
-    def _joined(self, *clocks: Clock) -> Clock:
-        joined: Clock = {}
+    def _joined(self, *clocks: StreamClock) -> StreamClock:
+        joined: StreamClock = {}
         for clock in clocks:
             for stream, task in clock.items():
                 if task > joined.get(stream, self._settled):

@@ -15,7 +15,7 @@ from ir_tests.support import run_cli
 
 pytest.importorskip("cramjam")
 
-STORE, LOAD = "void store(", "void load("
+STORE, LOAD, POOL = "void store(", "void load(", "// from the pool"
 
 
 def checked(*command, gpus=1):
@@ -53,6 +53,14 @@ def test_a_correct_program_verifies_and_prints_what_a_gpu_does(built, program):
         ("graph_without_edge", "data-race", [STORE, LOAD]),
         ("early_copy", "data-race", [STORE, "// early copy"]),
         ("early_free", "data-race", [STORE, "// early free"]),
+        ("early_free_far_in", "data-race", [STORE, "// far free"]),
+        ("early_plain_free", "data-race", [STORE, "// plain free"]),
+        ("early_use", "data-race", [STORE, POOL]),
+        ("early_fill", "data-race", ["// early fill", POOL]),
+        ("free_before_allocation", "data-race", ["// unordered free", POOL]),
+        ("use_after_queued_free", "out-of-bounds", [STORE, "// queued free"]),
+        ("use_after_graph", "out-of-bounds", [STORE, "// free in a graph"]),
+        ("overlap_across_an_allocation", "data-race", ["// after the trigger", LOAD]),
         ("no_dependency_wait", "data-race", ["// after the trigger", LOAD]),
         ("narrow_scope", "narrow-scope", ["ready.store", "ready.load"]),
         ("host_reads_early", "data-race", [STORE, "// early load"]),

@@ -29,6 +29,7 @@ class Allocation:
     kind: Kind
     device: int  # that was current when it was made
     flags: int = 0
+    is_from_pool: bool = False
     seen: Array | None = None  # what the program's own copy holds, if it is registered
 
     @property

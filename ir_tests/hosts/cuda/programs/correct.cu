@@ -147,6 +147,49 @@ SCENE(streams) {
     printf("%ld\n", sum(data, 32));  // prints 96
 }
 
+SCENE(pool) {
+    cudaStream_t one = new_stream(), two = new_stream(), blocking;
+    cudaEvent_t event;
+    int *out = zeros(32), *data;
+    auto add_to_out = [&](cudaStream_t stream) {
+        OK(cudaMemcpyAsync(data, out, 128, cudaMemcpyDeviceToDevice, stream));
+        add<<<1, 32, 0, stream>>>(data, 1);
+        OK(cudaMemcpyAsync(out, data, 128, cudaMemcpyDeviceToDevice, stream));
+    };
+    OK(cudaEventCreate(&event));
+    OK(cudaMallocAsync(&data, 128, one));  // ordered by events
+    OK(cudaEventRecord(event, one));
+    OK(cudaStreamWaitEvent(two, event));
+    add_to_out(two);
+    OK(cudaEventRecord(event, two));
+    OK(cudaStreamWaitEvent(one, event));
+    OK(cudaFreeAsync(data, one));
+
+    OK(cudaMallocAsync(&data, 128, one));  // by the host
+    OK(cudaStreamSynchronize(one));
+    add_to_out(two);
+    OK(cudaStreamSynchronize(two));
+    OK(cudaFree(data));
+
+    OK(cudaStreamCreate(&blocking));
+    OK(cudaMallocAsync(&data, 128, 0));  // by the legacy stream
+    add_to_out(blocking);
+    OK(cudaFreeAsync(data, 0));
+    printf("%ld\n", sum(out, 1));  // prints 3
+
+    cudaGraph_t graph;
+    cudaGraphExec_t ready;
+    OK(cudaStreamBeginCapture(one, cudaStreamCaptureModeGlobal));
+    OK(cudaMallocAsync(&data, 128, one));  // by a graph, anew in each launch
+    add_to_out(one);
+    OK(cudaFreeAsync(data, one));
+    OK(cudaStreamEndCapture(one, &graph));
+    OK(cudaGraphInstantiate(&ready, graph));
+    for (cudaStream_t each : {one, two, one}) OK(cudaGraphLaunch(ready, each));
+    OK(cudaStreamSynchronize(one));
+    printf("%ld\n", sum(out, 1));  // prints 6
+}
+
 SCENE(callback) {
     cudaStream_t stream = new_stream();
     int *pinned;

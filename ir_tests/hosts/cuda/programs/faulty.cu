@@ -133,6 +133,66 @@ SCENE(early_free) {
     cudaFreeAsync(data, new_stream());  // early free
 }
 
+int *from_pool(cudaStream_t stream, size_t size = 128) {
+    int *data;
+    OK(cudaMallocAsync(&data, size, stream));  // from the pool
+    return data;
+}
+
+SCENE(early_free_far_in) {
+    cudaStream_t first = new_stream();
+    int *data = from_pool(first, 8 << 20);
+    OK(cudaDeviceSynchronize());
+    store<<<1, 32, 0, first>>>(data + (1 << 20));
+    cudaFreeAsync(data, new_stream());  // far free
+}
+
+SCENE(early_plain_free) {
+    cudaStream_t first = new_stream();
+    int *data = from_pool(first);
+    OK(cudaDeviceSynchronize());
+    store<<<1, 32, 0, first>>>(data);
+    cudaFree(data);  // plain free
+}
+
+SCENE(early_use) { store<<<1, 32, 0, new_stream()>>>(from_pool(new_stream())); }
+
+SCENE(early_fill) {
+    cudaMemset(from_pool(new_stream()), 0, 128);  // early fill
+}
+
+SCENE(free_before_allocation) {
+    cudaFreeAsync(from_pool(new_stream()), new_stream());  // unordered free
+}
+
+SCENE(use_after_queued_free) {
+    int *flag = zeros(3), *data = from_pool(0);
+    hand_over<<<1, 1>>>(flag, 1);
+    cudaFreeAsync(data, 0);  // queued free
+    store<<<1, 32>>>(data);
+}
+
+SCENE(use_after_graph) {
+    cudaStream_t stream = new_stream();
+    cudaGraph_t graph;
+    cudaGraphExec_t ready;
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    int *data = from_pool(stream);
+    OK(cudaFreeAsync(data, stream));  // free in a graph
+    OK(cudaStreamEndCapture(stream, &graph));
+    OK(cudaGraphInstantiate(&ready, graph));
+    OK(cudaGraphLaunch(ready, stream));
+    OK(cudaDeviceSynchronize());
+    store<<<1, 32, 0, stream>>>(data);
+}
+
+SCENE(overlap_across_an_allocation) {
+    int *data = zeros(32);
+    trigger_early<<<1, 32>>>(data);
+    int *out = from_pool(0);
+    launch_with(flag(cudaLaunchAttributeProgrammaticStreamSerialization), load, 1, 0, data, out);
+}
+
 SCENE(pageable_argument) {
     int host[32];
     store<<<1, 32>>>(host);

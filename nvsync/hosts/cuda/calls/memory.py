@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from cuda.bindings import runtime
 from nvsync.hosts.cuda.allocations import Allocation, Kind
 from nvsync.hosts.cuda.call import Call, Int32, Refusal, models
 from nvsync.hosts.cuda.hardware import GLOBAL_BYTES
+from nvsync.hosts.cuda.state import CudaStream, Work
 from nvsync.simulator.memory import round_up
 
 _PITCH_STEP = 512
@@ -87,14 +89,31 @@ def malloc_host(call: Call, out: int, size: int, flags: Int32) -> None:
 
 
 @models("cudaMallocAsync")
-def malloc_async(call: Call, out: int, size: int, stream: int) -> None:
-    _give_new(call, out, size, "device", call.stream(stream).queue.device)
+def malloc_async(call: Call, out: int, size: int, handle: int) -> None:
+    stream = call.stream(handle)
+    call.give("Q", out, size and _lease(call, size, stream.queue.device, stream))
 
 
 @models("cudaMallocFromPoolAsync")
-def malloc_from_pool(call: Call, out: int, size: int, pool: int, stream: int) -> None:
-    call.stream(stream)
-    _give_new(call, out, size, "device", call.find(pool, Pool, "a pool").device)
+def malloc_from_pool(call: Call, out: int, size: int, pool: int, handle: int) -> None:
+    stream, device = call.stream(handle), call.find(pool, Pool, "a pool").device
+    call.give("Q", out, size and _lease(call, size, device, stream))
+
+
+def _lease(call: Call, size: int, device: int, stream: CudaStream) -> int:
+    allocation = allocate(call, size, "device", device)
+    allocation.is_from_pool = True
+    if stream.capture:  # it cannot be used until its graph is launched
+        _lease_work(call, call.driver.end_lease, allocation)(call, stream.queue)
+    call.submit(stream, _lease_work(call, call.driver.start_lease, allocation))
+    return allocation.buffer.base
+
+
+def _lease_work(call: Call, start_or_end: Callable[..., None], allocation: Allocation) -> Work:
+    name, location = call.name, call.location
+    return lambda _, queue: start_or_end(
+        allocation.buffer, stream=queue, call=name, location=location
+    )
 
 
 @models("cudaHostRegister")
@@ -126,19 +145,23 @@ def _to_free(call: Call, address: int) -> Allocation:
 def free(call: Call, address: int) -> None:
     if address:
         allocation = _to_free(call, address)
-        call.wait(device=allocation.device if allocation.is_on_device else None)
+        if allocation.is_from_pool:  # for such memory the runtime does not wait
+            _lease_work(call, call.driver.end_lease, allocation)(call, call.process.host_stream)
+        else:
+            call.wait(device=allocation.device if allocation.is_on_device else None)
         call.process.allocations.push(call.wire)
         release(call, allocation)
 
 
 @models("cudaFreeAsync")
-def free_async(call: Call, address: int, stream: int) -> None:
-    """A graph keeps its allocations, since it may be launched again."""
-    if address and not call.stream(stream).capture:
-        allocation, queue = _to_free(call, address), call.stream(stream).queue
-        call.driver.end_use(allocation.buffer, stream=queue, call=call.name, location=call.location)
+def free_async(call: Call, address: int, handle: int) -> None:
+    if not address:
+        return
+    stream, allocation = call.stream(handle), _to_free(call, address)
+    call.submit(stream, _lease_work(call, call.driver.end_lease, allocation))
+    if not stream.capture:  # a graph keeps its addresses, since it may be launched again
         if not allocation.is_on_device:
-            call.driver.flush(queue)
+            call.driver.flush(stream.queue)
         release(call, allocation)
 
 
