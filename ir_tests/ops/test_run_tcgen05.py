@@ -135,3 +135,17 @@ def test_unpack_spreads_halves_over_columns_and_pack_joins_them():
     simulate_verified(b, words, result)
     np.testing.assert_array_equal(result[:2] & 0xFFFF, [words & 0xFFFF, words >> 16])
     np.testing.assert_array_equal(result[2], words)
+
+
+@pytest.mark.parametrize("constants", [[0], [0, -7]], ids=str)
+def test_constants_are_stored(constants):
+    b, out = start(INTS)
+    with tcgen05.alloc(b, 32) as address:
+        tcgen05.st(b, address, [*map(I32, constants)])
+        tcgen05.wait(b, "st")
+        last = tcgen05.ld(b, address, len(constants), I32)[-1]
+        tcgen05.wait(b, "ld")
+        b.store(last, at(b, out, sreg.tid(b)))
+    result = np.ones(128, np.int32)
+    nvsync.simulate(finish(b), result)  # assembled, since the simulator would take an immediate
+    assert set(result) == {constants[-1]}

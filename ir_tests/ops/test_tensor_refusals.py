@@ -1,5 +1,6 @@
 """What the builders of the tensor cores refuse, and a loop that must not be serialized."""
 
+import numpy as np
 import pytest
 
 import nvsync
@@ -96,6 +97,16 @@ def test_misuse(message):
     with pytest.raises(nvsync.BuilderError, match=message) as caught:
         (HOPPER | BLACKWELL)[message](b, descriptor, word)
     assert caught.value.location.file == __file__
+
+
+def test_constant_fragments_are_assembled():
+    b, out = start_kernel(I32.as_pointer(1), block=32)
+    ones = [I32(0x01010101)] * 4
+    mma.stmatrix(b, tile(b, 16), ones)
+    b.store(mma.sync(b, [5] * 4, ones, ones[:2], "s8")[0], out)
+    result = np.zeros(1, np.int32)
+    nvsync.simulate(finish(b), result)
+    assert result[0] == 5 + 32
 
 
 def test_an_older_group_is_read_while_a_newer_one_is_pending():

@@ -6,10 +6,10 @@ from llvmlite import ir
 
 import nvsync
 from ir_tests.assembler import machine_code
-from ir_tests.kernels import finish
+from ir_tests.kernels import finish, start_kernel
 from ir_tests.ops.sync_kernels import INTS, at, equals, start
-from nvsync import cluster, copy, pipeline, shared, sreg, tiles
-from nvsync.ops.operands import I32
+from nvsync import atomic, cluster, copy, pipeline, shared, sreg, tiles
+from nvsync.ops.operands import F16, I32
 from nvsync.testing import assert_verified
 
 ROWS, WIDTH = 5, 64
@@ -53,7 +53,6 @@ def test_local_and_multicast_bytes_are_counted(run, route):
 
 
 @pytest.mark.filterwarnings("ignore:.*Advisory.*multicast")
-@pytest.mark.filterwarnings("ignore:.*Advisory.*multicast")
 def test_too_many_bytes_are_blamed_on_the_full_barrier():
     rows = np.zeros((2 * ROWS, WIDTH), "i4")
     maps = [nvsync.TensorMap(rows, box=(1, width)) for width in (WIDTH, WIDTH // 2)]
@@ -94,6 +93,54 @@ def test_a_commit_still_releases_what_its_thread_stored(run, place):
     assert_verified(binary, strict=True)
     run(binary, scratch, result, grid=2)
     assert result.tolist() == [[*range(1, ROWS + 1)]] * 2
+
+
+def publisher(produce):
+    """Each CTA's producer leaves the other's consumer a note in global memory for each stage."""
+    b, notes, out = start_kernel(INTS, INTS, arch="sm_90a", block=33, cluster=2)
+    pipe = pipeline.create(b, 2, producers=1, consumers=1, feed="bulk", **BOTH)
+    rank = sreg.cluster_ctarank(b)
+
+    def note(index, owner):
+        return at(b, notes, b.add(b.mul(owner, I32(ROWS)), index))
+
+    with b.if_then(equals(b, sreg.tid(b), 32)):
+        produce(b, pipe, lambda index: note(index, b.xor(rank, I32(1))))
+        pipeline.tail(b, pipe)
+    with b.if_then(equals(b, sreg.tid(b), 0)), tiles.each(b, ROWS) as index:
+        with pipeline.consume(b, pipe):
+            value = b.load(note(index, rank))
+        b.store(value, at(b, out, b.add(b.mul(rank, I32(ROWS)), index)))
+    return finish(b)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda b, note: nvsync.asm(b, ".reg .b32 x; mov.b32 x, 1;\nst.global.b32 [$0], x;", note),
+        lambda b, note: atomic.red(b, "max", b.bitcast(note, F16.as_pointer(1)), F16(1)),
+    ],
+    ids=["asm", "a loop of swaps"],
+)
+def test_a_commit_releases_a_store_on_any_line_of_an_asm(write):
+    def produce(b, pipe, note):
+        with tiles.each(b, ROWS) as index, pipeline.produce(b, pipe):
+            write(b, note(index))
+
+    assert_verified(publisher(produce), strict=True)
+
+
+def test_a_commit_releases_a_store_that_is_built_after_it():
+    def produce(b, pipe, note):
+        pipeline.acquire(b, pipe)
+        with tiles.each(b, ROWS + 1) as index:
+            with b.if_then(b.icmp_unsigned(">", index, I32(0))):
+                pipeline.commit(b, pipe)
+                pipeline.acquire(b, pipe)
+            with b.if_then(b.icmp_unsigned("<", index, I32(ROWS))):
+                b.store(I32(1), note(index))
+
+    assert_verified(publisher(produce), strict=True)
 
 
 MISUSES = {

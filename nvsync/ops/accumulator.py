@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import dataclass
 from typing import NoReturn
 
 from llvmlite import ir
@@ -18,20 +19,20 @@ from nvsync.ops.inline_asm import AsmOperand, call_asm
 from nvsync.ops.lines import user_location
 from nvsync.ops.matrix import SUM_REGISTERS, Sum
 from nvsync.ops.operands import I32
-from nvsync.ops.settings import settings_of
+from nvsync.ops.settings import function_state
 from nvsync.ops.stack import slot
 
 
+@dataclass
 class GroupCounts:
     """How many groups a function has committed, and how many of those it has waited for."""
 
-    def __init__(self) -> None:
-        self.committed = self.finished = 0
+    committed: int = 0
+    finished: int = 0
 
 
 def groups_of(b: ir.IRBuilder) -> GroupCounts:
-    by_function: dict[str, GroupCounts] = settings_of(b.module).state.setdefault(__name__, {})
-    return by_function.setdefault(b.function.name, GroupCounts())
+    return function_state(b, GroupCounts)
 
 
 class Accumulator:
@@ -108,8 +109,7 @@ def _named_struct(module: ir.Module, register: ir.Type, count: int) -> ir.Type:
         module.context.identified_types = ChainMap({}, module.context.identified_types)
     name = f"nvsync.sums.{count}.{register}"
     if name not in module.context.identified_types:
-        struct = module.context.identified_types[name] = ir.IdentifiedStructType(
-            module.context, name
-        )
+        struct = ir.IdentifiedStructType(module.context, name)
         struct.set_body(*[register] * count)
+        module.context.identified_types[name] = struct
     return module.context.identified_types[name]

@@ -46,7 +46,7 @@ def emit(
         return call_intrinsic(b, form.intrinsic, arguments, result, name)
 
     # ptxas counts barriers and checks ranges only where it sees an immediate.
-    inputs = [_immediate_or_register(operand) for operand in operands]
+    inputs = [*(map(_immediate_or_register, operands) if op.takes_immediates else operands)]
     text = f"{form.instruction};"
     if pred is not None:
         text = f"@${len(list_results(result)) + len(inout) + len(inputs)} {text}"

@@ -36,6 +36,7 @@ _PRODUCTS = {
         least,
         qualifiers=qualifiers,
         effect="volatile",
+        takes_immediates=False,
     )
     for k, least, qualifiers in (
         (4, _AMPERE, {}),
@@ -48,7 +49,9 @@ _LDMATRIX = OpRecord(
     "ldmatrix.sync.aligned.m8n8.x<count><.trans>.shared.b16 <operands>", needs(75, 65)
 )
 _STMATRIX = OpRecord(
-    "stmatrix.sync.aligned.m8n8.x<count><.trans>.shared.b16 <operands>", needs(90, 78)
+    "stmatrix.sync.aligned.m8n8.x<count><.trans>.shared.b16 <operands>",
+    needs(90, 78),
+    takes_immediates=False,
 )
 
 

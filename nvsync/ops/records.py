@@ -65,6 +65,7 @@ class OpRecord:
     since: Dialect | None = "llvm22"
     effect: Effect = "memory"
     convergent: bool = True
+    takes_immediates: bool = True  # ptxas takes only registers in a matrix's fragment
     # Statements around the instruction in its asm, in braces of their own: temporaries, mostly.
     before: str = ""
     after: str = ""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
 
 from nvsync.errors import BuilderError, TargetError
-from nvsync.target import DIALECTS, TARGET_METADATA, TRIPLE, Dialect, Target
+from nvsync.target import DIALECTS, MAX_THREADS, TARGET_METADATA, TRIPLE, Dialect, Target
 
 __all__ = ["get_target", "set_target"]
+
+T = TypeVar("T")
 
 # libNVVM refuses a module that states no layout.
 _LIBNVVM_LAYOUT = (
@@ -33,6 +35,7 @@ class Settings:
     barrier_counts: dict[str, int] = field(default_factory=dict)
     # State that one family or protocol keeps for the module, under a key of its own.
     state: dict[str, Any] = field(default_factory=dict)
+    function_states: dict[tuple[str, type], Any] = field(default_factory=dict)
 
 
 def settings_of(module: ir.Module) -> Settings:
@@ -43,6 +46,16 @@ def settings_of(module: ir.Module) -> Settings:
             raise BuilderError(f"expected an llvmlite ir.Module, not {type(module).__name__}")
         settings = module._nvsync_settings = Settings()
     return settings
+
+
+def function_state(b: ir.IRBuilder, kind: type[T]) -> T:
+    """The one `kind()` in which a family or protocol remembers what the function has done."""
+    state: T = settings_of(b.module).function_states.setdefault((b.function.name, kind), kind())
+    return state
+
+
+def most_threads(b: ir.IRBuilder) -> int:
+    return settings_of(b.module).max_threads.get(b.function.name, MAX_THREADS)
 
 
 def set_target(

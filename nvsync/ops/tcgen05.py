@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from llvmlite import ir
 
@@ -38,8 +38,8 @@ from nvsync.ops.operands import (
     wrong_type,
 )
 from nvsync.ops.records import Fields, OpRecord
-from nvsync.ops.settings import settings_of
-from nvsync.target import MAX_THREADS, needs
+from nvsync.ops.settings import function_state, most_threads
+from nvsync.target import needs
 
 __all__ = ["alloc", "commit", "cp", "descriptor", "fence", "layout", "ld", "mma", "st", "wait"]
 
@@ -64,21 +64,23 @@ _SHAPE_REGISTERS = {"32x32b": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
 _MOST_REGISTERS = 128
 
 
-def _record(text: str, **qualifiers: str) -> OpRecord:
-    extra = {f"kind::{kind}": needs(archs, 86) for kind, archs in qualifiers.items()}
-    return OpRecord(f"tcgen05.{text}", TENSOR_MEMORY, qualifiers=extra)
+def _record(text: str, **options: Any) -> OpRecord:
+    return OpRecord(f"tcgen05.{text}", TENSOR_MEMORY, **options)
 
 
 _ALLOC = _record("alloc.cta_group::<group>.sync.aligned.shared::cta.b32 [$0], $1")
 _DEALLOC = _record("dealloc.cta_group::<group>.sync.aligned.b32 $0, $1")
 _RELINQUISH = _record("relinquish_alloc_permit.cta_group::<group>.sync.aligned")
-_MMA = _record("mma.cta_group::<group><.kind> [$0], <left>, $2, $3, $4", i8="100a 110a")
+_MMA = _record(
+    "mma.cta_group::<group><.kind> [$0], <left>, $2, $3, $4",
+    qualifiers={"kind::i8": needs("100a 110a", 86)},
+)
 _COMMIT = _record(
     "commit.cta_group::<group>.mbarrier::arrive::one.shared::cluster<.multicast>.b64 [$0]<mask>"
 )
 _CP = _record("cp.cta_group::<group>.<shape> [$0], $1")
 _LD = _record("ld.sync.aligned.<shape>.x<times><.packing>.b32 <operands>")
-_ST = _record("st.sync.aligned.<shape>.x<times><.packing>.b32 <operands>")
+_ST = _record("st.sync.aligned.<shape>.x<times><.packing>.b32 <operands>", takes_immediates=False)
 _FENCES = {side: _record(f"fence::{side}") for side in ("before_thread_sync", "after_thread_sync")}
 
 
@@ -106,7 +108,7 @@ def alloc(
     One `warp` allocates and frees. Every access must have finished before the end of the block.
     `relinquish` promises that the CTA allocates nothing after this.
     """
-    use = _use(b, cta_group)
+    use = _note_use(b, cta_group)
     if use.relinquished:
         raise BuilderError(f"the allocation at {use.relinquished} promised to be the last")
     if use.held and (columns > use.held[-1] or columns + sum(use.held) > _COLUMNS):
@@ -114,7 +116,7 @@ def alloc(
             f"{columns} columns cannot be allocated while {sum(use.held)} are held",
             cure=f"allocate the largest first, and at most {_COLUMNS} in all",
         )
-    threads = settings_of(b.module).max_threads.get(b.function.name, MAX_THREADS)
+    threads = most_threads(b)
     if threads < barrier.WARP_SIZE:
         raise BuilderError(f"a whole warp must allocate, but the block has {threads} threads")
     warp = immediate(warp, "warp", 0, threads // barrier.WARP_SIZE - 1)
@@ -126,7 +128,7 @@ def alloc(
     if relinquish:
         emit(b, _RELINQUISH, pred=acts, group=cta_group)
         use.relinquished = user_location()
-    _meet(b, cta_group)
+    _fenced_barrier(b, cta_group)
     address = b.load(slot)
 
     @contextmanager
@@ -142,7 +144,7 @@ def alloc(
                 location=user_location(),
                 cure="return after the `with`",
             )
-        _meet(b, cta_group)
+        _fenced_barrier(b, cta_group)
         emit(b, _DEALLOC, address, columns, pred=acts, group=cta_group)
 
     return holding()
@@ -191,17 +193,15 @@ def mma(
     types may be transposed too. In a pair `m` is 128 or 256, and each CTA holds half of A's rows,
     half of B's columns and the sums of its own rows.
     """
-    _use(b, cta_group)
+    _note_use(b, cta_group)
     sums = sums or ("s32" if type in ("s8", "u8") else "f32")
     right_type = matrix.check_types(type, right_type, sums, satfinite)
     if m not in (64 * cta_group, 128 * cta_group):
         raise BuilderError(
             f"with cta_group={cta_group}, m is {64 * cta_group} or {128 * cta_group}"
         )
-    in_eights = sums != "s32" or cta_group == 1
-    if transpose_right and matrix.ELEMENT_BYTES[type] == 1:
-        in_eights = False
-    step = (8 if in_eights else 16) * cta_group
+    transposes_bytes = transpose_right and matrix.ELEMENT_BYTES[type] == 1
+    step = (16 if transposes_bytes or (sums, cta_group) == ("s32", 2) else 8) * cta_group
     n = matrix.check_width(immediate(n, "n", step, 256, multiple_of=step), sums)
     in_tensor_memory = getattr(left, "type", None) == I32
     if transpose_left and in_tensor_memory:
@@ -244,7 +244,7 @@ def cp(
 
     One thread does it. Its later `mma` may read them as A at once; anything else needs `commit`.
     """
-    _use(b, cta_group)
+    _note_use(b, cta_group)
     operands = (_address(address), matrix.check_descriptor(source, "source", "tcgen05"))
     return emit(b, _CP, *operands, pred=pred, group=cta_group, shape=f"128x{32 * columns}b")
 
@@ -262,7 +262,7 @@ def commit(
 
     `multicast` is a mask of ranks, in each of which it arrives instead.
     """
-    _use(b, cta_group)
+    _note_use(b, cta_group)
     operands = [cluster_address(b, mbarrier, "the mbarrier", ALIGN).value]
     spelling: Fields = {"multicast": None, "mask": ""}
     if multicast is not None:
@@ -377,14 +377,12 @@ def layout(
     return matrix.positions(b, b.add(top, row), column, offsets)
 
 
-def _use(b: ir.IRBuilder, cta_group: int) -> _TensorMemoryUse:
+def _note_use(b: ir.IRBuilder, cta_group: int) -> _TensorMemoryUse:
+    """Refuses a `cta_group` that does not suit the cluster, or the function's earlier calls."""
     require(b, TENSOR_MEMORY, "tcgen05")
-    settings = settings_of(b.module)
     if cta_group == 2 and most_cluster_ctas(b) % 2:
         raise BuilderError(f"a cluster of {most_cluster_ctas(b)} CTAs does not consist of pairs")
-    use: _TensorMemoryUse = settings.state.setdefault(__name__, {}).setdefault(
-        b.function.name, _TensorMemoryUse()
-    )
+    use = function_state(b, _TensorMemoryUse)
     use.group = use.group or (cta_group, user_location())
     if use.group[0] != cta_group:
         raise BuilderError(
@@ -394,7 +392,7 @@ def _use(b: ir.IRBuilder, cta_group: int) -> _TensorMemoryUse:
     return use
 
 
-def _meet(b: ir.IRBuilder, cta_group: int) -> None:
+def _fenced_barrier(b: ir.IRBuilder, cta_group: int) -> None:
     """Unaligned, since a role that one thread plays may have just ended."""
     fence(b, "before_thread_sync")
     (cluster.sync if cta_group == 2 else barrier.sync)(b, aligned=False)

@@ -22,7 +22,7 @@ from nvsync.ops.matrix import Element, RowAndColumn, Sum, Swizzle
 from nvsync.ops.operands import I32, Bool, exact, immediate, known_integer, predicate, wrong_type
 from nvsync.ops.packing import elements, vector
 from nvsync.ops.records import Fields, OpRecord
-from nvsync.ops.settings import settings_of
+from nvsync.ops.settings import most_threads
 from nvsync.target import WARPGROUP, needs
 
 __all__ = [
@@ -265,7 +265,7 @@ def _read(b: ir.IRBuilder, accumulator: Accumulator) -> tuple[ir.Value, ...]:
 
 
 def require_warpgroup(b: ir.IRBuilder) -> None:
-    threads = settings_of(b.module).max_threads.get(b.function.name, WARPGROUP)
+    threads = most_threads(b)
     if threads < WARPGROUP:
         raise BuilderError(
             f"all {WARPGROUP} threads of a warpgroup must take part, but the block has {threads}",

@@ -19,9 +19,9 @@ from nvsync.ops.emit import available
 from nvsync.ops.operands import I32, Int, integer, known_integer
 from nvsync.ops.operators import Operator, combiner
 from nvsync.ops.packing import typed
-from nvsync.ops.settings import settings_of
+from nvsync.ops.settings import most_threads, settings_of
 from nvsync.protocols.common import least
-from nvsync.protocols.named import Group, leads, meet, most_threads, rank_in, size_of
+from nvsync.protocols.named import Group, leads, meet, rank_in, size_of
 from nvsync.target import CLUSTERS
 
 __all__ = ["broadcast", "cluster_broadcast", "cluster_reduce", "reduce"]

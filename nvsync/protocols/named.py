@@ -17,7 +17,7 @@ from nvsync.ops.barrier import IDS, WARP_SIZE
 from nvsync.ops.builder import builder
 from nvsync.ops.emit import available
 from nvsync.ops.operands import I32, Int, immediate, integer, known_integer, wrong_type
-from nvsync.ops.settings import settings_of
+from nvsync.ops.settings import most_threads
 from nvsync.protocols import barrier_ids
 from nvsync.target import CLUSTERS, MAX_THREADS, WARPGROUP
 
@@ -128,10 +128,6 @@ def _checked(b: ir.IRBuilder, group: Group) -> Group:
             f" but the block has {most_threads(b)} threads"
         )
     return group
-
-
-def most_threads(b: ir.IRBuilder) -> int:
-    return settings_of(b.module).max_threads.get(b.function.name, MAX_THREADS)
 
 
 def _id(

@@ -33,9 +33,10 @@ from nvsync.ops.operands import (
     printable,
     wrong_type,
 )
-from nvsync.protocols import cluster_fences
+from nvsync.ops.settings import most_threads
+from nvsync.protocols import cluster_fences, store_watch
 from nvsync.protocols.control_flow import closing, variable
-from nvsync.protocols.named import leads, most_threads
+from nvsync.protocols.named import leads
 
 __all__ = [
     "Pipeline",
@@ -163,7 +164,7 @@ def acquire(b: ir.IRBuilder, pipe: Pipeline) -> ir.Value:
     elif pipe.feed == "bulk":
         fence.proxy_async(b, space="shared::cta")
     if _is_read_in_place(pipe):
-        cluster_fences.watch_stores(b, pipe.barriers)
+        store_watch.start(b, pipe.barriers)
     return stage
 
 
@@ -186,18 +187,19 @@ def expect(
         raise BuilderError(f"{pipe.label} is fed by {pipe.feed}", cure='create it with feed="bulk"')
     full, mask = _full(b, pipe, stage), _receivers(b, pipe, to)
     pred = None if pred is None else predicate(b, pred)
-    if mask is None and pipe.cta_group == 2:
+    if mask is None and pipe.cta_group == 2:  # a pair's bytes complete in its even CTA
         mbarrier.expect_tx(b, full, size, rank=b.and_(sreg.cluster_ctarank(b), I32(-2)), pred=pred)
     elif mask is None:
         reach: mbarrier.BarrierScope = "cluster" if pipe.consumer_ranks else "cta"
         mbarrier.expect_tx(b, full, size, scope=reach, pred=pred)
     else:
         for rank in _holders(pipe):
-            counted: dict[str, Any] = {"rank": rank - rank % pipe.cta_group, "pred": pred}
+            counting = rank - rank % pipe.cta_group
             if not isinstance(mask, int):
-                counted["pred"] = _both(b, predicate(b, b.and_(mask, mask.type(1 << rank))), pred)
-            if not isinstance(mask, int) or mask >> rank & 1:
-                mbarrier.expect_tx(b, full, size, **counted)
+                receives = predicate(b, b.and_(mask, mask.type(1 << rank)))
+                mbarrier.expect_tx(b, full, size, rank=counting, pred=_both(b, receives, pred))
+            elif mask >> rank & 1:
+                mbarrier.expect_tx(b, full, size, rank=counting, pred=pred)
     return full
 
 
@@ -249,19 +251,7 @@ def tensor_load(
 @builder
 def commit(b: ir.IRBuilder, pipe: Pipeline) -> None:
     """A producer is done with the acquired stage. It is full once the copies have landed too."""
-    full = _full(b, pipe, _advance(b, pipe, _PRODUCING))
-    if pipe.feed == "tcgen05":
-        _arrive_after_products(b, pipe, full, pipe.producers, pipe.consumer_ranks)
-        return
-    if pipe.feed == "cp_async":
-        copy.mbarrier_arrive(b, full)
-    if (pipe.feed, pipe.drain) == ("threads", "tcgen05"):
-        if pipe.producers % WARP_SIZE == 0:
-            tcgen05.wait(b, "st")
-        fence.proxy_async(b, space="shared::cluster" if pipe.consumer_ranks else "shared::cta")
-        tcgen05.fence(b, "before_thread_sync")
-    only_shared = _is_read_in_place(pipe) and not cluster_fences.may_have_stored(b, pipe.barriers)
-    _arrive(b, full, pipe.producers, pipe.consumer_ranks, only_shared)
+    _commit(b, pipe, is_with_body=False)
 
 
 @builder
@@ -306,13 +296,31 @@ def tail(b: ir.IRBuilder, pipe: Pipeline) -> None:
 @builder
 def produce(b: ir.IRBuilder, pipe: Pipeline) -> AbstractContextManager[ir.Value]:
     """`with produce(b, pipe) as stage` is `acquire`, the body, then `commit`."""
-    return closing(b, acquire(b, pipe), lambda: commit(b, pipe))
+    return closing(b, acquire(b, pipe), lambda: _commit(b, pipe, is_with_body=True))
 
 
 @builder
 def consume(b: ir.IRBuilder, pipe: Pipeline) -> AbstractContextManager[ir.Value]:
     """`with consume(b, pipe) as stage` is `wait`, the body, then `release`."""
     return closing(b, wait(b, pipe), lambda: release(b, pipe))
+
+
+def _commit(b: ir.IRBuilder, pipe: Pipeline, *, is_with_body: bool) -> None:
+    full = _full(b, pipe, _advance(b, pipe, _PRODUCING))
+    if pipe.feed == "tcgen05":
+        _arrive_after_products(b, pipe, full, pipe.producers, pipe.consumer_ranks)
+        return
+    if pipe.feed == "cp_async":
+        copy.mbarrier_arrive(b, full)
+    if (pipe.feed, pipe.drain) == ("threads", "tcgen05"):
+        if pipe.producers % WARP_SIZE == 0:
+            tcgen05.wait(b, "st")
+        fence.proxy_async(b, space="shared::cluster" if pipe.consumer_ranks else "shared::cta")
+        tcgen05.fence(b, "before_thread_sync")
+    only_shared = _is_read_in_place(pipe) and not store_watch.may_have_stored(
+        b, pipe.barriers, is_with_body=is_with_body
+    )
+    _arrive(b, full, pipe.producers, pipe.consumer_ranks, only_shared)
 
 
 def _ranks(b: ir.IRBuilder, ranks: Sequence[int], what: str) -> tuple[int, ...]:

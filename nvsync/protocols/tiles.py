@@ -8,7 +8,7 @@ from typing import Literal
 
 from llvmlite import ir
 
-from nvsync.errors import BuilderError
+from nvsync.errors import BuilderError, Location
 from nvsync.llvmlite_internals import add_unlisted_attribute
 from nvsync.ops import atomic, cluster, control, fence, mbarrier, shared, sreg
 from nvsync.ops.accumulator import groups_of
@@ -17,7 +17,7 @@ from nvsync.ops.emit import available
 from nvsync.ops.inline_asm import call_asm
 from nvsync.ops.lines import user_location
 from nvsync.ops.operands import I32, I64, Int, integer, known_integer
-from nvsync.ops.settings import settings_of
+from nvsync.ops.settings import function_state, settings_of
 from nvsync.protocols import collective
 from nvsync.protocols.common import global_word
 from nvsync.protocols.control_flow import is_open, require_end_of_block, variable
@@ -106,6 +106,12 @@ class _Workers:
         return collective.broadcast(self._b, value, group=self._group)
 
 
+class _CancellingLoop:
+    """Where a function has a loop that cancels CTAs, if it does."""
+
+    location: Location | None = None
+
+
 def _can_cancel(b: ir.IRBuilder, workers: _Workers) -> bool:
     """A module with no target stays portable. Only whole clusters can be cancelled."""
     settings = settings_of(b.module)
@@ -137,7 +143,7 @@ def _by_launch_control(b: ir.IRBuilder, workers: _Workers, count: ir.Value) -> _
     refuse_after_cancelling(
         b, "this one", "pass launch_control=False to both, with a counter for each"
     )
-    settings_of(b.module).state.setdefault(__name__, {})[b.function.name] = user_location()
+    function_state(b, _CancellingLoop).location = user_location()
     if not workers.clusters:  # a launch in clusters would lose the tiles of all CTAs but one
         control.trap(b, pred=b.icmp_unsigned(">", sreg.cluster_nctarank(b), I32(1)))
     response = shared.array(b, I64, 2, align=16, name="cancelled")
@@ -167,7 +173,7 @@ def _by_launch_control(b: ir.IRBuilder, workers: _Workers, count: ir.Value) -> _
 
 def refuse_after_cancelling(b: ir.IRBuilder, what: str, cure: str) -> None:
     """For `what` needs every CTA of the grid to run."""
-    if loop := settings_of(b.module).state.get(__name__, {}).get(b.function.name):
+    if loop := function_state(b, _CancellingLoop).location:
         raise BuilderError(
             f"the loop at {loop} cancels CTAs, so they never reach {what}", cure=cure
         )
