@@ -204,6 +204,14 @@ def test_pytest_fails_a_test_whose_forked_child_launched(tmp_path):
     assert "1 failed, 1 passed" in output and "a forked process" in output
 
 
+def test_pytest_does_not_write_a_baseline_over_a_test(tmp_path):
+    (path := tmp_path / "test_own.py").write_text(text := "def test_own(): pass\n")
+    words = [sys.executable, "-m", "pytest", "--nvsync", "--nvsync-write-baseline", path.name]
+    words += ["-p", "nvsync.hosts.pytest_run"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert path.read_text() == text and "this file is no baseline" in done.stderr
+
+
 SUITE = """
 import pytest
 import with_nvsync

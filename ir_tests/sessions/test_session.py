@@ -181,6 +181,15 @@ def test_launches_behind_a_trap_are_still_run_and_checked():
     assert codes(session) == {"trap", "out-of-bounds"} and data.all()
 
 
+@pytest.mark.parametrize(("cooperative", "expected"), [(True, set()), (False, {"trap"})])
+def test_the_grid_of_cooperative_groups_needs_a_cooperative_launch(cooperative, expected):
+    needs_workspace = "mov.u32 %v, %envreg2; mov.u32 %w, %envreg1; or.b32 %v, %v, %w;"
+    ptx = kernel(f"{needs_workspace} setp.eq.u32 %q, %v, 0; @%q trap;")
+    session = Session()
+    session.launch(ptx, None, None, cooperative=cooperative)
+    assert codes(session) == expected
+
+
 def test_a_race_is_found_across_a_long_queue_and_the_past_stays_short(monkeypatch):
     monkeypatch.setattr("nvsync.sessions.order.QUEUE_DEPTH", 8)
     monkeypatch.setattr("nvsync.sessions.driver._LONGEST_QUEUE", 4)

@@ -159,6 +159,7 @@ class Session:
                 stream=stream,
                 dependent=dependent,
                 resident=resident,
+                cooperative=cooperative,
                 location=caller(),
             )
         finally:

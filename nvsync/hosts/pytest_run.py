@@ -59,6 +59,8 @@ class _Checks:
         self._process = os.getpid()  # that runs the test
         self._child_has_launched = mmap.mmap(-1, 1)  # a byte that forked processes share
         self._is_strict, self._to_write = options.nvsync_strict, options.nvsync_write_baseline
+        if self._to_write:
+            Baseline.require_replaceable(self._to_write)
         self._known = Baseline.read(path) if (path := options.nvsync_baseline) else Baseline(())
         self._seen, self._launches = Baseline(()), 0
         intercept(lambda: self._driver)

@@ -56,6 +56,7 @@ class SimulatedKernel:
                 shared=launch.shared,
                 stream=own,
                 dependent=launch.dependent,
+                cooperative=launch.cooperative,
                 location=caller(),
             )
 

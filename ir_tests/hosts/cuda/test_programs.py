@@ -104,7 +104,13 @@ def test_what_a_gpu_refuses_gets_its_error_code_and_a_finding(built):
 
 
 @pytest.mark.parametrize(
-    ("scene", "name"), [("texture", "cudaMallocArray"), ("driver_call", "cuMemAlloc")]
+    ("scene", "name"),
+    [
+        ("texture", "cudaMallocArray"),
+        ("driver_call", "cuMemAlloc"),
+        ("remote_launch", "cudaLaunchAttributeMemSyncDomain"),
+        ("remote_stream", "cudaLaunchAttributeMemSyncDomain"),
+    ],
 )
 def test_a_call_that_is_not_modelled_is_undecided_and_named(built, scene, name):
     code, _, report = checked(built("faulty"), scene)

@@ -245,6 +245,15 @@ SCENE(driver_call) {
     allocate(&data, 4);
 }
 
+SCENE(remote_launch) {
+    launch_with(flag(cudaLaunchAttributeMemSyncDomain), store, 1, 0, zeros(32));
+}
+
+SCENE(remote_stream) {
+    cudaLaunchAttribute remote = flag(cudaLaunchAttributeMemSyncDomain);
+    cudaStreamSetAttribute(new_stream(), remote.id, &remote.val);
+}
+
 SCENE(own_status) {
     store<<<1, 32>>>(zeros(32));
     exit(42);

@@ -31,8 +31,6 @@ _AFFECT_ONLY_SPEED = (
     "SynchronizationPolicy",
     "ClusterSchedulingPolicyPreference",
     "Priority",
-    "MemSyncDomainMap",
-    "MemSyncDomain",
     "PreferredSharedMemoryCarveout",
     "NvlinkUtilCentricScheduling",
     "PreferredClusterDimension",  # a GPU too may use only the plain one
@@ -114,16 +112,24 @@ def _read_configuration(call: Call, address: int) -> Configuration:
         call.misuse("InvalidValue", message, "start from `cudaLaunchConfig_t config = {}`")
     for at in range(count):
         number, *value = call.wire.get("I4x3I", attributes + at * _ATTRIBUTE_BYTES)
-        name = _NAMES.get(number, f" {number}")
+        name = _NAMES.get(number)
         if name == "ClusterDimension":
             how.cluster = tuple(value) if any(value) else None
         elif name == "Cooperative":
             how.is_cooperative = bool(value[0])
         elif name == "ProgrammaticStreamSerialization":
             how.is_dependent = bool(value[0])
-        elif name not in _AFFECT_ONLY_SPEED:
-            call.unmodelled(f"cudaLaunchAttribute{name}")
+        else:
+            require_harmless(call, number, value[0])
     return how
+
+
+def require_harmless(call: Call, attribute: int, value: int) -> None:
+    """Of a launch or a stream. Kernels in different memory domains are as far apart as GPUs."""
+    name = _NAMES.get(attribute, f" {attribute}")
+    is_default_domain = name == "MemSyncDomain" and not value
+    if name not in _AFFECT_ONLY_SPEED and not is_default_domain:
+        call.unmodelled(f"cudaLaunchAttribute{name}")
 
 
 def _submit(call: Call, stub: int, how: Configuration, arguments: int) -> None:

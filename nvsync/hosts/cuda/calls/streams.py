@@ -5,6 +5,7 @@ from __future__ import annotations
 from cuda.bindings import runtime
 
 from nvsync.hosts.cuda.call import Call, Int32, Refusal, error, models
+from nvsync.hosts.cuda.calls.launching import require_harmless
 from nvsync.hosts.cuda.state import CudaEvent, CudaStream, Work
 from nvsync.sessions import Mark, Stream
 
@@ -57,9 +58,14 @@ def number(call: Call, stream: int, out: int) -> None:
     call.give("Q", out, call.stream(stream).queue.number + 1)
 
 
-@models("cudaStreamSetAttribute", "cudaStreamCopyAttributes")
-def set_attribute(call: Call, stream: int) -> None:
-    """All of a stream's attributes affect only speed."""
+@models("cudaStreamSetAttribute")
+def set_attribute(call: Call, stream: int, attribute: Int32, value: int) -> None:
+    call.stream(stream)
+    require_harmless(call, attribute, call.wire.get("I", value)[0])
+
+
+@models("cudaStreamCopyAttributes")
+def copy_attributes(call: Call, stream: int) -> None:
     call.stream(stream)
 
 
