@@ -189,6 +189,7 @@ FREE = {
         f"%x = call i32 @llvm.nvvm.atomic.add.gen.i.cta.i32.p3({S} %own, i32 1)",
         f"%y = atomicrmw add {S} %other, i32 1 monotonic",
     ],
+    "a masked pointer": [WRITE, f"%p = call {S} @llvm.ptrmask.p3.i64({S} %other, i64 -16)"],
     "a barrier in asm": [WRITE, asm("bar.sync 0;"), READ],
     "a barrier that counts all": [WRITE, asm("barrier.sync 3, 64;"), READ],
     "a barrier reduction": [WRITE, "%x = call i32 @llvm.nvvm.barrier0.popc(i32 1)", READ],
@@ -224,6 +225,12 @@ UNNAMED = {
     "one that asm stored": f"%s = addrspacecast {S} @a to ptr\n"
     + asm("st.b64 [$0], $1;", "ptr %out", "ptr %s")
     + "\n%g = load ptr, ptr %out",
+    "one that asm copied and stored": f"%s = addrspacecast {S} @a to ptr\n"
+    + asm("{ .reg .b64 r; mov.b64 r, $1; st.b64 [$0], r; }", "ptr %out", "ptr %s")
+    + "\n%g = load ptr, ptr %out",
+    "one that asm made a number": f"%s = addrspacecast {S} @a to ptr\n"
+    '%i = call i64 asm "mov.b64 $0, $1;", "=l,l"(ptr %s)\n'
+    "store i64 %i, ptr %out\n%g = load ptr, ptr %out",
     "a table": "%g = load ptr, ptr @table",
 }
 
@@ -250,6 +257,28 @@ def test_dynamic_arrays_are_one_memory():
     write = f"%at = getelementptr i32, {S} @d, i32 %t\nstore i32 1, {S} %at"
     assert scopes(kernel(write, f"%v = load i32, {S} @e", extra=DYNAMIC)) == ["cta"]
     assert scopes(kernel(write, f"%v = load i32, {S} @a", extra=DYNAMIC)) == []
+
+
+def test_a_pointer_that_may_be_remote_may_still_be_local():
+    far = "ptr addrspace(7)"
+    text = kernel(
+        WRITE,
+        f"%remote = call {far} @llvm.nvvm.mapa.shared.cluster({S} %other, i32 1)",
+        f"%local = addrspacecast {S} %other to {far}\n%c = icmp eq i32 %n, 0",
+        f"%p = select i1 %c, {far} %remote, {far} %local\n%v = load i32, {far} %p",
+    )
+    assert scopes(text) == ["cta"]
+
+
+@pytest.mark.parametrize(
+    "alloc",
+    [
+        asm("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [$0], 32;", "@a"),
+        f"call void @llvm.nvvm.tcgen05.alloc.shared.cg1({S} @a, i32 32)",
+    ],
+)
+def test_an_allocation_of_tensor_memory_writes_its_address(alloc):
+    assert scopes(kernel(when("x", FIRST_WARP, alloc), f"%v = load i32, {S} @a")) == ["cta"]
 
 
 def test_a_matrix_load_reads_for_the_whole_warp():
@@ -343,6 +372,15 @@ def test_the_copy_that_the_linker_keeps_gets_the_barrier(name):
     assert nvsync.check(binary, args=[np.zeros(64, np.int32), 3]).verdict == "verified"
 
 
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_a_call_through_an_alias_is_followed(is_apart):
+    call = CALL.removesuffix(" #0").replace("@swap", "@twin")
+    library = f"{swap('')}\n@twin = alias i32 ({S}, {S}), ptr @swap"
+    main = kernel(call, KEEP, extra=f"declare i32 @twin({S}, {S})" if is_apart else library)
+    binary = compiled([main, library] if is_apart else main, place_barriers=True)
+    assert verdict(binary.ir) == "verified"
+
+
 def test_a_function_that_some_threads_call_alone_gets_no_barrier():
     alone = when("x", "icmp slt i32 %t, %n", CALL.replace("%v", "%w").replace("%other", "%own"))
     placed = nvsync.place_barriers(kernel(alone, CALL, extra=HELPER))
@@ -425,6 +463,14 @@ PUBLISH = when(
     "x", "icmp eq i32 %t, 0", "fence release", "store atomic i32 1, ptr %out monotonic, align 4"
 )
 THEIRS = "%theirs = getelementptr i32, ptr %out, i32 %u"
+FETCH = "%x = call {i32, i32, i32, i32} @llvm.nvvm.tex.unified.1d.v4s32.s32(i64 1, i32 %u)"
+GATHER = asm(
+    "{ .reg .b32 a, b, c; tld4.r.2d.v4.s32.f32 {$0, a, b, c}, [$1, {0f00000000, 0f00000000}]; }",
+    "i64 1",
+    result="%v",
+)
+MAPPED = f"%far = call ptr addrspace(7) @llvm.nvvm.mapa.shared.cluster({S} @b, i32 1)"
+SHARED_FLAG = f"store atomic i32 1, {S} @b release, align 4"
 PRUNED = {
     "at the start and the end": ([SYNC, WRITE, SYNC], 2),
     "twice over": ([WRITE, SYNC, SYNC, READ], 1),
@@ -443,6 +489,27 @@ PRUNED = {
     ),
     "before a flag": (
         ["%at = getelementptr i32, ptr %mine, i32 1\nstore i32 1, ptr %at", SYNC, PUBLISH],
+        0,
+    ),
+    "before a flag that the cluster sees": ([MAPPED, WRITE, SYNC, SHARED_FLAG], 0),
+    "before a flag that no other CTA sees": ([WRITE, SYNC, SHARED_FLAG], 1),
+    "after a texture fetch": ([FETCH, SYNC, "store i32 1, ptr %mine"], 0),
+    "after a texture fetch in asm": ([GATHER, SYNC, "store i32 1, ptr %mine"], 0),
+    "between a texture fetch and shared memory": ([FETCH, SYNC, WRITE], 1),
+    "after a surface load": (
+        [
+            "%x = call i32 @llvm.nvvm.suld.1d.i32.trap(i64 1, i32 %u)",
+            SYNC,
+            "store i32 1, ptr %mine",
+        ],
+        0,
+    ),
+    "between changes of the register count": (
+        [
+            "call void @llvm.nvvm.setmaxnreg.dec.sync.aligned.u32(i32 40)",
+            SYNC,
+            asm("setmaxnreg.inc.sync.aligned.u32 80;"),
+        ],
         0,
     ),
     "after a copy": ([COPY, SYNC, READ], 0),

@@ -192,6 +192,8 @@ class IrVariable(IrSymbol):
         phrases = self._phrases()[0]
         kind = phrases.type()
         if self.is_alias:
+            if phrases.next == "(":  # the parameters of a function's type
+                phrases.skip()
             phrases.take()
             return phrases.typed_value() if phrases.at_type() else phrases.value(pointer())
         return phrases.value(kind) if self.is_definition else None

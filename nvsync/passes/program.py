@@ -51,6 +51,12 @@ class IrProgram:
                     found[function.name] = function
         return found
 
+    @cached_property
+    def _alias_homes(self) -> dict[str | None, IrModule]:
+        """To every other module, an alias looks like a function."""
+        variables = (each for module in self.modules for each in module.variables.values())
+        return {each.name: each.module for each in variables if each.is_alias and not each.is_local}
+
     def _weakness(self, function: IrFunction) -> int:
         weakness = _WEAKNESS.get(function.linkage.removesuffix("_odr"), 0)
         module, name = function.module, function.name
@@ -73,6 +79,8 @@ class IrProgram:
     def callee(self, call: IrInstruction) -> IrFunction | None:
         """The definition that a call reaches, through any aliases."""
         module, name = call.function.module, call.callee
+        if name in self._alias_homes and name in module.functions:
+            module = module if self.definition(module, name) else self._alias_homes[name]
         for _ in module.variables:  # which bounds a cycle of aliases
             alias = module.variables.get(name or "")
             if not (alias and alias.is_alias and alias.initialiser):

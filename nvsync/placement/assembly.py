@@ -27,12 +27,13 @@ _ARITHMETIC = _words(
 )
 WITHOUT_MEMORY = _ARITHMETIC | _words(
     "activemask addc subc madc applypriority bra brkpt elect match mma movmatrix nanosleep pmevent"
-    " prefetch prefetchu redux setmaxnreg shfl tex tld4 trap txq suq vote"
+    " prefetch prefetchu redux shfl trap txq suq vote"
 )
-# What these do is in `steps`.
+# What these do is in `effects`.
 WITH_MEMORY = _words(
     "atom bar barrier clusterlaunchcontrol cp discard exit fence griddepcontrol ld ldmatrix ldu"
-    " mbarrier membar multimem red st stmatrix suld sured sust tcgen05 tensormap wgmma wmma"
+    " mbarrier membar multimem red setmaxnreg st stmatrix suld sured sust tcgen05 tensormap tex"
+    " tld4 wgmma wmma"
 )
 _BINARY = ("add", "sub", "mul", "shl", "and", "or", "xor")
 _INTEGER_TYPE = re.compile(r"[bus](8|16|32|64)")
@@ -81,14 +82,13 @@ def listing(asm: InlineAsm) -> AsmListing:
 
 
 def handed_on(asm: InlineAsm) -> list[int]:
-    """Which of the call's operands it may store, or give to another thread."""
+    """Which of the call's operands it may copy or store, and not only use as an address."""
     read = listing(asm)
     if not read.is_readable:
         return list(set(read.arguments.values()))
     data = (
         _key(name)
         for each in read.instructions
-        if each.opcode in ("st", "atom", "red", "shfl")
         for operand in each.operands
         if not operand.startswith("[")
         for name in _REGISTER.findall(operand)

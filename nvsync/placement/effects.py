@@ -22,6 +22,7 @@ from nvsync.placement.memories import (
     CLUSTER,
     GENERIC,
     GLOBAL,
+    REMOTE,
     SHARED,
     MemoryObject,
 )
@@ -66,6 +67,7 @@ _LOCAL = re.compile(f"%{NAME}")
 _FINDS_SHARED = re.compile(r"addrspace\([37]\)|inttoptr| = load [^,\n]*\bptr\b")
 _MATRIX_ROW = 16
 _MBARRIER_BYTES = 8
+_TENSOR_ADDRESS_BYTES = 4
 _LIFE = {"init": INITIALISES, "inval": INVALIDATES}
 
 
@@ -126,14 +128,13 @@ class Effects:
         footprints: Sequence[Footprint],
         by_warp: bool = False,
     ) -> list[PathStep]:
-        kept = []
-        for each in footprints:
-            if each.memory.kind == "remote":
-                self.left_alone.setdefault((each.memory, "cluster barriers"), instruction)
-                return self._ordered(node, instruction)
-            if self._prunes or each.memory.kind == "shared":
-                kept.append(each)
-        return [AccessStep(node, instruction, kind, kept, by_warp)] if kept else []
+        kinds = ("shared", "global") if self._prunes else ("shared",)
+        kept = [each for each in footprints if each.memory.kind in kinds]
+        steps: list[PathStep] = [AccessStep(node, instruction, kind, kept, by_warp)] if kept else []
+        if any(each.memory is REMOTE for each in footprints):
+            self.left_alone.setdefault((REMOTE, "cluster barriers"), instruction)
+            steps += self._ordered(node, instruction)
+        return steps
 
     def _through(
         self,
@@ -176,10 +177,11 @@ class Effects:
         return self._strong(self._through(node, atomic, kind, pointer, element.store_size))
 
     def _strong(self, steps: list[PathStep]) -> list[PathStep]:
-        """An atomic in global memory may tell another CTA that what came before it is done."""
+        """An atomic that another CTA can see may tell it that what came before is done."""
         for step in steps:
-            if isinstance(step, AccessStep) and any(
-                f.memory.kind == "global" for f in step.footprints
+            if isinstance(step, AccessStep) and (
+                self._program.maps_addresses
+                or any(each.memory.kind == "global" for each in step.footprints)
             ):
                 return [*steps, *self._ordered(step.node, step.instruction)]
         return steps
@@ -236,11 +238,10 @@ class Effects:
             operation = PtxOperation(opcode, qualifiers, values.guard(node), addresses, operands)
             if (steps := self._operation(node, call, operation)) is not None:
                 return steps
-        callee = self._program.callee(call)
+        callee, declared = self._program.callee(call), call.function.module.functions.get(name)
+        if declared and "memory(none)" in declared.attributes and not callee:
+            return []
         if callee or not is_harmless(name):
-            declared = call.function.module.functions.get(name)
-            if declared and "memory(none)" in declared.attributes and not callee:
-                return []
             self.unseen.append(call)
             if not callee or self._may_touch_shared(callee):
                 return self._unread(node, call)
@@ -248,9 +249,7 @@ class Effects:
         kind = READ if name == "vprintf" or ".load" in name or ".ld" in name else WRITE
         pointers = (each for each in call.operands if each.type.space is not None)
         steps = [step for each in pointers for step in self._through(node, call, kind, each, None)]
-        declared = call.function.module.functions[name]
-        is_pure = name.startswith("__nv_") or "memory(none)" in declared.attributes
-        return steps if is_pure else steps + self._ordered(node, call)
+        return steps if name.startswith("__nv_") else steps + self._ordered(node, call)
 
     def _may_touch_shared(self, function: IrFunction) -> bool:
         """Of a recursive function, which is not expanded."""
@@ -335,7 +334,15 @@ class Effects:
             return [ExitStep(node, call, operation.guard.spread)]
         if opcode == "mbarrier" or (opcode == "cp" and "arrive" in qualifiers):
             return self._mbarrier(node, call, operation)
-        if opcode in _ASYNCHRONOUS or "async" in qualifiers[:1] or "async" in qualifiers[1:2]:
+        if opcode in ("tex", "tld4"):  # A texture is a view of some global memory.
+            return self._access(node, call, READ, [Footprint(ANY_GLOBAL, None, 0, operation.guard)])
+        if opcode == "setmaxnreg":  # Warps must synchronize between two of them.
+            return self._ordered(node, call)
+        if opcode == "tcgen05" and "alloc" in qualifiers:  # It stores an address, and at once.
+            footprints = self._touched(operation, _TENSOR_ADDRESS_BYTES)
+            stored = self._access(node, call, WRITE, footprints, by_warp=True)
+            return stored + self._ordered(node, call)
+        if opcode in _ASYNCHRONOUS or "async" in qualifiers[:2]:
             memories = [each.memory for each in self._touched(operation, None)]
             if any(each.startswith("mma") for each in qualifiers):
                 memories.append(ANY_SHARED)  # through descriptors
