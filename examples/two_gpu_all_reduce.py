@@ -31,7 +31,7 @@ def build(scope="sys"):
     own = b.load(b.gep(x, [i]))
     b.store(own, b.gep(outbox, [slot]))
     flags.arrive_inc(b, sent, cta, scope=scope)
-    flags.wait_lt(b, arrived, cta, b.add(round_, I32(1)), scope=scope)
+    flags.wait_while_lt(b, arrived, cta, b.add(round_, I32(1)), scope=scope)
     b.store(b.fadd(own, b.load(b.gep(inbox, [slot]))), b.gep(x, [i]))
     b.ret_void()
     return module

@@ -103,6 +103,14 @@ def test_where_blocks_are_clusters_the_driver_is_given_clusters(gpu):
     assert gpu.launches[0][0].gridDimX == 3
 
 
+def test_a_cluster_follows_the_machine_code_and_not_the_ptx(gpu):
+    older = ptx().replace("sm_90", "sm_80")
+    nvsync.launch(nvsync.compile(older, "sm_90"), cluster=2)
+    assert gpu.launches[0][0].attrs[0].value.clusterDim.x == 2
+    with pytest.raises(nvsync.LaunchError, match="code for sm_80 does not run on this"):
+        nvsync.launch(nvsync.compile(older, "sm_80"))  # so no GPU with clusters could be given one
+
+
 VALUES = [
     *(0, -1, True, 200, 2**31, -(2**31) - 1, 2**63, 2**64, 2**60 + 2**36 + 1, np.uint8(255)),
     *(np.int64(-5), 0.1, 1e39, float("inf"), np.float16(2), np.float32(0.1), np.float64(1e300)),

@@ -18,9 +18,10 @@ class ForeignTensorError(InputError):
 
 
 class Allocations:
-    """The memory behind the tensors of one launch. That of a GPU is copied, or all for a trial.
+    """The memory behind the tensors of one launch. What is on a GPU or read-only is copied.
 
-    `copies` lasts while launches overlap, so that each allocation has one copy among them.
+    So is all with `is_trial`, for a launch whose results must not reach the caller. `copies`
+    lasts while launches overlap, so that each allocation has one copy among them.
     """
 
     def __init__(self, copies: dict[int, HostArray], *, is_trial: bool) -> None:
@@ -45,9 +46,8 @@ class Allocations:
             data = whole.set_(tensor.untyped_storage()).cpu().numpy()
         else:
             data = bytes_at(start, end - start, owner=tensor)
-            if not self._is_trial and (
-                not isinstance(tensor, np.ndarray) or tensor.flags.writeable
-            ):
+            is_read_only = isinstance(tensor, np.ndarray) and not tensor.flags.writeable
+            if not (self._is_trial or is_read_only):
                 return data
         if len(self._copies.get(start, ())) != len(data):
             self._copies[start] = np.empty_like(data)
@@ -56,7 +56,7 @@ class Allocations:
 
 
 def bounds_of(tensor: Any) -> tuple[int, int, int]:
-    """Of its allocation, and then its own address."""
+    """The start and the end of its allocation, and the address of its first element."""
     if isinstance(tensor, np.ndarray):
         return *byte_bounds(allocation_of(tensor)), tensor.ctypes.data
     storage = tensor.untyped_storage()

@@ -17,13 +17,13 @@ from nvsync.launches.host_memory import HostArray
 from nvsync.launches.shape import Dim3, Sizes, dim3
 from nvsync.launches.tensor_map import TensorMap
 
-View: TypeAlias = Callable[[Any], HostArray]
+BytesOf: TypeAlias = Callable[[Any], HostArray]
 
 # By the numbers that `tensormap.replace` gives them. NumPy has no bfloat16, nor tfloat32.
 _ELEMENT_TYPES = ("u1", "u2", "u4", "i4", "u8", "i8", "f2", "f4", "f4", "f8", "V2", "f4", "f4")
 _SWIZZLES: tuple[Any, ...] = ("none", "32B", "64B", "128B")
 _SCRATCH = ("global_scratch", "profile_scratch")
-_ROUNDS = "round_f32_to_tf32"
+_TF32_FLAG = "round_f32_to_tf32"
 _NOT_GIVEN = object()
 _INTEGER_BYTES = {"1": 1, "8": 1, "16": 2, "32": 4, "64": 8}
 
@@ -54,7 +54,7 @@ class TritonKernel:
         x, y, z = dim3("grid", programs)
         return x * (self.cluster or 1), y, z
 
-    def arguments(self, values: Sequence[Any], view: View) -> list[tuple[str, Any]]:
+    def arguments(self, values: Sequence[Any], view: BytesOf) -> list[tuple[str, Any]]:
         """For each parameter of the PTX before the scratch: a name, and its number, array or map.
 
         `values` has one for each name in `signature`. `view` gives a tensor's memory as bytes,
@@ -64,7 +64,7 @@ class TritonKernel:
         return [
             pair
             for (name, kind), value in zip(self.signature.items(), values, strict=True)
-            for pair in self._flat(name, kind, value, view, layouts)
+            for pair in self._parameters(name, kind, value, view, layouts)
         ]
 
     def scratch(self, ctas: Dim3) -> list[tuple[str, HostArray]]:
@@ -87,25 +87,25 @@ class TritonKernel:
         flat = self.arguments([*values.values()], Allocations({}, is_trial=False).view)
         return [*flat, *dict.fromkeys(_SCRATCH).items()]
 
-    def _flat(
+    def _parameters(
         self,
         name: str,
         kind: Any,
         value: Any,
-        view: View,
+        view: BytesOf,
         layouts: Iterator[Any],
     ) -> Iterator[tuple[str, Any]]:
         if isinstance(kind, tuple):
             members = [_NOT_GIVEN] * len(kind) if value is _NOT_GIVEN else value
             for at, (own, member) in enumerate(zip(kind, members, strict=True)):
-                yield from self._flat(f"{name}[{at}]", own, member, view, layouts)
+                yield from self._parameters(f"{name}[{at}]", own, member, view, layouts)
         elif kind.startswith("tensordesc"):
             yield from _descriptor(name, value, view, next(layouts, None))
         elif kind != "constexpr":
-            yield name, None if value is _NOT_GIVEN else _plain(name, kind, value, view)
+            yield name, None if value is _NOT_GIVEN else _number_or_array(name, kind, value, view)
 
 
-def _plain(name: str, kind: str, value: Any, view: View) -> Any:
+def _number_or_array(name: str, kind: str, value: Any, view: BytesOf) -> Any:
     if isinstance(value, str | range):  # it describes inputs to `check`
         return value
     if kind.startswith("*"):
@@ -123,7 +123,7 @@ def _plain(name: str, kind: str, value: Any, view: View) -> Any:
         raise InputError(f"{name} takes Triton's {kind}, not {value!r:.40}") from None
 
 
-def _descriptor(name: str, value: Any, view: View, layout: Any) -> Iterator[tuple[str, Any]]:
+def _descriptor(name: str, value: Any, view: BytesOf, layout: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, np.ndarray):
         strides = [stride // value.itemsize for stride in value.strides]
         value = SimpleNamespace(base=value, shape=value.shape, strides=strides, padding="zero")
@@ -134,21 +134,24 @@ def _descriptor(name: str, value: Any, view: View, layout: Any) -> Iterator[tupl
 
     def integers(what: str, kind: str) -> list[tuple[str, Any]]:
         numbers = enumerate(getattr(value, what))
-        return [(f"{name}.{what}[{at}]", _plain(name, kind, each, view)) for at, each in numbers]
+        return [
+            (f"{name}.{what}[{at}]", _number_or_array(name, kind, each, view))
+            for at, each in numbers
+        ]
 
     if layout:
         yield name, _tensor_map(value, memory, layout)
     else:  # before sm_90, a descriptor is a pointer and numbers
         yield from [(name, memory), *integers("shape", "i64"), *integers("strides", "i64")]
         yield f"{name}.padding", np.uint8(value.padding == "nan")
-        if hasattr(import_module("triton.tools.tensor_descriptor").TensorDescriptor, _ROUNDS):
-            yield f"{name}.{_ROUNDS}", np.uint8(getattr(value, _ROUNDS, False))
+        if hasattr(import_module("triton.tools.tensor_descriptor").TensorDescriptor, _TF32_FLAG):
+            yield f"{name}.{_TF32_FLAG}", np.uint8(getattr(value, _TF32_FLAG, False))
     yield from [*integers("shape", "i32"), *integers("strides", "i64")]
 
 
 def _tensor_map(descriptor: Any, memory: HostArray, layout: Any) -> TensorMap:
     traits = layout | vars(descriptor)
-    for trait in ("fp4_padded", "is_im2col", _ROUNDS):
+    for trait in ("fp4_padded", "is_im2col", _TF32_FLAG):
         if traits.get(trait):
             raise UnmodelledDescriptorError(f"a tensor descriptor with {trait} is not modelled")
     dtype = np.dtype(_ELEMENT_TYPES[layout["elem_type"]])

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from nvsync.toolchain.binary import Binary
 
 _MOST_CONFIGS = 1024
-_ONES = {1: (1, 1), 2: (1,), 3: ()}
+_MISSING_AXES = {1: (1, 1), 2: (1,), 3: ()}  # of a grid, by its length
 
 
 class _LoadedCubin:
@@ -120,15 +120,15 @@ class GpuKernel:
     def _send(self, options: tuple[Any, ...], stream: int, values: Sequence[bytes]) -> Any:
         """Returns the driver's status."""
         try:
-            slot = self._spare.pop()
+            buffers = self._spare.pop()
         except IndexError:
-            slot = _LaunchBuffers(self._signature)
+            buffers = _LaunchBuffers(self._signature)
         try:
-            slot.data.raw = b"".join(values)
-            config = self._config(slot.configs, options, stream)
-            return self._launch(config, self._function, slot.table, 0)[0]
+            buffers.data.raw = b"".join(values)
+            config = self._config(buffers.configs, options, stream)
+            return self._launch(config, self._function, buffers.table, 0)[0]
         finally:
-            self._spare.append(slot)
+            self._spare.append(buffers)
 
     def wait(self, stream: Any, arguments: DeviceArguments | None = None) -> None:
         from cuda.bindings import driver
@@ -171,8 +171,11 @@ class GpuKernel:
             return int(per_sm * self._device.properties.multiprocessor_count)
 
     def _config(self, known: dict[Any, Any], options: tuple[Any, ...], stream: int) -> Any:
-        """Most serve any grid, since the driver itself refuses a wrong one."""
-        grid, cooperative = options[0], options[4]
+        """The driver's form of `LoadedKernel.launch`'s options, which are validated only once.
+
+        Most configurations serve any grid, since the driver itself refuses a wrong one.
+        """
+        grid, _, _, _, cooperative, _ = options
         any_grid = not (grid is None or cooperative or self._signature.blocksareclusters)
         key = options[1:] if any_grid else options, stream
         config = known.get(key)
@@ -182,7 +185,7 @@ class GpuKernel:
             config = known[key] = self._new_config(options, stream)
         elif any_grid:
             config.gridDimX, config.gridDimY, config.gridDimZ = (
-                (*map(index, grid), *_ONES[len(grid)])
+                (*map(index, grid), *_MISSING_AXES[len(grid)])
                 if type(grid) is tuple
                 else (index(grid), 1, 1)
             )

@@ -61,9 +61,9 @@ def attach(get_global: Callable[[str], int | None]) -> Record | None:
     return record
 
 
-def keep_for_ever(thing: object) -> None:
+def keep_for_ever(kept: object) -> None:
     """Not even the end of the interpreter frees it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
 
 
 def stream_ends(record: Record, stream: int) -> bool:

@@ -6,11 +6,7 @@ import re
 import time
 from collections.abc import Callable
 
-from nvsync.errors import (
-    CompileError,
-    Location,
-    TargetError,
-)
+from nvsync.errors import CompileError, Location, TargetError
 from nvsync.target import TARGETS, Target, describe_targets
 from nvsync.toolchain import pool
 from nvsync.toolchain.job import Job

@@ -75,8 +75,9 @@ def generate(unit: Unit, job: Job) -> Generated:
         return generate(unit.with_stack_guards(), job)
     if may_misplace_map(unit.program):
         _check_tensor_maps(_optimised(output, unit), unit, job)
-    for variable, error in misprinted(IrModule(output.ir)) if miswritten else ():
-        raise miswritten.get(variable.name, error)
+    if miswritten:
+        for variable, error in misprinted(IrModule(output.ir)):
+            raise miswritten.get(variable.name, error)
     for name in external_functions(output.ptx):
         if name.startswith("llvm."):
             raise complaints.unknown_intrinsic(name, unit.use(name))
@@ -107,9 +108,9 @@ def _request(unit: Unit, job: Job) -> LlvmRequest:
     learned = _learned.get((arch, unit.intrinsics), 0)
     version = max(learned, min(unit.program.ptx, LLVM_VERSIONS[-1]))
     hidden = frozenset(symbol.name for symbol in unit.program.hidden)
-    is_short = job.opt_level is None and libdevice is None and not hidden
-    is_short = is_short and all(map(may_be_plain, unit.modules))
-    return LlvmRequest(unit.texts, libdevice, arch, version, job.opt_level, is_short, hidden)
+    is_default = job.opt_level is None and libdevice is None and not hidden
+    looks_plain = is_default and all(map(may_be_plain, unit.modules))
+    return LlvmRequest(unit.texts, libdevice, arch, version, job.opt_level, looks_plain, hidden)
 
 
 def _generate_in_lowest_version(unit: Unit, request: LlvmRequest) -> tuple[LlvmOutput, str]:

@@ -18,6 +18,7 @@ import llvmlite.binding as llvm
 from nvsync.errors import ToolchainError
 from nvsync.ir import IrModule
 from nvsync.llvmlite_internals import free_pass_manager, native_library_path
+from nvsync.ptx.text import with_target
 from nvsync.target import TRIPLE, Target
 from nvsync.toolchain import plain
 from nvsync.toolchain.requests import MOST_EXPECTED_BYTES, LlvmOutput, LlvmRequest, Rejected
@@ -50,7 +51,7 @@ def disassemble(bitcode: bytes) -> str:
 
 
 @dataclass
-class _Kept:
+class _KeptModule:
     """The module that was printed last. Most need no repair, and come back as they are."""
 
     text: str
@@ -59,8 +60,11 @@ class _Kept:
     promoted_for: str = ""  # the architecture, once its variables have left the stack
     is_plain: bool = False
 
+    def is_ready_for(self, request: LlvmRequest) -> bool:
+        return request.texts == (self.text,) and request.arch == self.promoted_for
 
-_kept: list[_Kept] = []  # at most one
+
+_kept: list[_KeptModule] = []  # at most one
 
 
 def reprint(text: str) -> tuple[str, str]:
@@ -76,7 +80,7 @@ def reprint(text: str) -> tuple[str, str]:
         except RuntimeError as error:
             return printed, str(error)
         if len(printed) < MOST_EXPECTED_BYTES:
-            _kept.append(_Kept(printed, resources.pop_all(), module))
+            _kept.append(_KeptModule(printed, resources.pop_all(), module))
         return printed, ""
 
 
@@ -92,7 +96,8 @@ def reprint_broken(text: str) -> tuple[str, str]:
 def expect(text: str, arch: str) -> None:
     """Begins on a module while the caller checks it."""
     if _kept and (kept := _kept[0]).text == text and not kept.promoted_for:
-        machine = _machine(arch, Target.parse(arch).oldest_ptx, 0)
+        target = Target.parse(arch)
+        machine = _machine(target.llvm_name, target.oldest_ptx, 0)
         kept.is_plain, kept.promoted_for = _turns_out_plain(kept.module, machine, arch), arch
 
 
@@ -101,11 +106,7 @@ def generate(request: LlvmRequest) -> LlvmOutput:
     machine = _machine(arch, request.version, _level(request))
     start = perf_counter()
     with ExitStack() as resources:
-        is_expected = _kept and ((_kept[0].text,), _kept[0].promoted_for) == (
-            request.texts,
-            request.arch,
-        )
-        if request.may_be_plain and is_expected:
+        if request.may_be_plain and _kept and _kept[0].is_ready_for(request):
             kept = _kept.pop()
             resources.push(kept.resources)
             module, is_plain, parsed = kept.module, kept.is_plain, start
@@ -115,9 +116,9 @@ def generate(request: LlvmRequest) -> LlvmOutput:
         _optimise(module, machine, None if is_plain else _level(request))
         ir = str(module)
         optimised = perf_counter()
-        ptx = machine.emit_assembly(module).replace(
-            f"\n.target {arch}", f"\n.target {request.arch}"
-        )
+        ptx = machine.emit_assembly(module)
+    if arch != request.arch:  # LLVM lacks the chip, and has generated for its family
+        ptx = with_target(ptx, Target.parse(request.arch))
     if "// callseq" in ptx:  # A machine goes on numbering calls, so the next PTX would differ.
         _machine.cache_clear()
     timings = {

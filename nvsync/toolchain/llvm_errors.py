@@ -4,13 +4,7 @@ from __future__ import annotations
 
 import re
 
-from nvsync.errors import (
-    CompileError,
-    InputError,
-    Location,
-    NvsyncError,
-    NvsyncWarning,
-)
+from nvsync.errors import CompileError, InputError, Location, NvsyncError, NvsyncWarning
 from nvsync.source import Source
 from nvsync.target import Target
 from nvsync.toolchain import pool

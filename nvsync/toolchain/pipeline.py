@@ -10,8 +10,8 @@ from nvsync.passes.header import stored_targets
 from nvsync.ptx.text import huge_register_bank, stated_target, with_version
 from nvsync.source import Source
 from nvsync.target import OLDEST_CUBIN_SM, TARGET_METADATA, TARGETS, Target
-from nvsync.toolchain import assembling
-from nvsync.toolchain.assembler_errors import AssemblerInputs
+from nvsync.toolchain import assembler_errors, assembler_warnings, assembling
+from nvsync.toolchain.assembler_inputs import AssemblerInputs
 from nvsync.toolchain.binary import Binary
 from nvsync.toolchain.complaints import lacking
 from nvsync.toolchain.generating import generate, let_llvm_start
@@ -67,7 +67,7 @@ def build(job: Job) -> Binary:
         warnings += notes
         timings["assemble"] = perf_counter() - start
     if "'setmaxnreg' ignored" not in log:
-        warnings += inputs.starved_requests()
+        warnings += assembler_warnings.starved_requests(inputs)
     if job.target.sm < OLDEST_CUBIN_SM:
         cubin = None
     ptx, *extra = texts
@@ -90,7 +90,7 @@ def _assemble(inputs: AssemblerInputs) -> tuple[bytes, str, list[NvsyncWarning]]
         texts[0] = with_version(texts[0], asked)
         attempt = assembling.attempt(texts, job.target, job)
     if attempt.cubin is None or attempt.errors:
-        raise inputs.error(attempt)
+        raise assembler_errors.error(inputs, attempt)
     if unit:
         _let_assembler_start(unit, job)  # The next compile is likely to be of the same kind.
-    return attempt.cubin, attempt.log, inputs.warnings(attempt)
+    return attempt.cubin, attempt.log, assembler_warnings.warnings(inputs, attempt)

@@ -13,6 +13,7 @@ from math import prod
 from typing import NamedTuple
 
 from nvsync.ir.cfg import closure
+from nvsync.ptx.flow import flatten
 from nvsync.ptx.model import (
     TYPE_BYTES,
     Function,
@@ -24,7 +25,7 @@ from nvsync.ptx.model import (
     Vector,
 )
 from nvsync.target import MAX_THREADS, WARPGROUP
-from nvsync.toolchain.ptx_flow import flat, successors
+from nvsync.toolchain.ptx_flow import successors
 
 _REGISTER_FILE = 1 << 16
 _MOST_REGISTERS = 256
@@ -63,45 +64,53 @@ class Starved(NamedTuple):
     message: str
 
 
-def starved_requests(module: Module) -> Iterator[Starved]:
+def starved_in(module: Module) -> Iterator[Starved]:
     """At most one for each kernel."""
     helpers = (function for function in module.functions.values() if not function.is_kernel)
-    if any(map(_has_request, helpers)):
-        return
-    for kernel in filter(_has_request, module.kernels.values()):
-        stated = kernel.reqntid or kernel.maxntid
-        most = min(MAX_THREADS, _REGISTER_FILE // (kernel.maxnreg or _REGISTER_FILE))
-        blocks = [stated] if stated else [(n, 1, 1) for n in range(WARPGROUP, most + 1, WARPGROUP)]
-        verdicts = [verdict for block in blocks for verdict in _verdict(kernel, block)]
-        if verdicts and all(verdicts) and verdicts[-1]:
-            yield verdicts[-1]
+    if not any(map(_has_request, helpers)):
+        yield from filter(None, map(_always_starved, filter(_has_request, module.kernels.values())))
 
 
 def _has_request(function: Function) -> bool:
     return any(each.opcode == "setmaxnreg" for each in function.instructions)
 
 
-def _verdict(kernel: Function, block: tuple[int, int, int]) -> Iterator[Starved | None]:
-    """Nothing if no warpgroup of such a block asks for registers."""
-    threads = prod(block)
-    room = _REGISTER_FILE // (threads * (kernel.minnctapersm or 1) or 1) // 8 * 8
+def _always_starved(kernel: Function) -> Starved | None:
+    """That of the largest block, if one starves in every block where a warpgroup asks for more."""
+    starved = None
+    for block in _possible_blocks(kernel):
+        reached = [_requests(kernel, block, first) for first in range(0, prod(block), WARPGROUP)]
+        if any("inc" in request.qualifiers for requests in reached for request in requests):
+            starved = _first_starved(kernel, reached)
+            if not starved:
+                return None
+    return starved
+
+
+def _possible_blocks(kernel: Function) -> list[tuple[int, int, int]]:
+    """Only those of whole warpgroups."""
+    if stated := kernel.reqntid or kernel.maxntid:
+        return [] if prod(stated) % WARPGROUP or prod(stated) > MAX_THREADS else [stated]
+    most = min(MAX_THREADS, _REGISTER_FILE // (kernel.maxnreg or _REGISTER_FILE))
+    return [(threads, 1, 1) for threads in range(WARPGROUP, most + 1, WARPGROUP)]
+
+
+def _first_starved(kernel: Function, reached: list[list[Instruction]]) -> Starved | None:
+    """`reached` has the requests of each warpgroup. The others give up all that they may."""
+    room = _REGISTER_FILE // (WARPGROUP * len(reached) * (kernel.minnctapersm or 1)) // 8 * 8
     launched = min(-(-kernel.maxnreg // 8) * 8 if kernel.maxnreg else room, _MOST_REGISTERS)
-    if threads % WARPGROUP or threads > MAX_THREADS:
-        return
-    reached = [_requests(kernel, block, first) for first in range(0, threads, WARPGROUP)]
     least = [min(map(_count, requests), default=launched) for requests in reached]
-    increases = [(g, r) for g, rs in enumerate(reached) for r in rs if "inc" in r.qualifiers]
-    for group, request in increases:
-        held = [*least[:group], _count(request), *least[group + 1 :]]
-        if sum(held) > launched * len(held):
-            message = (
-                f"setmaxnreg.inc to {_count(request)} can never be served: the warpgroups would"
-                f" hold {' + '.join(map(str, held))} registers a thread, and are launched with"
-                f" {len(held)} x {launched}"
-            )
-            yield Starved(kernel, request, message)
-            return
-    yield from [None] * bool(increases)
+    for group, requests in enumerate(reached):
+        for request in requests:
+            held = [*least[:group], _count(request), *least[group + 1 :]]
+            if "inc" in request.qualifiers and sum(held) > launched * len(held):
+                message = (
+                    f"setmaxnreg.inc to {_count(request)} can never be served: the warpgroups"
+                    f" would hold {' + '.join(map(str, held))} registers a thread, and are"
+                    f" launched with {len(held)} x {launched}"
+                )
+                return Starved(kernel, request, message)
+    return None
 
 
 def _count(request: Instruction) -> int:
@@ -126,14 +135,15 @@ def _known_values(kernel: Function, block: tuple[int, int, int], thread: int) ->
     x, y, _ = block
     known = {"%tid.x": thread % x, "%tid.y": thread // x % y, "%tid.z": thread // (x * y)}
     known |= {f"%ntid.{axis}": size for axis, size in zip("xyz", block, strict=True)}
-    written = Counter(r for each in kernel.instructions for r in flat(each.operands[:1]))
+    written = Counter(r for each in kernel.instructions for r in flatten(each.operands[:1]))
     for instruction in kernel.instructions:
         if instruction.opcode == "setp" or instruction.opcode in _OPERATIONS:
-            result = next(flat(instruction.operands[:1]), None)
+            result = next(iter(flatten(instruction.operands[:1])), None)
             is_whole = not isinstance(next(iter(instruction.operands), None), Vector)
             if isinstance(result, Register) and is_whole and written[result] == 1:
                 value = None if instruction.guard else _evaluate(instruction, known)
-                known |= {} if value is None else {result.name: value}
+                if value is not None:
+                    known[result.name] = value
     return known
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from nvsync.ir.cfg import closure
-from nvsync.ptx.model import Function, Instruction, Integer, Operand, Register
-from nvsync.toolchain.ptx_flow import flat, successors
+from nvsync.ptx.flow import register_names
+from nvsync.ptx.model import Function, Instruction, Integer
+from nvsync.toolchain.ptx_flow import successors
 
 _MOST_GROUPS = 8  # that a wait may leave pending, as far as they are counted here
 _WAIT_FIRST = "this line uses an accumulator whose product is pending: call wgmma.wait_group first"
@@ -59,13 +60,13 @@ def _early_uses(function: Function, products: list[int]) -> Iterator[Instruction
 
     starts: dict[frozenset[str], list[tuple[int, int]]] = {}
     for index in products:
-        starts.setdefault(frozenset(_names(code[index].operands[:1])), []).append((index, 0))
+        starts.setdefault(frozenset(register_names(code[index].operands[:1])), []).append(
+            (index, 0)
+        )
     for accumulators, states in starts.items():
         for index, _ in sorted(closure(states, following)):
             each = code[index]
-            if each.opcode != "wgmma" and not accumulators.isdisjoint(_names(each.operands)):
+            if each.opcode != "wgmma" and not accumulators.isdisjoint(
+                register_names(each.operands)
+            ):
                 yield each
-
-
-def _names(operands: Iterable[Operand]) -> Iterator[str]:
-    return (each.name for each in flat(operands) if isinstance(each, Register))
