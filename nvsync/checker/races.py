@@ -32,6 +32,7 @@ from nvsync.simulator.problems import Party
 
 _MOST_RACES = 4  # of one access with one list; more would only repeat them
 _MOST_RIVALS = 64  # to look at for one more pair, once a run is known not to speak for all
+_MOST_COMPARISONS = 2  # of tries in one walk, since those that are unrelated are slow to compare
 _FIRST = np.zeros(1, int)
 _TOLERATED = {SHUFFLED: race_messages.by_shuffle, NARROW: race_messages.by_narrow_arrival}
 
@@ -188,30 +189,37 @@ class RaceCheck:
         return first.is_strong_with(second)
 
     def _suspects(self, head: Link, planes: Sequence[tuple[Plane, ...]]) -> Iterator[AccessRecord]:
-        """Skips a CTA's accesses at once, if all their threads are known to be past the newest."""
-        later = self._later
         for _, clock in self._views:
             for each in planes:
-                known = clocks.on(clock, *each)
-                trie = known.content.get(FAR) if self._is_global else None
-                link: Link | None = head
-                is_cleared = trie is not None
-                while link and not (trie and link.cleared is trie):
-                    record = link.record
-                    if trie and record.key >= 0 and _is_past(link, clocks.far(known, record.key)):
-                        link = link.other_cta
-                        continue
-                    is_cleared = False
-                    is_near = not self._is_global or 0 <= record.key == later.key
-                    if _has_ended(record, later, clock) or (
-                        is_near and _is_past(link, clocks.near(known))
-                    ):
-                        link = link.other_cta
-                    else:
-                        yield record
-                        link = link.earlier
-                if is_cleared:
-                    head.cleared = trie
+                yield from self._not_known_over(head, clock, clocks.on(clock, *each))
+
+    def _not_known_over(self, head: Link, clock: Clock, known: Node) -> Iterator[AccessRecord]:
+        """Skips a CTA's accesses at once, if all their threads are known to be past the newest.
+
+        The rest of a list is skipped if no more knowledge than this has cleared it before.
+        """
+        later, comparisons = self._later, _MOST_COMPARISONS
+        trie = known.content.get(FAR) if self._is_global else None
+        link: Link | None = head
+        first_clear = None  # from where on the trie alone has covered every access
+        while link:
+            record = link.record
+            if trie and link.cleared and (comparisons or link.cleared is trie):
+                if clocks.join(link.cleared, trie) is trie:
+                    break
+                comparisons -= 1
+            if trie and record.key >= 0 and _is_past(link, clocks.far(known, record.key)):
+                first_clear, link = first_clear or link, link.other_cta
+                continue
+            first_clear = None
+            is_near = not self._is_global or 0 <= record.key == later.key
+            if _has_ended(record, later, clock) or (is_near and _is_past(link, clocks.near(known))):
+                link = link.other_cta
+            else:
+                yield record
+                link = link.earlier
+        if first_clear:
+            first_clear.cleared = trie
 
     def _race(
         self, earlier: AccessRecord, planes: tuple[Plane, ...], heeds_observers: bool = True
