@@ -25,7 +25,6 @@ from nvsync import (
     named,
     pipeline,
     semaphore,
-    tcgen05,
     tiles,
     watchdog,
     wgmma,
@@ -82,6 +81,7 @@ def protocols(b, arg):
     pipe = pipeline.create(b, 2, producers=1, consumers=32, feed="bulk")
     pipeline.bulk_load(b, pipe, arg.shared, words, 16)
     pipeline.tensor_load(b, pipe, arg.shared, arg.tensor_map, [number], size=64)
+    pipeline.commit(b, pipe)
     pipeline.tail(b, pipe)
     watchdog.check(b, watchdog.start(b), label="mine", expected=1, seen=number)
     with tiles.each(b, number), pipeline.produce(b, pipe), pipeline.consume(b, pipe):
@@ -164,7 +164,8 @@ def test_a_wrong_argument_is_refused_or_assembles(name):
     case = rng.choice(cases_by_builder()[name])
     b, calls = run_traced(case, watched=name in ("mbarrier/wait", "watchdog/check"))
     arguments, values = calls[name][0] | FOR_ANY_TYPE.get(name, {}), wrong_values(b)
-    settings_of(b.module).state.pop(tcgen05.__name__, None)  # the case may have relinquished
+    if name == "tcgen05/alloc":
+        settings_of(b.module).function_states.clear()  # the case may have relinquished
     if name == "wgmma/mma_async":
         wgmma.fence(b, arguments["accumulator"])
     assert not refusal(b, build, arguments)

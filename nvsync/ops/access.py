@@ -16,7 +16,7 @@ from nvsync.ops.inline_asm import AsmOperand, call_asm
 from nvsync.ops.operands import (
     I64,
     Bool,
-    Float,
+    Datum,
     Int,
     Space,
     cast_pointer,
@@ -65,7 +65,7 @@ def pointee(address: ir.Value, cure: str) -> ir.Type:
     return address.type.pointee
 
 
-def data(value: Float, what: str, address: ir.Value) -> ir.Value:
+def data(value: Datum, what: str, address: ir.Value) -> ir.Value:
     """An ir.Value as it is, or a Python number as the type that `address` points to."""
     if isinstance(value, ir.Value):
         return value

@@ -28,7 +28,7 @@ from nvsync.ops.access import (
 )
 from nvsync.ops.builder import emits
 from nvsync.ops.memory import spell_load
-from nvsync.ops.operands import I16, Bool, Float, Int, Space, exact, wrong_type
+from nvsync.ops.operands import I16, Bool, Datum, Int, Space, exact, wrong_type
 from nvsync.ops.packing import element_count, element_type, size_in_bits
 from nvsync.ops.records import FieldValue, OpRecord
 from nvsync.target import CLUSTERS, needs
@@ -75,7 +75,7 @@ def atom(
     b: ir.IRBuilder,
     op: Reduction | Literal["exch"],
     address: ir.Value,
-    value: Float,
+    value: Datum,
     *,
     sem: Semantics = "relaxed",
     scope: Scope = "gpu",
@@ -103,7 +103,7 @@ def red(
     b: ir.IRBuilder,
     op: Reduction,
     address: ir.Value,
-    value: Float,
+    value: Datum,
     *,
     sem: Literal["relaxed", "release"] = "relaxed",
     scope: Scope = "gpu",
@@ -124,8 +124,8 @@ def red(
 def cas(
     b: ir.IRBuilder,
     address: ir.Value,
-    compare: Float,
-    new: Float,
+    compare: Datum,
+    new: Datum,
     *,
     sem: Semantics = "relaxed",
     scope: Scope = "gpu",

@@ -15,7 +15,7 @@ from llvmlite import ir
 
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, call_intrinsic, emit
-from nvsync.ops.operands import F16, F32, F64, I32, I64, Float, Int, exact, integer, wrong_type
+from nvsync.ops.operands import F16, F32, F64, I32, I64, Datum, Int, exact, integer, wrong_type
 from nvsync.ops.packing import (
     element_count,
     element_type,
@@ -58,8 +58,8 @@ BFIND = pure("bfind<.shiftamt>.u32 $0, $1")
 @emits(_ARITHMETIC["add"])
 def add(
     b: ir.IRBuilder,
-    x: Float,
-    y: Float,
+    x: Datum,
+    y: Datum,
     *,
     rnd: Rounding | None = "rn",
     ftz: bool = False,
@@ -72,8 +72,8 @@ def add(
 @emits(_ARITHMETIC["sub"])
 def sub(
     b: ir.IRBuilder,
-    x: Float,
-    y: Float,
+    x: Datum,
+    y: Datum,
     *,
     rnd: Rounding | None = "rn",
     ftz: bool = False,
@@ -86,8 +86,8 @@ def sub(
 @emits(_ARITHMETIC["mul"])
 def mul(
     b: ir.IRBuilder,
-    x: Float,
-    y: Float,
+    x: Datum,
+    y: Datum,
     *,
     rnd: Rounding | None = "rn",
     ftz: bool = False,
@@ -100,9 +100,9 @@ def mul(
 @emits(_ARITHMETIC["fma"])
 def fma(
     b: ir.IRBuilder,
-    x: Float,
-    y: Float,
-    z: Float,
+    x: Datum,
+    y: Datum,
+    z: Datum,
     *,
     rnd: Rounding = "rn",
     ftz: bool = False,
@@ -113,31 +113,31 @@ def fma(
 
 
 @emits(_EXTREMES["min"])
-def min(b: ir.IRBuilder, x: Float, y: Float, *, nan: bool = False, name: str = "") -> ir.Value:
+def min(b: ir.IRBuilder, x: Datum, y: Datum, *, nan: bool = False, name: str = "") -> ir.Value:
     """The lesser half, float or double; -0 is below +0. One NaN gives the other, unless `nan`."""
     return named(extreme(b, "min", x, y, nan), name)
 
 
 @emits(_EXTREMES["max"])
-def max(b: ir.IRBuilder, x: Float, y: Float, *, nan: bool = False, name: str = "") -> ir.Value:
+def max(b: ir.IRBuilder, x: Datum, y: Datum, *, nan: bool = False, name: str = "") -> ir.Value:
     """The greater half, float or double; +0 is above -0. One NaN gives the other, unless `nan`."""
     return named(extreme(b, "max", x, y, nan), name)
 
 
 @emits(_RCP)
-def rcp(b: ir.IRBuilder, x: Float, *, ftz: bool = True, name: str = "") -> ir.Value:
+def rcp(b: ir.IRBuilder, x: Datum, *, ftz: bool = True, name: str = "") -> ir.Value:
     """1 / x on floats, within 1 ulp."""
     return named(_approximate(b, _RCP, x, ftz), name)
 
 
 @emits(_EX2)
-def ex2(b: ir.IRBuilder, x: Float, *, ftz: bool = True, name: str = "") -> ir.Value:
+def ex2(b: ir.IRBuilder, x: Datum, *, ftz: bool = True, name: str = "") -> ir.Value:
     """2 to the power x on floats, within 2 ulp."""
     return named(_approximate(b, _EX2, x, ftz), name)
 
 
 @emits(_EX2)
-def exp(b: ir.IRBuilder, x: Float, *, ftz: bool = True, name: str = "") -> ir.Value:
+def exp(b: ir.IRBuilder, x: Datum, *, ftz: bool = True, name: str = "") -> ir.Value:
     """e to the power x on floats, as `ex2` of x * log2(e). The error is 2 + 1.2 * |x| ulp."""
     exponent = _arithmetic(b, "mul", "rn", ftz, x, math.log2(math.e))
     return named(_approximate(b, _EX2, exponent, ftz), name)
@@ -171,7 +171,7 @@ def log2(b: ir.IRBuilder, x: Int, *, name: str = "") -> ir.Value:
     return emit(b, BFIND, mirrored, result=I32, name=name, shiftamt=True)
 
 
-def extreme(b: ir.IRBuilder, op: str, x: Float, y: Float, nan: bool) -> ir.Value:
+def extreme(b: ir.IRBuilder, op: str, x: Datum, y: Datum, nan: bool) -> ir.Value:
     def scalar(x: ir.Value, y: ir.Value) -> ir.Value:
         if x.type == F16:
             return b.fptrunc(scalar(b.fpext(x, F32), b.fpext(y, F32)), F16)
@@ -185,7 +185,7 @@ def extreme(b: ir.IRBuilder, op: str, x: Float, y: Float, nan: bool) -> ir.Value
     return elementwise(b, scalar, *_floats((F16, F32, F64), x, y))
 
 
-def _arithmetic(b: ir.IRBuilder, op: str, rnd: str | None, ftz: bool, *inputs: Float) -> ir.Value:
+def _arithmetic(b: ir.IRBuilder, op: str, rnd: str | None, ftz: bool, *inputs: Datum) -> ir.Value:
     values = _floats((F32,), *inputs)
     typ = values[0].type
 
@@ -198,12 +198,12 @@ def _arithmetic(b: ir.IRBuilder, op: str, rnd: str | None, ftz: bool, *inputs: F
     return from_words(b, [compute("f32x2", *items) for items in pairs], typ)
 
 
-def _approximate(b: ir.IRBuilder, op: OpRecord, x: Float, ftz: bool) -> ir.Value:
+def _approximate(b: ir.IRBuilder, op: OpRecord, x: Datum, ftz: bool) -> ir.Value:
     (x,) = _floats((F32,), x)
     return elementwise(b, lambda item: emit(b, op, item, result=F32, ftz=ftz), x)
 
 
-def _floats(allowed: tuple[ir.Type, ...], *inputs: Float) -> list[ir.Value]:
+def _floats(allowed: tuple[ir.Type, ...], *inputs: Datum) -> list[ir.Value]:
     """The operands x, y and z in one type, that of the first ir.Value among them."""
     typ = next((value.type for value in inputs if isinstance(value, ir.Value)), F32)
     element = element_type(typ)

@@ -35,7 +35,7 @@ from nvsync.ops.operands import (
     I64,
     I128,
     Bool,
-    Float,
+    Datum,
     Int,
     Space,
     cast_pointer,
@@ -136,7 +136,7 @@ def ld(
 def st(
     b: ir.IRBuilder,
     address: ir.Value,
-    value: Float,
+    value: Datum,
     *,
     sem: Literal["weak", "volatile", "relaxed", "release"] = "weak",
     scope: Scope | None = None,
@@ -164,7 +164,7 @@ def createpolicy(
     b: ir.IRBuilder,
     primary: Literal["evict_normal", "evict_first", "evict_last", "evict_unchanged"],
     *,
-    fraction: Float = 1.0,
+    fraction: Datum = 1.0,
     secondary: Literal["evict_first", "evict_unchanged"] = "evict_unchanged",
     name: str = "",
 ) -> ir.Value:

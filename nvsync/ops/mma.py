@@ -19,7 +19,7 @@ from nvsync.ops.builder import emits
 from nvsync.ops.emit import emit
 from nvsync.ops.inline_asm import require_values
 from nvsync.ops.matrix import ELEMENT_BYTES, ROW_ALIGN, Element, RowAndColumn, numbered, words
-from nvsync.ops.operands import F16, F32, I32, Float, exact, immediate, wrong_type
+from nvsync.ops.operands import F16, F32, I32, Datum, exact, immediate, wrong_type
 from nvsync.ops.packing import elements, vector
 from nvsync.ops.records import OpRecord
 from nvsync.target import needs
@@ -58,7 +58,7 @@ _STMATRIX = OpRecord(
 @emits(*_PRODUCTS.values())
 def sync(
     b: ir.IRBuilder,
-    sums: Sequence[Float],
+    sums: Sequence[Datum],
     left: Sequence[ir.Value],
     right: Sequence[ir.Value],
     type: Element,

@@ -12,7 +12,7 @@ from llvmlite import ir
 from nvsync.errors import BuilderError
 
 Int: TypeAlias = int | ir.Value
-Float: TypeAlias = float | ir.Value
+Datum: TypeAlias = float | ir.Value
 Bool: TypeAlias = bool | ir.Value
 Space = Literal["generic", "global", "shared", "const", "local", "shared::cluster"]
 
@@ -128,7 +128,7 @@ def predicate(b: ir.IRBuilder, value: Bool, what: str = "pred") -> ir.Value:
     return value if own.width == 1 else b.icmp_unsigned("!=", value, own(0))
 
 
-def exact(value: Float, what: str, typ: ir.Type) -> ir.Value:
+def exact(value: Datum, what: str, typ: ir.Type) -> ir.Value:
     """Data of exactly `typ`. A Python number becomes a constant of that type."""
     if isinstance(value, ir.Value):
         if value.type == typ:

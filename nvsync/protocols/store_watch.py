@@ -19,22 +19,22 @@ _STORING_INTRINSIC = re.compile(
 )
 
 
-class _Watch:
+class _StoreWatch:
     def __init__(self, b: ir.IRBuilder) -> None:
         self.block = b.block
         self.lengths = {block: len(block.instructions) for block in b.function.blocks}
 
 
-class _Watches(dict[str, _Watch]):
+class _StoreWatches(dict[str, _StoreWatch]):
     """Those of one function, by key."""
 
 
 def start(b: ir.IRBuilder, key: ir.Value) -> None:
     """Marks the place from which `may_have_stored` looks."""
-    watches = function_state(b, _Watches)
+    watches = function_state(b, _StoreWatches)
     watches.pop(str(key), None)
     if is_at_end(b):
-        watches[str(key)] = _Watch(b)
+        watches[str(key)] = _StoreWatch(b)
 
 
 def may_have_stored(b: ir.IRBuilder, key: ir.Value, *, is_with_body: bool) -> bool:
@@ -43,7 +43,7 @@ def may_have_stored(b: ir.IRBuilder, key: ir.Value, *, is_with_body: bool) -> bo
     Otherwise only a watch within one basic block can say no: code that is yet to be built may
     store, and then branch to a block in between.
     """
-    watch = function_state(b, _Watches).pop(str(key), None)
+    watch = function_state(b, _StoreWatches).pop(str(key), None)
     if watch is None or not is_at_end(b) or not (is_with_body or b.block is watch.block):
         return True
     added = (block.instructions[watch.lengths.get(block, 0) :] for block in b.function.blocks)
