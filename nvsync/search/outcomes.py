@@ -18,7 +18,8 @@ from nvsync.search.inverses import Number
 from nvsync.search.origins import COUNTER, THREAD, sources_of, type_of
 from nvsync.search.steering import condition_of
 from nvsync.simulator.codes import CLASSES
-from nvsync.simulator.operands import BOOL, Decoder, Reader, dtype_of
+from nvsync.simulator.dtypes import BOOL, dtype_of
+from nvsync.simulator.operands import Decoder, Reader
 from nvsync.simulator.problems import Problem
 from nvsync.simulator.state import Strand
 from nvsync.simulator.tasks import Grid

@@ -155,8 +155,8 @@ def _find_global(cta: Cta, space: str, address: int) -> tuple[Buffer, int]:
     if space and space != region.space:
         message = f"{region.name} is in {region.space} memory, and is used as .{space}"
         raise Fault("wrong-space", message, _CONVERT)
-    is_remote = peers is not None and region.device not in (None, device)
-    if is_remote and (device, region.device) not in (peers or ()):
+    is_remote = region.device not in (None, device)
+    if is_remote and peers is not None and (device, region.device) not in peers:
         message = f"GPU {device} uses {region.name}, which is on GPU {region.device}"
         raise Fault("wrong-space", message, "enable peer access first")
     return buffer, address - buffer.base

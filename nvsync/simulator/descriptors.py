@@ -10,6 +10,7 @@ import numpy as np
 from nvsync.ptx.effects import Engine, Mode
 from nvsync.simulator import products
 from nvsync.simulator.addressing import locate_one
+from nvsync.simulator.dtypes import U8
 from nvsync.simulator.events import Access
 from nvsync.simulator.lanes import Array, Lanes
 from nvsync.simulator.memory import RANK_SHIFT, Buffer
@@ -21,7 +22,7 @@ from nvsync.simulator.tensors import swizzled
 PIECE = 16  # bytes that always stay together
 STEP = 32  # bytes of K in one dense product
 _SWIZZLES = {0: 0, 2: 128, 4: 64, 6: 32}
-_FIELD, _BYTE = 0x3FFF, np.dtype("u1")
+_FIELD = 0x3FFF
 _WIDE_ATOMS = 1
 
 
@@ -43,7 +44,7 @@ class SharedMatrix:
         self.offsets, self._extent = pieces + offset, extent
 
     def packed(self) -> Matrix:
-        data, unknown = self.buffer.load(self.offsets.ravel(), _BYTE, PIECE)
+        data, unknown = self.buffer.load(self.offsets.ravel(), U8, PIECE)
         shape = *data.shape[:-2], len(self.offsets), -1
         return Matrix(data.reshape(shape), None if unknown is None else unknown.reshape(shape))
 

@@ -27,22 +27,22 @@ def fork(state: _State, rows: Rows = None) -> _State:
     """A copy in which each array of two axes has only `rows`. Other arrays never change."""
     copies: dict[int, Any] = {}
 
-    def copied(thing: Any) -> Any:
-        kind = type(thing)
+    def copied(value: Any) -> Any:
+        kind = type(value)
         if kind is np.ndarray:
-            return thing if thing.ndim == 1 or rows is None else thing[rows]
+            return value if value.ndim == 1 or rows is None else value[rows]
         if kind is list:
-            return [*map(copied, thing)]
+            return [*map(copied, value)]
         if kind is tuple:
-            return tuple(map(copied, thing))
+            return tuple(map(copied, value))
         if kind is dict:
-            return {copied(key): copied(value) for key, value in thing.items()}
-        if not isinstance(thing, Forked):
-            return thing
-        if id(thing) not in copies:
-            copy = copies[id(thing)] = object.__new__(kind)
-            vars(copy).update({name: copied(value) for name, value in vars(thing).items()})
-        return copies[id(thing)]
+            return {copied(key): copied(each) for key, each in value.items()}
+        if not isinstance(value, Forked):
+            return value
+        if id(value) not in copies:
+            copy = copies[id(value)] = object.__new__(kind)
+            vars(copy).update({name: copied(each) for name, each in vars(value).items()})
+        return copies[id(value)]
 
     result: _State = copied(state)
     return result

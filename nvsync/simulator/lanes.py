@@ -34,6 +34,9 @@ class Lanes:
     def only(self, bits: int) -> Lanes:
         return lanes_of(self.bits & bits, self.width)
 
+    def singly(self) -> list[Lanes]:
+        return [lanes_of(1 << thread, self.width) for thread in self.index.tolist()]
+
     def take(self, register: Array) -> Array:
         """These threads' values in order, or the single value that all share."""
         if register.ndim == 1:

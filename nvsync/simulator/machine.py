@@ -30,7 +30,7 @@ _STEPS_AT_A_TIME = 256
 
 @dataclass(frozen=True)
 class Limits:
-    """`deadline` is on the clock of `time.monotonic`. `progress` is told the steps."""
+    """`deadline` is a `time.monotonic`. `progress` is told the steps."""
 
     max_steps: int
     deadline: float | None = None
@@ -193,11 +193,12 @@ class Machine:
 
     def _retire(self, cohort: Cohort) -> None:
         progress = cohort.progress
-        if progress.cohorts.pop(cohort, False) is None:
+        if cohort in progress.cohorts:
+            del progress.cohorts[cohort]
             progress.running -= len(cohort.roster.clusters)
             self.world.emit(events.End(cohort.roster))
-            for cta in cohort.ctas:  # it is part of a cycle, which would keep its arrays for long
-                vars(cta).update(shared={}, mbarriers={}, specials={}, units={}, local=None)
+            for cta in cohort.ctas:
+                cta.free()
             self._end_if_done(progress)
 
     def _end_if_done(self, progress: GridProgress) -> None:

@@ -13,14 +13,14 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from nvsync.ptx.model import TYPE_BYTES, Variable
+from nvsync.ptx.model import Variable
+from nvsync.simulator.dtypes import STORAGE, Dtype
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.unknowns import Reasons
 
 RegionSpace: TypeAlias = Literal["global", "shared", "local", "const", "param"]
-Dtype: TypeAlias = np.dtype[Any]
 
 WINDOW_SHIFT, RANK_SHIFT = 40, 24
 RANK_FIELD = 0x3F << RANK_SHIFT
@@ -32,11 +32,9 @@ FIRST_PARAMETER = 0x2000_0000  # a function's parameters are on the stack, below
 WIDEST_ACCESS = 32
 MAX_GROWN_BYTES = 64 << 20
 HALO_BYTES = 64 << 10  # before the pointer to a buffer that grows, which may point into an array
-TWINS = 10
+TWINS = 10  # the sets of inputs in a run that has twins, the real one first
 # Where cooperative groups keep the barriers of tiles that span warps. It starts as zeros.
 RESERVED = Variable("reserved shared memory", "shared", "b8", 1024, 128, 0)
-# Registers hold bits. NumPy has no integer of 16 bytes, so a complex number carries those.
-STORAGE = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)} | {16: np.dtype("c16")}
 
 _GAP = 1 << 30
 _FIRST_ADDRESS, _HOST_ADDRESSES = 16 << WINDOW_SHIFT, range(0x50 << 40, 0x80 << 40)
@@ -240,10 +238,6 @@ class Memory:
                 np.copyto(buffer.data, data)
             buffer.unknown = unknown if unknown is not None and unknown.any() else None
             buffer.original = buffer.data, buffer.unknown
-
-
-def storage(type_name: str) -> Dtype:
-    return np.dtype(bool) if type_name == "pred" else STORAGE[TYPE_BYTES[type_name]]
 
 
 def round_up(size: int, step: int) -> int:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable
+from functools import lru_cache, reduce
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -13,8 +13,8 @@ from nvsync.ptx.effects import SPACES, Scope, scope_of
 from nvsync.ptx.flow import Op, flatten
 from nvsync.ptx.model import TYPE_BYTES, Operand
 from nvsync.simulator import memory, specials
+from nvsync.simulator.dtypes import U64, Dtype, convert, dtype_of, storage
 from nvsync.simulator.lanes import Array
-from nvsync.simulator.memory import STORAGE, Dtype, storage
 from nvsync.simulator.problems import Fault, Party, unmodelled
 from nvsync.simulator.program import Program
 from nvsync.simulator.state import Strand
@@ -23,8 +23,6 @@ from nvsync.simulator.state import Strand
 Execute: TypeAlias = Callable[[Strand], Op | None]
 Reader: TypeAlias = Callable[[Strand], Array]
 ReasonReader: TypeAlias = Callable[[Strand], Array | None]
-
-BOOL, U32, U64, S32 = map(np.dtype, (bool, np.uint32, np.uint64, np.int32))
 
 
 class Writer(Protocol):
@@ -37,7 +35,7 @@ class Decoder:
     def __init__(self, program: Program, op: Op) -> None:
         self.program, self.op = program, op
         self.opcode, self.words = op.instruction.opcode, op.instruction.qualifiers
-        self.operands = op.instruction.operands
+        self.operands, self._words = op.instruction.operands, frozenset(self.words)
 
     @property
     def spaces(self) -> list[str]:
@@ -60,7 +58,7 @@ class Decoder:
         return scope_of(self.op.instruction, default)
 
     def has(self, *words: str) -> bool:
-        return any(word in self.words for word in words)
+        return not self._words.isdisjoint(words)
 
     def unmodelled(self) -> Fault:
         return unmodelled(self.op.instruction.mnemonic)
@@ -147,13 +145,9 @@ class Decoder:
         dtype = U64
         if isinstance(base, model.Register):
             dtype = storage(self.op.routine.types[self.op.routine.slots[base.name]])
-        read, step = (
-            self.known(base, dtype, "an address", by_row=by_row),
-            self._constant(model.Integer(offset), dtype),
-        )
-        if dtype != U64:
-            return lambda strand: (read(strand) + step).astype(U64)
-        return (lambda strand: read(strand) + step) if offset else read
+        read, step = self.known(base, dtype, "an address", by_row=by_row), _integer(offset, dtype)
+        moved = (lambda strand: read(strand) + step) if offset else read
+        return moved if dtype == U64 else lambda strand: moved(strand).astype(U64)
 
     def result(self, operand: Operand) -> Writer:
         """Writes values of any type. Narrower ones are extended as their sign says."""
@@ -191,19 +185,14 @@ class Decoder:
             if size == dtype.itemsize:
                 return bits.view(dtype)
             return bits.view(f"f{size}").astype(f"f{min(max(dtype.itemsize, 2), 8)}").view(dtype)
-        value = self.immediate(operand)
-        if dtype.kind in "bf":
-            return np.array([value], dtype)
-        return np.frombuffer(
-            (value % 256**dtype.itemsize).to_bytes(dtype.itemsize, "little"), dtype
-        )
+        return _integer(self.immediate(operand), dtype)
 
     def _symbol(self, symbol: model.Symbol, dtype: Dtype) -> Reader:
         program, routine = self.program, self.op.routine
         offsets, _ = program.frame(routine)
 
         def at(address: int) -> Array:
-            return self._constant(model.Integer(address + symbol.offset), dtype)
+            return _integer(address + symbol.offset, dtype)
 
         if symbol.name in offsets:
             start = offsets[symbol.name] + memory.LOCAL_WINDOW * symbol.generic
@@ -213,15 +202,15 @@ class Decoder:
             fixed = at(start + memory.PARAMETER_WINDOW * symbol.generic)
             return lambda strand: fixed
         own = routine.function.variables.get(symbol.name)
-        thing, file = (
+        found, file = (
             (own, routine.file) if own else program.image.lookup(symbol.name, routine.file)
         )
-        if isinstance(thing, model.Variable) and thing.space == "shared":
-            start = program.shared_address(thing) + memory.SHARED_WINDOW * symbol.generic
+        if isinstance(found, model.Variable) and found.space == "shared":
+            start = program.shared_address(found) + memory.SHARED_WINDOW * symbol.generic
             return _cached(
                 lambda strand: strand.cta.rank, lambda rank: at(start + (rank << memory.RANK_SHIFT))
             )
-        fixed = at(program.image.address(thing, file))
+        fixed = at(program.image.address(found, file))
         return lambda strand: fixed
 
 
@@ -248,6 +237,13 @@ def evaluator(strand: Strand) -> idioms.Evaluate:
     return evaluate
 
 
+@lru_cache(maxsize=4096)
+def _integer(value: int, dtype: Dtype) -> Array:
+    if dtype.kind in "bf":
+        return np.array([value], dtype)
+    return np.frombuffer((value % 256**dtype.itemsize).to_bytes(dtype.itemsize, "little"), dtype)
+
+
 def _cached(key_of: Callable[[Strand], int], make: Callable[[int], Array]) -> Reader:
     made: dict[int, Array] = {}
 
@@ -258,21 +254,6 @@ def _cached(key_of: Callable[[Strand], int], make: Callable[[int], Array]) -> Re
         return made[key]
 
     return read
-
-
-def dtype_of(type_name: str) -> Dtype:
-    """The bits of a value in memory, signed if a load extends its sign."""
-    size = TYPE_BYTES[type_name]
-    return np.dtype(f"i{size}") if type_name[0] == "s" else STORAGE[size]
-
-
-def convert(values: Array, dtype: Dtype) -> Array:
-    """The same bits as another type: cut, or extended by the sign if they are signed."""
-    if values.dtype.itemsize != dtype.itemsize:
-        if values.dtype.kind == "f":
-            values = values.view(STORAGE[values.dtype.itemsize])
-        values = values.astype(STORAGE[dtype.itemsize])
-    return values.view(dtype)
 
 
 def require_known(strand: Strand, reasons: Array, use: str) -> None:
@@ -286,8 +267,3 @@ def unknown_fault(strand: Strand, number: int, use: str, bits: int = -1) -> Faul
     return Fault(
         "unknown-value", f"{use} depends on {reason.text}", reason.cure, *origin, bits=bits
     )
-
-
-def worst(reasons: Sequence[Array | None]) -> Array | None:
-    found = [each for each in reasons if each is not None]
-    return reduce(np.maximum, found) if found else None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nvsync.simulator.lanes import Array
+from nvsync.simulator.unknowns import worst
 from nvsync.simulator.values.formats import FORMATS
 
 BITS = {
@@ -72,7 +73,7 @@ def multiplied(left: Matrix, right: Matrix, sign: int = 1, *, xor: bool = False)
     if left.unknown is not None:
         unknown = left.unknown.max(-1)[..., :, None]
     if right.unknown is not None:
-        unknown = either(unknown, right.unknown.max(-1)[..., None, :])
+        unknown = worst(unknown, right.unknown.max(-1)[..., None, :])
     if unknown is None:
         return Matrix(values)
     return Matrix(values, np.broadcast_to(unknown, np.broadcast(values, unknown).shape))
@@ -82,7 +83,7 @@ def summed(product: Matrix, addends: Matrix | None, kind: str, *, saturates: boo
     """As elements of `kind`. Integers wrap unless it `saturates`, and NaN is the GPU's."""
     total, unknown = product
     if addends:
-        total, unknown = total + addends.values, either(unknown, addends.unknown)
+        total, unknown = total + addends.values, worst(unknown, addends.unknown)
     if kind == "s32":
         total = (total.clip(_S32.min, _S32.max) if saturates else total).astype(np.int64)
     values = total.astype(_NATIVE[kind], order="C")
@@ -93,10 +94,6 @@ def summed(product: Matrix, addends: Matrix | None, kind: str, *, saturates: boo
 
 def transposed(matrices: Array) -> Array:
     return matrices.swapaxes(-1, -2)
-
-
-def either(first: Array | None, second: Array | None) -> Array | None:
-    return second if first is None else first if second is None else np.maximum(first, second)
 
 
 @cache

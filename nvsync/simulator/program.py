@@ -17,8 +17,9 @@ from nvsync.ptx.effects import traits_of
 from nvsync.ptx.flow import Op, Routine
 from nvsync.ptx.model import Function, Module, Variable
 from nvsync.simulator import memory
+from nvsync.simulator.dtypes import storage
 from nvsync.simulator.lanes import Array
-from nvsync.simulator.memory import WIDEST_ACCESS, Buffer, Memory, Region, round_up, storage
+from nvsync.simulator.memory import WIDEST_ACCESS, Buffer, Memory, Region, round_up
 from nvsync.simulator.problems import Fault
 
 MAX_SHARED_BYTES = 227 << 10
@@ -55,13 +56,13 @@ class Image:
                 return found, module.name
         return home.variables.get(name) or home.functions[name], file
 
-    def address(self, thing: Variable | Function, file: str) -> int:
-        if isinstance(thing, Variable):
-            return self.variable(thing, file).base
-        if id(thing) not in self._addresses:
-            self._addresses[id(thing)] = memory.CODE_WINDOW + len(self.functions)
-            self.functions.append((thing, file))
-        return self._addresses[id(thing)]
+    def address(self, symbol: Variable | Function, file: str) -> int:
+        if isinstance(symbol, Variable):
+            return self.variable(symbol, file).base
+        if id(symbol) not in self._addresses:
+            self._addresses[id(symbol)] = memory.CODE_WINDOW + len(self.functions)
+            self.functions.append((symbol, file))
+        return self._addresses[id(symbol)]
 
     def bind(self, variable: Variable, buffer: Buffer) -> None:
         """For a managed variable, which is one for all devices."""

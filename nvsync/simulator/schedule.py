@@ -27,7 +27,7 @@ class Schedule:
     deferred: frozenset[Op] = frozenset()  # threads stop before these until nobody else can run
     splits_warps = False  # whether lanes run on while others of their warp are held
     single_lanes = 1  # how many of those that are held then go alone
-    hurries = False  # whether the clocks race
+    hurries = False  # whether time races
     chooses = False  # whether a read may find an older value
     goes_singly = False  # whether lanes take the instructions that it chooses at one by one
 

@@ -3,6 +3,9 @@
 Clusters that have done the same so far are a *cohort*, and run as one: each has a row in the
 registers and in shared memory, and all else is kept once. The threads of a CTA that stand at the
 same instruction are a *strand*, and execute it together.
+
+In a run with *twins* a cohort is one cluster, and its rows hold other inputs instead. The first
+row has the real ones, and decides every branch and address.
 """
 
 from __future__ import annotations
@@ -10,7 +13,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +27,8 @@ from nvsync.simulator.problems import Fault, Party, Problem
 from nvsync.simulator.schedule import Schedule
 from nvsync.simulator.tasks import Grid
 from nvsync.simulator.unknowns import KNOWN, LOCAL_NEVER_WRITTEN, NEVER_SET, SHARED_NEVER_WRITTEN
+
+_Part = TypeVar("_Part")
 
 _UNSET = np.array([NEVER_SET], np.uint8)
 _LOCAL, _PARAMETERS = Region("local memory", "local"), Region("the kernel's parameters", "param")
@@ -58,12 +63,12 @@ class World:
         self.output: list[tuple[bytes, bool]] = []  # printed, and whether to stderr
         self.changes = 0  # to memory or to an mbarrier; a spin can end only after one
         self.time, self.time_was_read = 1 << 20, False
-        # Those who have stepped aside, in the order of their claim to run again.
-        self.paused: deque[Any] = deque()
-        self.stirred: deque[deque[Any]] = deque()
-        self.beside: deque[Any] = deque()
-        self.held: deque[Any] = deque()
-        self.restless: deque[Any] = deque()
+        # The sleeps of those who have stepped aside, in the order of their claim to run again.
+        self.paused: deque[Any] = deque()  # in a long loop of work
+        self.stirred: deque[deque[Any]] = deque()  # what they poll has been written
+        self.beside: deque[Any] = deque()  # the rest of their warps wait for them
+        self.held: deque[Any] = deque()  # by the schedule
+        self.restless: deque[Any] = deque()  # their next lap may differ from their last
 
 
 class GridProgress:
@@ -106,8 +111,13 @@ class Cohort(Forked):
         if not self.is_single:
             raise Asymmetry([*range(self.rows)])
 
+    @property
+    def row_axis(self) -> tuple[int, ...]:
+        """The start of the shape of an array with a row for each. One row needs no axis."""
+        return (self.rows,) if self.rows > 1 else ()
+
     def filled(self, size: int, value: int) -> Array:
-        return np.full((self.rows, size) if self.rows > 1 else size, value, np.uint8)
+        return np.full((*self.row_axis, size), value, np.uint8)
 
 
 class Cta(Forked):
@@ -120,13 +130,14 @@ class Cta(Forked):
         self.ready: list[Strand] = []
         self.is_queued = self.has_triggered = False
         self.waiting: dict[Strand, Obstacle] = {}
-        self.obstacles: dict[object, Obstacle] = {}  # its meetings and named barriers
+        self.obstacles: dict[object, Obstacle] = {}  # such as meetings and named barriers
         self.mbarriers: dict[tuple[Region, int], Any] = {}
         self.exits: list[tuple[Actor, tuple[Op, ...]]] = []  # with the path of their last store
         self.changes = 0
         self.specials: dict[str, Array] = {}
         self.split_laps: dict[Op, Array] = {}  # how often threads passed a latch in a split warp
-        self.units: dict[str, Any] = {}  # the state of other hardware, by its instruction
+        self.has_seen_cancel_fail = False
+        self._parts: dict[object, Any] = {}
         self.shared: dict[int, Buffer] = {}
         self.local = Buffer(_LOCAL, 0, cohort.filled(0, 0))
         self.local_bytes = 0  # of each thread
@@ -136,6 +147,18 @@ class Cta(Forked):
         if not self.is_queued:
             self.is_queued = True
             self.world.runnable.append(self)
+
+    def part(self, kind: Callable[[Cta], _Part]) -> _Part:
+        """State that few kernels need, such as tensor memory. It is made at its first use."""
+        if kind not in self._parts:
+            self._parts[kind] = kind(self)
+        found: _Part = self._parts[kind]
+        return found
+
+    def free(self) -> None:
+        """After its end. It is part of a cycle, which would keep its arrays for long."""
+        self.shared, self.mbarriers, self.specials, self._parts = {}, {}, {}, {}
+        del self.local
 
     def note_change(self) -> None:
         self.changes += 1
@@ -183,7 +206,7 @@ class Frame(Forked):
 
 
 class Poll(NamedTuple):
-    """A look at what others can change: memory, an mbarrier, or with no buffer a clock."""
+    """A look at what others can change: memory, an mbarrier, or with no buffer the time."""
 
     op: Op
     buffer: Buffer | None = None

@@ -76,13 +76,6 @@ class TensorMemory(Obstacle):
         return Problem("deadlock", message, "ask for fewer, or free some first", merged(parties))
 
 
-def of(cta: Cta) -> TensorMemory:
-    found: TensorMemory = cta.units.get("tcgen05") or cta.units.setdefault(
-        "tcgen05", TensorMemory(cta)
-    )
-    return found
-
-
 def block_at(address: int, lanes: Array, width: int) -> CellBlock:
     """`lanes` count from the address's own."""
     lane, first = divmod(address, 1 << _LANE_SHIFT)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from nvsync.ptx.flow import Op
+from nvsync.simulator.lanes import Array
 
 # Of two reasons the larger number goes on, so no other can hide memory that nothing wrote.
 MBARRIER_STATE, NEVER_SET, _CROWDED = 1, 2, 252
@@ -51,3 +53,9 @@ class Reasons:
         if reason not in self._numbers and free < _CROWDED:
             self._numbers[reason], self._reasons[free] = free, reason
         return self._numbers.get(reason, _CROWDED)
+
+
+def worst(*reasons: Array | None) -> Array | None:
+    """Those of a result that is made from all these. None means that all is known."""
+    found = [each for each in reasons if each is not None]
+    return reduce(np.maximum, found) if found else None

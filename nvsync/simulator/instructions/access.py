@@ -12,18 +12,19 @@ from nvsync.ptx import idioms
 from nvsync.ptx.effects import Mode, mode_of
 from nvsync.ptx.flow import Op, flatten
 from nvsync.simulator.addressing import Piece, locate
+from nvsync.simulator.dtypes import Dtype
 from nvsync.simulator.events import Access
 from nvsync.simulator.lanes import Array, Lanes
-from nvsync.simulator.memory import WIDEST_ACCESS, Buffer, Dtype
-from nvsync.simulator.operands import Decoder, Execute, worst
+from nvsync.simulator.memory import WIDEST_ACCESS, Buffer
+from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.sleeping import hold, stir
 from nvsync.simulator.state import Poll, Strand, choose
-from nvsync.simulator.unknowns import KNOWN
+from nvsync.simulator.unknowns import KNOWN, worst
 
 Loaded: TypeAlias = tuple[Lanes, Array, Array | None]  # who got which values, and their reasons
 
-SHARED_SPACES = ("global", "shared")  # those that several threads can write
+COMMON_SPACES = ("global", "shared")  # those that several threads can write
 
 
 def load(d: Decoder) -> Execute:
@@ -41,7 +42,7 @@ def load(d: Decoder) -> Execute:
             communicate(strand, pieces)
         for buffer, lanes, offsets in _by_offset(pieces) if is_chosen else pieces:
             values, reasons = buffer.load(offsets, dtype, len(writers))
-            if buffer.region.space in SHARED_SPACES:
+            if buffer.region.space in COMMON_SPACES:
                 event = describe(strand, buffer, lanes, offsets, size, mode)
                 if mode.scope and reasons is None:
                     event = event._replace(found=columns(values))
@@ -79,11 +80,11 @@ def store(d: Decoder) -> Execute:
         for buffer, lanes, offsets in pieces:
             values = [lanes.take(read(strand)) for read in readers]
             reasons = [taken(lanes, read(strand)) for read in reason_readers]
-            if buffer.region.space not in SHARED_SPACES:
+            if buffer.region.space not in COMMON_SPACES:
                 require_writable(buffer)
                 buffer.store(offsets, values, reasons)
                 continue
-            event = describe(strand, buffer, lanes, offsets, size, mode, values, worst(reasons))
+            event = describe(strand, buffer, lanes, offsets, size, mode, values, worst(*reasons))
             # A spin loop may store the same flag on every lap, or tell its CTA what it saw.
             if mode.scope or (strand.polls and buffer.region.space == "shared"):
                 if not _store_signal(strand, buffer, event, reasons):
@@ -139,6 +140,11 @@ def describe(
     return Access(
         strand.actor(lanes), buffer.region, buffer.size, offsets, size, mode, *more, **named
     )
+
+
+def announce(strand: Strand, *access: Any, **named: Any) -> None:
+    """Emits what `describe` makes of the same arguments."""
+    strand.cta.world.emit(describe(strand, *access, **named))
 
 
 def note_write(

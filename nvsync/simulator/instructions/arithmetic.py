@@ -9,20 +9,13 @@ import numpy as np
 from nvsync.ptx import model
 from nvsync.ptx.flow import CARRY, flatten, split_operands
 from nvsync.ptx.model import TYPE_BYTES
-from nvsync.simulator import memory
+from nvsync.simulator.dtypes import BOOL, STORAGE, Dtype, storage
 from nvsync.simulator.lanes import Array
-from nvsync.simulator.memory import RANK_FIELD, RANK_SHIFT, STORAGE, Dtype, storage
-from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Execute, Reader, ReasonReader, Writer
+from nvsync.simulator.operands import Decoder, Execute, Reader, ReasonReader, Writer
 from nvsync.simulator.state import Strand
 from nvsync.simulator.unknowns import KNOWN
 from nvsync.simulator.values import value_op
 
-_WINDOWS = {
-    "shared": memory.SHARED_WINDOW,
-    "shared::cluster": memory.SHARED_WINDOW,
-    "local": memory.LOCAL_WINDOW,
-    "param": memory.PARAMETER_WINDOW,
-}
 _READ_ONLY_TEXTURES = ("tex", "tld4", "txq", "suq")
 
 
@@ -104,54 +97,6 @@ def parts_of(whole: Array, dtype: Dtype) -> Array:
     """The parts along a new first axis, the lowest first."""
     parts = np.ascontiguousarray(whole).view(dtype).reshape(*whole.shape, -1)
     return parts.transpose(-1, *range(whole.ndim))
-
-
-def cvta(d: Decoder) -> Execute:
-    window = _WINDOWS.get(d.space, 0)
-    step = np.array([-window % (1 << 64) if d.has("to") else window], U64)
-    return _on_address(d, (lambda address: address + step) if window else lambda address: address)
-
-
-def mapa(d: Decoder) -> Execute:
-    def in_rank(address: Array, rank: Array) -> Array:
-        moved: Array = (
-            address & ~np.uint64(RANK_FIELD)
-            | np.minimum(rank, RANK_FIELD >> RANK_SHIFT).astype(U64) << RANK_SHIFT
-        )
-        return moved
-
-    return _on_address(d, in_rank, U32)
-
-
-def getctarank(d: Decoder) -> Execute:
-    return _on_address(d, lambda address: (address & RANK_FIELD) >> RANK_SHIFT)
-
-
-def isspacep(d: Decoder) -> Execute:
-    space, everything = d.space, d.program.image.memory
-
-    def is_in(address: Array, rank: Array) -> Array:
-        window = address >> memory.WINDOW_SHIFT
-        if space in _WINDOWS:
-            found: Array = window == _WINDOWS[space] >> memory.WINDOW_SHIFT
-            if space == "shared":
-                found &= (address & RANK_FIELD) >> RANK_SHIFT == rank
-            return found
-        constant = np.zeros(address.shape, bool)
-        for buffer in everything.constants:
-            constant |= address - np.uint64(buffer.base) < buffer.size
-        found = (window >= memory.PARAMETER_WINDOW >> memory.WINDOW_SHIFT) & ~constant
-        return constant if space == "const" else found
-
-    result, address = d.operands
-    readers = [d.source(address, U64), d.source(model.Special("%cluster_ctarank"), U32)]
-    return apply(is_in, readers, d.reasons(address), [d.result(result)])
-
-
-def _on_address(d: Decoder, function: Callable[..., Array], *more: Dtype) -> Execute:
-    result, *sources = d.operands
-    readers = [d.source(x, dtype) for x, dtype in zip(sources, (U64, *more), strict=True)]
-    return apply(function, readers, d.reasons(*sources), [d.result(result)])
 
 
 def _selected_reasons(d: Decoder) -> ReasonReader:

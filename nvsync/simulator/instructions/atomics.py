@@ -14,14 +14,16 @@ from nvsync.ptx.effects import Mode, Scope, mode_of
 from nvsync.ptx.flow import Op, flatten
 from nvsync.ptx.model import TYPE_BYTES
 from nvsync.simulator.addressing import Piece, locate
+from nvsync.simulator.dtypes import Dtype, convert, dtype_of
 from nvsync.simulator.events import PROMISED
 from nvsync.simulator.instructions import access
 from nvsync.simulator.lanes import Array
-from nvsync.simulator.memory import Buffer, Dtype
-from nvsync.simulator.operands import Decoder, Execute, convert, dtype_of, worst
+from nvsync.simulator.memory import Buffer
+from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.sleeping import hold
 from nvsync.simulator.state import Poll, Strand
+from nvsync.simulator.unknowns import worst
 from nvsync.simulator.values import value_op
 
 _ON_INTEGERS: dict[str, Callable[..., int]] = {
@@ -90,7 +92,7 @@ class Update:
         if unknown is not None:
             unknown = np.broadcast_to(unknown, left.shape)
             spoilt = np.isin(offsets, np.broadcast_to(offsets, left.shape)[unknown != 0])
-            found = worst([found, spoilt * unknown.max()])
+            found = worst(found, spoilt * unknown.max())
         buffer.store(offsets, [left], [unknown if self.name == "exch" else found])
         return found
 
@@ -151,7 +153,7 @@ class _Atomic:
             strand.cta.cohort.dissolve()
         results = []
         for piece in pieces:
-            if piece[0].region.space not in access.SHARED_SPACES:
+            if piece[0].region.space not in access.COMMON_SPACES:
                 message = f"an atomic cannot update {piece[0].region.name}"
                 raise Fault("wrong-space", message, bits=piece[1].bits)
             if (result := self._take_turns(strand, piece)) is None:
@@ -168,7 +170,7 @@ class _Atomic:
         operands = [[lanes.each(read(strand))[order] for read in each] for each in self._readers]
         unknowns = [access.taken(lanes, read(strand)) for read in self._reasons]
         held, spoilt = buffer.load(offsets, dtype, len(operands))
-        is_known = spoilt is None and worst(unknowns) is None
+        is_known = spoilt is None and worst(*unknowns) is None
         event = access.describe(strand, buffer, lanes, offsets, self._size, self._mode)
         event = event._replace(found=access.columns(held) if is_known else ())
         choices = None

@@ -1,4 +1,4 @@
-"""A CTA's sixteen named barriers, and the cluster's barrier."""
+"""A CTA's sixteen named barriers."""
 
 from __future__ import annotations
 
@@ -9,24 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nvsync.ptx import model
-from nvsync.ptx.effects import Mode, Scope
 from nvsync.ptx.flow import Op, split_operands
 from nvsync.simulator import events
+from nvsync.simulator.dtypes import BOOL, U32
 from nvsync.simulator.instructions import warp
+from nvsync.simulator.instructions.cluster_barrier import cluster_barrier
 from nvsync.simulator.lanes import WARP, Array, units, whole
 from nvsync.simulator.meetings import meet_aligned, meet_masked
-from nvsync.simulator.operands import (
-    BOOL,
-    U32,
-    Decoder,
-    Execute,
-    Reader,
-    ReasonReader,
-    Writer,
-    worst,
-)
+from nvsync.simulator.operands import Decoder, Execute, Reader, ReasonReader, Writer
 from nvsync.simulator.problems import Fault, Problem, merged
 from nvsync.simulator.state import Cta, Obstacle, Strand
+from nvsync.simulator.unknowns import worst
 
 _BARRIERS = 16
 _SAME_COUNT = "give all who meet there the same count and operation, or use another barrier"
@@ -129,69 +122,11 @@ class NamedBarrier(Obstacle):
                 self.cta.world.emit(events.Note(problem))
 
 
-class ClusterBarrier(Obstacle):
-    def __init__(self, ranks: int) -> None:
-        self._phase = 0
-        self._arrived = [0] * ranks
-        self._owing = [0] * ranks  # those who have arrived and not yet waited
-        self._waiting: list[Strand] = []
-
-    def arrive(self, strand: Strand) -> None:
-        cta, bits = strand.cta, strand.lanes.bits
-        if twice := self._owing[cta.rank] & bits:
-            message = "threads arrive at the cluster barrier twice without waiting in between"
-            raise Fault("barrier-overrun", message, "follow each arrive with a wait", bits=twice)
-        releases = "relaxed" not in strand.op.instruction.qualifiers
-        mode = Mode(scope=Scope.CLUSTER, releases=releases)
-        cta.world.emit(events.ClusterArrival(strand.actor(), mode, self._phase))
-        self._arrived[cta.rank] |= bits
-        self._owing[cta.rank] |= bits
-        strand.resume()
-        self.settle(cta)
-
-    def wait(self, strand: Strand) -> None:
-        cta, bits = strand.cta, strand.lanes.bits
-        if bits & (self._arrived[cta.rank] | ~self._owing[cta.rank]):
-            cta.world.emit(events.WaitStart(strand.actor(), events.CLUSTER_BARRIER, self._phase))
-            self._waiting.append(strand)
-            strand.wait(self)
-        else:
-            self._pass(strand)
-
-    def settle(self, cta: Cta) -> None:
-        arrived = self._arrived
-        if not any(arrived) or any(each.alive & ~arrived[each.rank] for each in cta.cohort.ctas):
-            return
-        cta.world.emit(events.ClusterEnd(cta.cohort.roster))
-        self._phase, self._arrived = self._phase + 1, [0] * len(arrived)
-        waiting, self._waiting = self._waiting, []
-        for strand in waiting:
-            self._pass(strand)
-
-    def explain(self, waiting: list[Strand]) -> Problem:
-        parties = []
-        for strand in waiting:
-            arrived = self._arrived[strand.cta.rank]
-            parties.append(strand.party("waiting at the cluster barrier", arrived))
-            parties.append(
-                strand.party("waiting at the cluster barrier without having arrived", ~arrived)
-            )
-        parties = [party for party in parties if any(party.threads.values())]
-        message = "some threads of the cluster never arrive at the cluster barrier"
-        cure = "make every thread arrive, then wait"
-        return Problem("deadlock", message, cure, merged(parties), doubt=2)
-
-    def _pass(self, strand: Strand) -> None:
-        self._owing[strand.cta.rank] &= ~strand.lanes.bits
-        strand.cta.world.emit(events.ClusterPass(strand.actor(), self._phase - 1))
-        strand.resume()
-
-
 def barrier(d: Decoder) -> Execute:
     if d.has("warp"):
         return warp.sync(d)
     if d.has("cluster"):
-        return _cluster_barrier(d)
+        return cluster_barrier(d)
     results, sources = split_operands(d.op.instruction)
     reduction = next((word for word in d.words if word in ("popc", "and", "or")), "")
     number, count = [*sources[: len(sources) - bool(reduction)], model.Integer(0)][:2]
@@ -278,21 +213,4 @@ def _reduce(strands: list[Strand], reduction: str) -> None:
     threads = sum(strand.lanes.count for strand in strands)
     result = {"popc": votes, "and": votes == threads, "or": votes > 0}[reduction]
     for strand, vote in voters:
-        vote.write(strand, result, worst(reasons))
-
-
-def _cluster_barrier(d: Decoder) -> Execute:
-    arrives = d.has("arrive")
-
-    def act(strands: list[Strand], groups: Sequence[int]) -> None:
-        cohort = strands[0].cta.cohort
-        cohort.barrier = cohort.barrier or ClusterBarrier(len(cohort.ctas))
-        assert isinstance(cohort.barrier, ClusterBarrier)
-        for strand in strands:
-            (cohort.barrier.arrive if arrives else cohort.barrier.wait)(strand)
-
-    if d.has("aligned"):
-        return lambda strand: meet_aligned(strand, act)
-    return lambda strand: meet_masked(
-        strand, f"barrier.cluster.{'arrive' if arrives else 'wait'}", None, act
-    )
+        vote.write(strand, result, worst(*reasons))

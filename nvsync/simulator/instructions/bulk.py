@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from nvsync.ptx.effects import BULK, Mode, Scope
-from nvsync.ptx.flow import STOP, Op, flatten
-from nvsync.ptx.model import Operand
+from nvsync.ptx.flow import flatten
 from nvsync.simulator import tensors
-from nvsync.simulator.addressing import in_rank, locate_one
-from nvsync.simulator.instructions import access, mbarriers
+from nvsync.simulator.addressing import locate_one
+from nvsync.simulator.dtypes import S32
+from nvsync.simulator.instructions import access
 from nvsync.simulator.instructions.arithmetic import joined
 from nvsync.simulator.instructions.atomics import Update
-from nvsync.simulator.instructions.mbarriers import MBarrier
-from nvsync.simulator.instructions.pairs import ctas_of
+from nvsync.simulator.instructions.one_by_one import BufferOffset, OneByOne, value_of
 from nvsync.simulator.lanes import WARP, Array, Lanes
-from nvsync.simulator.memory import RANK_SHIFT, STORAGE, Buffer
-from nvsync.simulator.operands import S32, Decoder, Execute, Reader, unknown_fault
+from nvsync.simulator.mbarrier_state import MBarrier
+from nvsync.simulator.memory import Buffer
+from nvsync.simulator.operands import Decoder, Execute, unknown_fault
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.state import Strand
-
-_BufferOffset: TypeAlias = tuple[Buffer, int]
 
 CHUNK, _TILE_ALIGNMENT = 16, 128
 ASYNC_WRITE = Mode(writes=True, proxy="async")
@@ -47,83 +45,6 @@ class _Move(NamedTuple):
     tensor_map: _Side | None = None
     element: str = ""
     padding: tuple[Array, Array] | None = None  # the bytes outside the tensor, and their value
-
-
-class OneByOne:
-    """An instruction that each thread issues by itself, and that may signal mbarriers."""
-
-    def __init__(
-        self, d: Decoder, barrier: Operand | None, multicast: Operand | None = None
-    ) -> None:
-        self.d, self.space = d, "shared::cluster" if d.space == "global" else d.space
-        self._is_paired = d.opcode == "cp" and d.has("cta_group::2")
-        self._barrier = barrier and d.address(barrier, self.space)
-        self._multicast = multicast and d.known(multicast, STORAGE[2], "a multicast mask")
-
-    def run(self, strand: Strand) -> Op | None:
-        self.prepare(strand)
-        threads = self.issuers(strand)
-        signalled = [self._barriers(strand, thread) for thread in threads]
-        if not mbarriers.usable(strand, [barrier for each in signalled for barrier in each]):
-            return STOP
-        for thread, barriers in zip(threads, signalled, strict=True):
-            size = self.issue(strand, thread, barriers)
-            for barrier in barriers:
-                barrier.transact(strand, thread, -size, is_async=True)
-        return None
-
-    def prepare(self, strand: Strand) -> None:
-        """Forks the cohort, if its clusters cannot issue it as one."""
-
-    def issuers(self, strand: Strand) -> list[Lanes]:
-        return [strand.lanes.only(1 << lane) for lane in strand.lanes.index.tolist()]
-
-    def issue(self, strand: Strand, thread: Lanes, barriers: Sequence[MBarrier]) -> int:
-        """Returns how many bytes each barrier is told of."""
-        raise NotImplementedError
-
-    def ranks(self, strand: Strand, thread: Lanes) -> list[int]:
-        """Where a multicast goes."""
-        if not self._multicast:
-            return []
-        mask = value_of(self._multicast, strand, thread)
-        if not 0 < mask < 1 << len(strand.cta.cohort.ctas):
-            message = f"the multicast mask {mask:#x} does not fit the cluster"
-            raise Fault("bad-operand", message, bits=thread.bits)
-        return [rank for rank in range(mask.bit_length()) if mask >> rank & 1]
-
-    def shared_targets(
-        self,
-        strand: Strand,
-        thread: Lanes,
-        address: int,
-        size: int,
-        align: int,
-        barriers: Sequence[MBarrier],
-    ) -> list[_BufferOffset]:
-        """Where the data goes: into the CTA of each barrier."""
-        addresses = [in_rank(address, rank) for rank in self.ranks(strand, thread)] or [address]
-        found = [
-            locate_one(strand.cta, self.space, each, size, align, thread.bits) for each in addresses
-        ]
-        for (buffer, offset), barrier in zip(found, barriers, strict=True):
-            if buffer.region.rank not in (barrier.cta.rank, barrier.cta.rank ^ self._is_paired):
-                place = strand.cta.cohort.roster.place(buffer.region, offset)
-                message = f"the data goes to {place}, but signals {barrier.name}"
-                cure = "map both addresses to the same CTA"
-                raise Fault("wrong-space", message, cure, bits=thread.bits)
-        return found
-
-    def _barriers(self, strand: Strand, thread: Lanes) -> list[MBarrier]:
-        if not self._barrier:
-            return []
-        address = value_of(self._barrier, strand, thread)
-        ranks, space = self.ranks(strand, thread), self.space
-        if self._is_paired:  # each signals that CTA of its pair which has the barrier's parity
-            ctas_of(self.d, strand)
-            ranks, space = [x & ~1 | address >> RANK_SHIFT & 1 for x in ranks], "shared::cluster"
-        addresses = [in_rank(address, rank) for rank in ranks] or [address]
-        return [mbarriers.find(strand, thread, space, each) for each in addresses]
 
 
 class _Bulk(OneByOne):
@@ -156,7 +77,7 @@ class _Bulk(OneByOne):
         first: dict[object, Lanes] = {}
         for thread in threads:
             given = (thread.take(each).tobytes() for each in operands)
-            first.setdefault((int(thread.index[0]) // WARP, *given), thread)
+            first.setdefault((thread.first // WARP, *given), thread)
         if len(first) < len(threads):
             message = "several lanes issue the same tensor store, which the ISA counts as a race"
             strand.warn("same-value-store", message, "let one lane issue it", "copying")
@@ -291,7 +212,7 @@ def remote_store(d: Decoder) -> Execute:
 def deliver(
     strand: Strand,
     thread: Lanes,
-    place: _BufferOffset,
+    place: BufferOffset,
     mode: Mode,
     barrier: MBarrier,
     data: Array,
@@ -305,10 +226,6 @@ def deliver(
     else:
         side.buffer.write(side.where, data, reasons)
     access.note_write(strand, side.buffer, side.rows, side.row_bytes)
-
-
-def value_of(read: Reader, strand: Strand, thread: Lanes) -> int:
-    return int(thread.take(read(strand))[0])
 
 
 def _read_tensor_map(
@@ -334,7 +251,7 @@ def _element_type(fields: np.void) -> str:
     return f"{kind}{8 * int(fields['itemsize'])}"
 
 
-def _run_of(place: _BufferOffset, size: int) -> _Side:
+def _run_of(place: BufferOffset, size: int) -> _Side:
     buffer, offset = place
     return _Side(buffer, slice(offset, offset + size), np.array([offset]), size)
 
@@ -350,13 +267,16 @@ def _announce(
     """All clusters use the same shared bytes, so the first speaks for them."""
     space = side.buffer.region.space
     if len(side.rows) and side.row_bytes and (space == "global" or (space == "shared" and not row)):
-        event = access.describe(strand, side.buffer, thread, side.rows, side.row_bytes, mode)
-        ends, threads = (
-            [each.ref for each in barriers] or BULK,
-            thread.index.repeat(len(side.rows)),
-        )
-        strand.cta.world.emit(
-            event._replace(ends=ends, threads=threads, row=row if space == "global" else None)
+        access.announce(
+            strand,
+            side.buffer,
+            thread,
+            side.rows,
+            side.row_bytes,
+            mode,
+            ends=[each.ref for each in barriers] or BULK,
+            threads=thread.index.repeat(len(side.rows)),
+            row=row if space == "global" else None,
         )
 
 
@@ -369,9 +289,7 @@ def _reduce(
     given = np.ascontiguousarray(data).reshape(*lead, -1).view(update.dtype)
     cells = cells.ravel()[::size]
     _, left = update.plan(buffer, cells, [given])
-    unknown = (
-        None
-        if isinstance(reasons, int)
-        else reasons.reshape(*reasons.shape[: len(lead)], -1, size).max(-1, initial=0)
-    )
+    unknown = None
+    if not isinstance(reasons, int):
+        unknown = reasons.reshape(*reasons.shape[: len(lead)], -1, size).max(-1, initial=0)
     update.carry_out(buffer, cells, left, unknown)

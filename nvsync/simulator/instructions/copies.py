@@ -1,4 +1,4 @@
-"""`cp.async` and its groups. The data moves at once; an observer learns when it is due."""
+"""`cp.async` and its groups. The data moves at once; the checker learns when it is due."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from nvsync.ptx import model
 from nvsync.ptx.effects import BULK, COPY, Engine, Mode
 from nvsync.simulator import events
 from nvsync.simulator.addressing import locate
+from nvsync.simulator.dtypes import STORAGE, U32
 from nvsync.simulator.instructions import access, bulk, mbarriers
-from nvsync.simulator.memory import STORAGE, extended
-from nvsync.simulator.operands import U32, Decoder, Execute
+from nvsync.simulator.memory import extended
+from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.state import Strand
 
@@ -25,7 +26,7 @@ def copy(d: Decoder) -> Execute:
     if d.has("commit_group", "wait_group", "wait_all"):
         return group_control(d, BULK if d.has("bulk") else COPY)
     if d.has("mbarrier"):
-        return mbarriers.track_copies(d)
+        return mbarriers.arrive_after_copies(d)
     return bulk.copy(d) if d.has("bulk") else _copy_each(d)
 
 
@@ -68,9 +69,7 @@ def _copy_each(d: Decoder) -> Execute:
                 pieces.append((part, np.zeros(1, whole), None))
         writes = locate(cta, strand.lanes, "shared", targets(strand), size)
         for buffer, lanes, offsets, length in reads:
-            cta.world.emit(
-                access.describe(strand, buffer, lanes, offsets, length, _READ, ends=COPY)
-            )
+            access.announce(strand, buffer, lanes, offsets, length, _READ, ends=COPY)
             if length == size:
                 loaded, why = buffer.load(offsets, whole)
                 pieces.append((lanes, loaded[..., 0], None if why is None else why[..., 0]))
@@ -81,11 +80,7 @@ def _copy_each(d: Decoder) -> Execute:
         values, reasons = access.combined(pieces)
         for buffer, lanes, offsets in writes:
             stored, why = [lanes.take(values)], access.taken(lanes, reasons)
-            cta.world.emit(
-                access.describe(
-                    strand, buffer, lanes, offsets, size, _WRITE, stored, why, ends=COPY
-                )
-            )
+            access.announce(strand, buffer, lanes, offsets, size, _WRITE, stored, why, ends=COPY)
             buffer.store(offsets, stored, [why])
             access.note_write(strand, buffer, offsets, size)
 

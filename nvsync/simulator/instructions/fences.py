@@ -25,7 +25,7 @@ def fence(d: Decoder) -> Execute:
     mode = Mode(
         scope=d.scope(Scope.GPU), acquires=not d.has("release"), releases=not d.has("acquire")
     )
-    sequential = is_sequential(d.op.instruction)
+    sequential, is_proxy = is_sequential(d.op.instruction), d.has("proxy")
 
     def run(strand: Strand) -> Op | None:
         world, actor = strand.cta.world, strand.actor()
@@ -33,10 +33,10 @@ def fence(d: Decoder) -> Execute:
             if not world.schedule.admits_fence(actor):
                 return hold(strand)
             world.changes += world.schedule.goes_singly
-        if d.has("proxy") and mode.releases:
+        if is_proxy and mode.releases:
             world.emit(ProxyFence(actor, "async shared"))
         world.emit(Fence(actor, mode, sequential, shared_only))
-        if d.has("proxy") and mode.acquires:
+        if is_proxy and mode.acquires:
             world.emit(ProxyFence(actor, "async shared::cluster"))
         return None
 

@@ -11,8 +11,8 @@ from nvsync.ptx import model
 from nvsync.ptx.flow import flatten
 from nvsync.ptx.model import Operand
 from nvsync.simulator import products
+from nvsync.simulator.dtypes import STORAGE
 from nvsync.simulator.lanes import WARP, Array, Lanes
-from nvsync.simulator.memory import STORAGE
 from nvsync.simulator.operands import Decoder
 from nvsync.simulator.products import BITS, Matrix
 from nvsync.simulator.state import Strand

@@ -8,16 +8,15 @@ import numpy as np
 
 from nvsync.ptx.flow import Op
 from nvsync.simulator import events
+from nvsync.simulator.dtypes import U32, storage
 from nvsync.simulator.instructions.arithmetic import apply, parts_of
-from nvsync.simulator.instructions.bulk import ASYNC_WRITE, CHUNK, OneByOne, deliver, value_of
-from nvsync.simulator.instructions.mbarriers import MBarrier
+from nvsync.simulator.instructions.bulk import ASYNC_WRITE, CHUNK, deliver
+from nvsync.simulator.instructions.one_by_one import OneByOne, value_of
 from nvsync.simulator.lanes import Lanes
-from nvsync.simulator.memory import storage
-from nvsync.simulator.operands import U32, Decoder, Execute
+from nvsync.simulator.mbarrier_state import MBarrier
+from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault, Problem
 from nvsync.simulator.state import Cta, Obstacle, Strand
-
-_REFUSED = "try_cancel has been seen to fail"
 
 
 class Primary(Obstacle):
@@ -65,7 +64,7 @@ class _TryCancel(OneByOne):
 
     def issue(self, strand: Strand, thread: Lanes, barriers: Sequence[MBarrier]) -> int:
         progress = strand.cta.cohort.progress
-        if _REFUSED in strand.cta.units:
+        if strand.cta.has_seen_cancel_fail:
             message = "try_cancel follows one that was seen to fail, which is undefined"
             raise Fault("bad-operand", message, "leave the loop at the first failure")
         if progress.grid.clusters > 1:
@@ -95,7 +94,7 @@ def launch_control(d: Decoder) -> Execute:
 
     def run(strand: Strand) -> None:
         if strand.lanes.where(parts_of(read(strand), U32)[0] == 0):
-            strand.cta.units[_REFUSED] = True
+            strand.cta.has_seen_cancel_fail = True
         query(strand)
 
     return run

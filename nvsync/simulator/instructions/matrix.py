@@ -7,18 +7,19 @@ import numpy as np
 from nvsync.ptx.effects import Mode
 from nvsync.ptx.flow import flatten
 from nvsync.simulator.addressing import Piece, locate
+from nvsync.simulator.dtypes import U16, U32
 from nvsync.simulator.instructions import access
 from nvsync.simulator.instructions.collective import collective
 from nvsync.simulator.instructions.fragments import Fragment
 from nvsync.simulator.lanes import FULL_WARP, WARP, Array, units
-from nvsync.simulator.operands import U32, Decoder, Execute
+from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault
-from nvsync.simulator.products import either, transposed
+from nvsync.simulator.products import transposed
 from nvsync.simulator.state import Strand
-from nvsync.simulator.unknowns import KNOWN
+from nvsync.simulator.unknowns import KNOWN, worst
 
 _WARP_READ, _WARP_WRITE = Mode(span=WARP), Mode(writes=True, span=WARP)
-_HALF, _ROW_BYTES = np.dtype("u2"), 16
+_ROW_BYTES = 16
 
 
 def movmatrix(d: Decoder) -> Execute:
@@ -63,25 +64,23 @@ def move_rows(d: Decoder) -> Execute:
         return arranged(table)[..., index, :, :].reshape(*table.shape[:-1], 2)
 
     def load(strand: Strand) -> None:
-        shape = (*strand.cta.local.data.shape[:-1], strand.lanes.width, 8)
-        rows, unknown = np.zeros(shape, _HALF), None
+        shape = (*strand.cta.cohort.row_axis, strand.lanes.width, 8)
+        rows, unknown = np.zeros(shape, U16), None
         for buffer, lanes, offsets in pieces(strand):
-            strand.cta.world.emit(
-                access.describe(strand, buffer, lanes, offsets, _ROW_BYTES, _WARP_READ)
-            )
-            rows[..., lanes.select, :], reasons = buffer.load(offsets, _HALF, 8)
+            access.announce(strand, buffer, lanes, offsets, _ROW_BYTES, _WARP_READ)
+            rows[..., lanes.select, :], reasons = buffer.load(offsets, U16, 8)
             if reasons is not None:
                 unknown = np.zeros(shape, np.uint8) if unknown is None else unknown
                 unknown[..., lanes.select, :] = reasons
         for index, write in enumerate(writers):
-            why = either(opaque, None if unknown is None else fragment(unknown, index).max(-1))
+            why = worst(opaque, None if unknown is None else fragment(unknown, index).max(-1))
             write(strand, np.ascontiguousarray(fragment(rows, index)).view(U32)[..., 0], why)
 
     def store(strand: Strand) -> None:
-        lead, width = strand.cta.local.data.shape[:-1], strand.lanes.width
+        lead, width = strand.cta.cohort.row_axis, strand.lanes.width
         held, why = (np.zeros((*lead, width // WARP, 4, WARP), kind) for kind in (U32, np.uint8))
         for index, (read, read_reasons) in enumerate(readers):
-            reasons = either(opaque, read_reasons(strand))
+            reasons = worst(opaque, read_reasons(strand))
             for table, given in (
                 (held, read(strand)),
                 (why, KNOWN if reasons is None else reasons),
@@ -91,7 +90,7 @@ def move_rows(d: Decoder) -> Execute:
                 )
         rows, unknown = (
             arranged(table.reshape(*lead, width, 8)).reshape(*lead, width, 8)
-            for table in (held.view(_HALF), why.repeat(2, -1))
+            for table in (held.view(U16), why.repeat(2, -1))
         )
         for buffer, lanes, offsets in pieces(strand):
             values, reasons = (
@@ -99,13 +98,9 @@ def move_rows(d: Decoder) -> Execute:
                 unknown[..., lanes.select, :],
             )
             access.require_writable(buffer)
-            worst = reasons.max(-1) if reasons.any() else None
-            strand.cta.world.emit(
-                access.describe(
-                    strand, buffer, lanes, offsets, _ROW_BYTES, _WARP_WRITE, values, worst
-                )
-            )
-            buffer.store(offsets, values, [None] * 8 if worst is None else access.columns(reasons))
+            spoilt = reasons.max(-1) if reasons.any() else None
+            access.announce(strand, buffer, lanes, offsets, _ROW_BYTES, _WARP_WRITE, values, spoilt)
+            buffer.store(offsets, values, [None] * 8 if spoilt is None else access.columns(reasons))
             access.note_write(strand, buffer, offsets, _ROW_BYTES)
 
     return collective(load if loads else store, address)

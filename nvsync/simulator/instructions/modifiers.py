@@ -23,10 +23,10 @@ m8n8 m16n16 m8n16 m16n8 b8x16 b6x16_p32 b4x16_p64 trans L2
 """
 _KNOWN = frozenset((*_WORDS.split(), *TYPE_BYTES))
 _PATTERN = re.compile(r"L[12]::\w+|[vx][1248]|[1-5]d")
-# Their modifiers are checked one by one.
+# These have too many forms for one list, and read their own modifiers.
 _EXEMPT = ("mma", "movmatrix", "tcgen05", "tensormap", "wgmma", "wmma")
 
 
 def are_modelled(instruction: Instruction) -> bool:
-    words = () if instruction.opcode in _EXEMPT else instruction.qualifiers
-    return all(word in _KNOWN or _PATTERN.fullmatch(word) for word in words)
+    others = set(instruction.qualifiers) - _KNOWN
+    return instruction.opcode in _EXEMPT or all(map(_PATTERN.fullmatch, others))

@@ -54,7 +54,8 @@ def together(
         if len(ctas) == 1:
             act(warp, own)
             continue
-        rendezvous = ctas[0].units.setdefault(f"tcgen05.{d.words[0]}", _Rendezvous())
+        rendezvous = ctas[0].obstacles.setdefault((_Rendezvous, d.words[0]), _Rendezvous())
+        assert isinstance(rendezvous, _Rendezvous)
         if not rendezvous.warps or rendezvous.warps[0][0].cta is warp.cta:
             rendezvous.warps.append((warp, own))
             warp.wait(rendezvous)

@@ -7,9 +7,7 @@ Sets of registers are integers, like sets of threads.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from itertools import count
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from nvsync.ptx import model
 from nvsync.ptx.flow import Op, Routine, closure, flatten, register_names
@@ -18,11 +16,9 @@ from nvsync.simulator.forking import Forked
 from nvsync.simulator.instructions.fragments import shape_of
 from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Problem
-from nvsync.simulator.program import Program
-from nvsync.simulator.state import Strand
+from nvsync.simulator.state import Cta, Strand
 
 _UNCOMMITTED = -1
-_NUMBERS: WeakKeyDictionary[Program, count[int]] = WeakKeyDictionary()
 _WAIT = "commit it, and use wgmma.wait_group with a count that covers its group, first"
 
 
@@ -44,17 +40,19 @@ class _InFlight(NamedTuple):
     chains: tuple[tuple[list[int], int], ...] = ()
 
 
-class _Accounts(Forked):
+class _InFlightByThreads(Forked):
     """The state of each set of threads in one CTA."""
 
-    def __init__(self, threads: int) -> None:
-        self.parts = {threads: _InFlight()}
+    def __init__(self, cta: Cta) -> None:
+        self.parts = {cta.threads: _InFlight()}
         self.last: dict[int, Actor] = {}  # to touch each set of registers
 
 
 def watched(d: Decoder, run: Execute) -> Execute:
     """Any instruction, so that it is checked if it names a register that a wgmma may hold."""
-    numbers = _numbers(d) if d.program.traits.uses_warpgroups and d.opcode != "wgmma" else {}
+    if not d.program.traits.uses_warpgroups or d.opcode == "wgmma":
+        return run
+    numbers = _numbers(d)
     reads, writes = (_set_of(numbers, slots) for slots in (d.op.reads, d.op.writes))
     if not reads | writes:
         return run
@@ -76,14 +74,15 @@ def follower(d: Decoder) -> Callable[[Strand], None]:
             * isinstance(x, model.Vector)
             for x in d.operands[:2]
         )
-        return lambda strand: _update(
-            strand,
-            lambda state, bits: _issue(
-                strand,
-                state,
-                _PendingProduct(strand.actor(strand.lanes.only(bits)), shape, sums, left),
-            ),
-        )
+
+        def issue(strand: Strand) -> None:
+            def change(state: _InFlight, bits: int) -> _InFlight:
+                actor = strand.actor(strand.lanes.only(bits))
+                return _issue(strand, state, _PendingProduct(actor, shape, sums, left))
+
+            _update(strand, change)
+
+        return issue
     allowed = d.immediate(d.operands[0]) if d.has("wait_group") else 0
 
     def fence(state: _InFlight, _: int) -> _InFlight:
@@ -100,28 +99,20 @@ def follower(d: Decoder) -> Callable[[Strand], None]:
 
 
 def _update(strand: Strand, change: Callable[[_InFlight, int], _InFlight]) -> None:
-    accounts, bits = _accounts(strand), strand.lanes.bits
-    parts = accounts.parts
+    by_threads, bits = strand.cta.part(_InFlightByThreads), strand.lanes.bits
+    parts = by_threads.parts
     if bits in parts:
         parts[bits] = change(parts[bits], bits)
         return
     changed = [
         (own & bits, change(state, own & bits)) for own, state in parts.items() if own & bits
     ]
-    accounts.parts = parts = {own & ~bits: state for own, state in parts.items() if own & ~bits}
+    by_threads.parts = parts = {own & ~bits: state for own, state in parts.items() if own & ~bits}
     for own, state in changed:
         alike = [other for other, theirs in parts.items() if other & bits and theirs == state]
         for other in alike:
             del parts[other]
         parts[own + sum(alike)] = state
-
-
-def _accounts(strand: Strand) -> _Accounts:
-    units = strand.cta.units
-    found: _Accounts = units.get("wgmma") or units.setdefault(
-        "wgmma", _Accounts(strand.cta.threads)
-    )
-    return found
 
 
 def _touch(strand: Strand, bits: int, state: _InFlight, reads: int, writes: int) -> _InFlight:
@@ -131,7 +122,7 @@ def _touch(strand: Strand, bits: int, state: _InFlight, reads: int, writes: int)
             _report(strand, bits, product, touched, "read" if touched & reads else "written")
     if products and writes:
         products = tuple(x._replace(sums=x.sums & ~writes) for x in products)
-    _accounts(strand).last[reads | writes] = strand.actor()
+    strand.cta.part(_InFlightByThreads).last[reads | writes] = strand.actor()
     return _InFlight(products, is_fenced, written | writes, read | reads, chains)
 
 
@@ -150,7 +141,7 @@ def _rename(strand: Strand, bits: int, state: _InFlight, source: int, target: in
         kept.append(_PendingProduct(actor, shape, sums, left, renamed, age))
     written = written | target if source & written else written & ~target
     if source & written:
-        _accounts(strand).last[target] = strand.actor()
+        strand.cta.part(_InFlightByThreads).last[target] = strand.actor()
     return _InFlight(tuple(kept), is_fenced, written, read & ~target, chains)
 
 
@@ -183,7 +174,11 @@ def _warn_of_fence(strand: Strand, bits: int, registers: int) -> None:
     cta, message = strand.cta, "no wgmma.fence comes before the warpgroup's first product"
     if registers:
         message = "no wgmma.fence lies between a product and the last use of its registers"
-    users = [actor for held, actor in _accounts(strand).last.items() if held & registers][-1:]
+    users = [
+        actor
+        for held, actor in strand.cta.part(_InFlightByThreads).last.items()
+        if held & registers
+    ][-1:]
     parties = [strand.party("multiplying", bits), *(cta.party(x, "using one") for x in users)]
     cure = "put wgmma.fence before it, after the last write or read of its accumulator and A"
     cta.world.emit(Note(Problem("missing-wgmma-fence", message, cure, parties)))
@@ -193,8 +188,8 @@ def _numbers(d: Decoder) -> dict[int, int]:
     """One for each slot that a product holds or that moves connect with one, in all functions."""
     routine = d.op.routine
     if __name__ not in routine.facts:
-        numbers = _NUMBERS.setdefault(d.program, count())
-        routine.facts[__name__] = {slot: next(numbers) for slot in _held(routine)}
+        first = sum(len(each.facts.get(__name__, ())) for each in d.program.routines)
+        routine.facts[__name__] = {slot: at for at, slot in enumerate(_held(routine), first)}
     found: dict[int, int] = routine.facts[__name__]
     return found
 

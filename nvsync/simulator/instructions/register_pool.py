@@ -8,12 +8,14 @@ from nvsync.ptx.flow import STOP, Op
 from nvsync.simulator.events import RegisterChange
 from nvsync.simulator.instructions.collective import collective
 from nvsync.simulator.lanes import WARP, units, whole
+from nvsync.simulator.memory import round_up
 from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault, Problem, merged
 from nvsync.simulator.state import Cta, Obstacle, Strand
 from nvsync.target import WARPGROUP
 
 _REGISTER_FILE, _LEAST, _MOST, _STEP = 1 << 16, 24, 256, 8
+_WARPS = WARPGROUP // WARP
 
 
 class _RegisterPool(Obstacle):
@@ -21,7 +23,7 @@ class _RegisterPool(Obstacle):
         kernel = cta.program.kernel
         threads = prod(kernel.reqntid or kernel.maxntid or (cta.width,))
         room = _REGISTER_FILE // (threads * (kernel.minnctapersm or 1)) // _STEP * _STEP
-        self.launched = min(-(-kernel.maxnreg // _STEP) * _STEP if kernel.maxnreg else room, _MOST)
+        self.launched = min(round_up(kernel.maxnreg, _STEP) if kernel.maxnreg else room, _MOST)
         self.held = dict.fromkeys(units(cta.threads), self.launched)  # by each warp
         self.total = self.launched * len(self.held)
         self.requests: list[tuple[Strand, int]] = []
@@ -49,7 +51,7 @@ class _RegisterPool(Obstacle):
         for strand, count in self.requests:
             wanted |= dict.fromkeys(units(strand.lanes.bits), count)
         counts = [*wanted.values()]
-        each = [max(counts[at:][: WARPGROUP // WARP]) for at in range(0, len(counts), 4)]
+        each = [max(counts[at:][:_WARPS]) for at in range(0, len(counts), _WARPS)]
         message = (
             f"setmaxnreg.inc is never served: the warpgroups would hold"
             f" {' + '.join(map(str, each))} registers a thread,"
@@ -66,10 +68,7 @@ def setmaxnreg(d: Decoder) -> Execute:
         raise Fault("bad-operand", f"{count} registers are no multiple of 8 from 24 to 256")
 
     def run(strand: Strand) -> Op:
-        cta = strand.cta
-        pool: _RegisterPool = cta.units.get(d.opcode) or cta.units.setdefault(
-            d.opcode, _RegisterPool(cta)
-        )
+        pool = strand.cta.part(_RegisterPool)
         for warp in units(strand.lanes.bits):
             if count != (held := pool.held[warp]) and grows != (count > held):
                 message = f"{d.op.instruction.mnemonic} goes from {held} registers to {count}"

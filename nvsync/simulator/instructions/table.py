@@ -9,12 +9,15 @@ import numpy as np
 from nvsync.ptx import idioms
 from nvsync.ptx.effects import is_contested
 from nvsync.ptx.flow import LATCH, Op
+from nvsync.simulator.dtypes import BOOL
 from nvsync.simulator.instructions import (
     access,
+    addresses,
     arithmetic,
     atomics,
     barriers,
     bulk,
+    calls,
     control,
     copies,
     fences,
@@ -30,7 +33,7 @@ from nvsync.simulator.instructions import (
     warp,
     wgmma,
 )
-from nvsync.simulator.operands import BOOL, Decoder, Execute, require_known
+from nvsync.simulator.operands import Decoder, Execute, require_known
 from nvsync.simulator.problems import Fault, Problem
 from nvsync.simulator.sleeping import hold
 from nvsync.simulator.state import Strand, blend
@@ -43,20 +46,20 @@ _PREPARE: dict[str, Callable[[Decoder], Execute]] = {
     "barrier": barriers.barrier,
     "bra": control.branch,
     "brx": control.indexed_branch,
-    "call": control.call,
+    "call": calls.call,
     "clusterlaunchcontrol": grids.launch_control,
     "cp": copies.copy,
-    "cvta": arithmetic.cvta,
+    "cvta": addresses.cvta,
     "elect": warp.elect,
     "exit": control.leave,
     "fence": fences.fence,
-    "getctarank": arithmetic.getctarank,
+    "getctarank": addresses.getctarank,
     "griddepcontrol": grids.dependency,
-    "isspacep": arithmetic.isspacep,
+    "isspacep": addresses.isspacep,
     "ld": access.load,
     "ldmatrix": matrix.move_rows,
     "ldu": access.load,
-    "mapa": arithmetic.mapa,
+    "mapa": addresses.mapa,
     "match": warp.match,
     "mbarrier": mbarriers.mbarrier,
     "membar": fences.fence,
@@ -72,11 +75,11 @@ _PREPARE: dict[str, Callable[[Decoder], Execute]] = {
     "stmatrix": matrix.move_rows,
     "tcgen05": tcgen05.tcgen05,
     "tensormap": tensor_maps.tensor_map,
-    "trap": control.trap,
+    "trap": lambda d: control.trap,
     "vote": warp.vote,
     "wgmma": wgmma.wgmma,
     "wmma": mma.wmma,
-    LATCH: control.latch,
+    LATCH: lambda d: control.latch,
 }
 _HINTS = frozenset(("applypriority", "nanosleep", "pmevent", "prefetch", "prefetchu"))
 # These never hold a thread back of themselves, so a guard need not split the strand.
@@ -90,22 +93,22 @@ def decode(strand: Strand) -> Op | None:
     try:
         if d.opcode in _PREPARE and not modifiers.are_modelled(op.instruction):
             raise d.unmodelled()
-        run = _nothing(d) if d.opcode in _HINTS else _PREPARE.get(d.opcode, arithmetic.compute)(d)
+        run = _nothing if d.opcode in _HINTS else _PREPARE.get(d.opcode, arithmetic.compute)(d)
     except Fault as fault:
         run = _failing(fault.problem)  # only for the threads that a guard lets through
     run = pending.watched(d, run)
-    if is_contested(op.instruction, d.program.image.sm):
+    if can_be_held := is_contested(op.instruction, d.program.image.sm):
         run = _scheduled(op, run)
     if op.instruction.guard and d.opcode != "bra":
-        run = _predicated(d, run) if d.opcode in idioms.PURE else _guarded(d, run)
+        run = _predicated(d, run) if d.opcode in idioms.PURE else _guarded(d, run, can_be_held)
     else:
         d.program.ran.add(op)
     op.run = run
     return run(strand)
 
 
-def _nothing(d: Decoder) -> Execute:
-    return lambda strand: None
+def _nothing(strand: Strand) -> None:
+    pass
 
 
 def _failing(problem: Problem) -> Execute:
@@ -156,12 +159,11 @@ def _predicated(d: Decoder, run: Execute) -> Execute:
     return run_predicated
 
 
-def _guarded(d: Decoder, run: Execute) -> Execute:
+def _guarded(d: Decoder, run: Execute, can_be_held: bool) -> Execute:
     op, guard, ran = d.op, d.op.instruction.guard, d.program.ran
     assert guard
     read, read_reasons = d.source(guard, BOOL), d.reasons(guard)
     is_immediate = d.opcode in _IMMEDIATE and not any("mbarrier" in word for word in d.words)
-    can_be_held = is_contested(op.instruction, d.program.image.sm)
 
     def run_guarded(strand: Strand) -> Op | None:
         lanes, reasons = strand.lanes, read_reasons(strand)

@@ -9,14 +9,14 @@ from nvsync.ptx.effects import TCGEN05, Mode, Scope
 from nvsync.ptx.flow import STOP, Op
 from nvsync.simulator import events
 from nvsync.simulator.instructions import (
-    mbarriers,
     tcgen05_allocation,
     tcgen05_moves,
     tcgen05_products,
 )
-from nvsync.simulator.instructions.bulk import OneByOne
 from nvsync.simulator.instructions.collective import collective
+from nvsync.simulator.instructions.one_by_one import OneByOne
 from nvsync.simulator.instructions.pairs import ctas_of
+from nvsync.simulator.mbarrier_state import usable
 from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.state import Strand
@@ -50,9 +50,9 @@ class _CommitToMBarrier(OneByOne):
 
     def run(self, strand: Strand) -> Op | None:
         ctas_of(self.d, strand)
-        threads = [strand.lanes.only(1 << lane) for lane in strand.lanes.index.tolist()]
+        threads = strand.lanes.singly()
         signalled = [(x, barrier) for x in threads for barrier in self._barriers(strand, x)]
-        if not mbarriers.usable(strand, [barrier for _, barrier in signalled]):
+        if not usable(strand, [barrier for _, barrier in signalled]):
             return STOP
         for thread, barrier in signalled:
             track = events.MBarrierTrack(strand.actor(thread), barrier.ref, TCGEN05, counted=True)

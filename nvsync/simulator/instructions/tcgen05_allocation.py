@@ -6,16 +6,16 @@ import numpy as np
 
 from nvsync.ptx.effects import Mode
 from nvsync.ptx.flow import Op
-from nvsync.simulator import tensor_memory
 from nvsync.simulator.addressing import locate_one
+from nvsync.simulator.dtypes import U32
 from nvsync.simulator.events import Note, TensorAccess
 from nvsync.simulator.instructions import access, pairs
 from nvsync.simulator.instructions.collective import collective, uniform
 from nvsync.simulator.lanes import WARP
-from nvsync.simulator.operands import U32, Decoder, Execute, Reader
+from nvsync.simulator.operands import Decoder, Execute, Reader
 from nvsync.simulator.problems import Fault, Problem
 from nvsync.simulator.state import Strand
-from nvsync.simulator.tensor_memory import ALL_LANES, COLUMNS, CellBlock
+from nvsync.simulator.tensor_memory import ALL_LANES, COLUMNS, CellBlock, TensorMemory
 from nvsync.simulator.unknowns import TENSOR_NEVER_WRITTEN
 
 _WRITE = Mode(writes=True, span=WARP)
@@ -54,7 +54,7 @@ def dealloc(d: Decoder) -> Execute:
 
 def relinquish(d: Decoder) -> Execute:
     def act(warp: Strand, _: object) -> None:
-        tensor_memory.of(warp.cta).relinquished = warp.actor()
+        warp.cta.part(TensorMemory).relinquished = warp.actor()
         warp.cta.world.emit(TensorAccess(warp.actor(), "relinquish", ()))
         warp.resume()
 
@@ -70,7 +70,7 @@ def _width(strand: Strand, warp: int, read: Reader) -> int:
 
 
 def _request(warp: Strand, operands: tuple[int, ...]) -> None:
-    cta, memory, (width, _) = warp.cta, tensor_memory.of(warp.cta), operands
+    cta, memory, (width, _) = warp.cta, warp.cta.part(TensorMemory), operands
     if memory.relinquished:
         parties = [warp.party("allocating"), cta.party(memory.relinquished, "giving up the right")]
         message = "tensor memory is allocated after the CTA has given up the right to"
@@ -84,7 +84,7 @@ def _request(warp: Strand, operands: tuple[int, ...]) -> None:
 
 
 def _allocate(warp: Strand, operands: tuple[int, ...]) -> None:
-    cta, memory, (width, place) = warp.cta, tensor_memory.of(warp.cta), operands
+    cta, memory, (width, place) = warp.cta, warp.cta.part(TensorMemory), operands
     if (first := memory.room_for(width)) is None:
         memory.waiting.append((warp, operands))
         warp.wait(memory)
@@ -97,14 +97,14 @@ def _allocate(warp: Strand, operands: tuple[int, ...]) -> None:
     )
     buffer, leader = cta.shared_near(place), warp.lanes.only(1 << warp.lanes.first)
     offsets, values = np.array([place - buffer.base]), [np.array([first], U32)]
-    cta.world.emit(access.describe(warp, buffer, leader, offsets, 4, _WRITE, values))
+    access.announce(warp, buffer, leader, offsets, 4, _WRITE, values)
     buffer.store(offsets, values, [None])
     access.note_write(warp, buffer, offsets, 4)
     warp.resume()
 
 
 def _free(warp: Strand, operands: tuple[int, ...]) -> None:
-    cta, memory, (width, first) = warp.cta, tensor_memory.of(warp.cta), operands
+    cta, memory, (width, first) = warp.cta, warp.cta.part(TensorMemory), operands
     if memory.allocations.get(first, (0,))[0] != width:
         held = memory.allocations.values()
         message = f"the {width} columns at {first:#x} that are freed are no allocation"

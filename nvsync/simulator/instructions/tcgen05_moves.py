@@ -6,18 +6,26 @@ import numpy as np
 
 from nvsync.ptx import model
 from nvsync.ptx.effects import TCGEN05_COPY, Mode
-from nvsync.simulator import products, tensor_memory
+from nvsync.simulator import products
 from nvsync.simulator.descriptors import Extent, SharedMatrix
+from nvsync.simulator.dtypes import U32, U64
 from nvsync.simulator.events import TensorAccess, TensorCells
 from nvsync.simulator.instructions.collective import collective, uniform
 from nvsync.simulator.instructions.fragments import RegisterVector, lanes_and_elements
 from nvsync.simulator.instructions.pairs import ctas_of
 from nvsync.simulator.lanes import WARP, Array, Lanes, bits_of, units
-from nvsync.simulator.operands import U32, U64, Decoder, Execute, Reader
+from nvsync.simulator.operands import Decoder, Execute, Reader
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.products import Matrix
 from nvsync.simulator.state import Strand
-from nvsync.simulator.tensor_memory import ALL_LANES, COLUMNS, LANES, block_at, lane_of
+from nvsync.simulator.tensor_memory import (
+    ALL_LANES,
+    COLUMNS,
+    LANES,
+    TensorMemory,
+    block_at,
+    lane_of,
+)
 
 SHARED_READ = Mode(proxy="async")
 _SHIFTED_COLUMNS = 8
@@ -80,7 +88,7 @@ def address_of(d: Decoder, operand: model.Operand) -> Reader:
 
     def read_address(strand: Strand) -> Array:
         why = read_reasons(strand)
-        if why is not None and strand.lanes.where(why) and not tensor_memory.of(strand.cta).last:
+        if why is not None and strand.lanes.where(why) and not strand.cta.part(TensorMemory).last:
             message = "tensor memory is used before the CTA has allocated any"
             raise Fault("unallocated", message, "begin with tcgen05.alloc and a barrier")
         return read(strand).astype(U32)
@@ -94,7 +102,7 @@ def load(d: Decoder) -> Execute:
     extreme = RegisterVector(d, d.operands[1], is_result=True) if d.has("red") else None
 
     def run(strand: Strand) -> None:
-        index, memory = cells.touch(strand), tensor_memory.of(strand.cta)
+        index, memory = cells.touch(strand), strand.cta.part(TensorMemory)
         loaded = memory.cells.map(lambda x: x.reshape(*x.shape[:-2], -1).take(index, -1))
         if cells.packs:
             loaded = loaded._replace(values=loaded.values.astype(np.uint16))
@@ -113,7 +121,7 @@ def store(d: Decoder) -> Execute:
         index, (words, why) = cells.touch(strand), registers.read(strand)
         if cells.packs:
             words, why = words.view(np.uint16), None if why is None else why.repeat(2, -1)
-        data, unknown = tensor_memory.of(strand.cta).cells.map(
+        data, unknown = strand.cta.part(TensorMemory).cells.map(
             lambda x: x.reshape(*x.shape[:-2], -1)
         )
         assert unknown is not None
@@ -139,7 +147,7 @@ def copy(d: Decoder) -> Execute:
                 matrix.announce(strand, thread, matrix.offsets, SHARED_READ, TCGEN05_COPY)
                 words = products.decoded(matrix.packed(), "s32").map(lambda x: x[..., order, :])
                 why = words.unknown if opaque is None else opaque
-                tensor_memory.of(cta).write(block, words.values.view(U32), why)
+                cta.part(TensorMemory).write(block, words.values.view(U32), why)
                 footprints.append(block.footprint(cta.rank, "", writes=True))
             strand.cta.world.emit(TensorAccess(strand.actor(thread), kind, footprints))
 
@@ -157,7 +165,7 @@ def shift(d: Decoder) -> Execute:
             lanes = np.arange(max(LANES - lane_of(target), 1))
             block, ctas = block_at(target, lanes, _SHIFTED_COLUMNS), ctas_of(d, strand)
             for cta in ctas:
-                tensor_memory.of(cta).write(block, 0, opaque)
+                cta.part(TensorMemory).write(block, 0, opaque)
             footprints = [block.footprint(cta.rank, "", writes=True) for cta in ctas]
             strand.cta.world.emit(TensorAccess(strand.actor(thread), "shift", footprints))
 
@@ -167,8 +175,7 @@ def shift(d: Decoder) -> Execute:
 def each_thread(strand: Strand, *readers: Reader) -> list[tuple[Lanes, list[int]]]:
     """Every thread that executes such an instruction issues one, with its own operands."""
     held = [strand.lanes.each(read(strand)).tolist() for read in readers]
-    threads = (strand.lanes.only(1 << lane) for lane in strand.lanes.index.tolist())
-    return [(thread, values) for thread, *values in zip(threads, *held, strict=True)]
+    return [(thread, values) for thread, *values in zip(strand.lanes.singly(), *held, strict=True)]
 
 
 def _reduced(d: Decoder, loaded: Matrix) -> Matrix:

@@ -6,14 +6,15 @@ import numpy as np
 
 from nvsync.ptx import model
 from nvsync.ptx.effects import TCGEN05
-from nvsync.simulator import products, tensor_memory
+from nvsync.simulator import products
 from nvsync.simulator.descriptors import STEP, Extent, SharedMatrix
+from nvsync.simulator.dtypes import BOOL, U32, U64
 from nvsync.simulator.events import TensorAccess
-from nvsync.simulator.instructions.mma import is_invalid, warn_of_metadata
 from nvsync.simulator.instructions.pairs import ctas_of
+from nvsync.simulator.instructions.sparsity import is_invalid, warn_of_metadata
 from nvsync.simulator.instructions.tcgen05_moves import SHARED_READ, address_of, each_thread
 from nvsync.simulator.lanes import WARP, Lanes, lanes_of
-from nvsync.simulator.operands import BOOL, U32, U64, Decoder, Execute, Reader
+from nvsync.simulator.operands import Decoder, Execute, Reader
 from nvsync.simulator.problems import Fault, unmodelled
 from nvsync.simulator.product_forms import ProductForm, Variant, form_of
 from nvsync.simulator.products import BITS, Matrix
@@ -26,7 +27,7 @@ from nvsync.simulator.tensor_memory import (
     block_at,
     lane_of,
 )
-from nvsync.simulator.unknowns import KNOWN
+from nvsync.simulator.unknowns import KNOWN, worst
 
 _PADDED = ("e2m3", "e3m2", "padded e2m1")  # whose packing the ISA shows only in figures
 _MASKS_COLUMNS = 1 << 39 | 0x3F << 56
@@ -40,10 +41,8 @@ def mma(d: Decoder) -> Execute:
 class _Product:
     def __init__(self, d: Decoder) -> None:
         (kind,) = (word.removeprefix("kind::") for word in d.words if word.startswith("kind::"))
-        self._d, self._variant = (
-            d,
-            Variant(kind, 1 + d.has("cta_group::2"), *map(d.has, ("sp", "ws"))),
-        )
+        self._d = d
+        self._variant = Variant(kind, 1 + d.has("cta_group::2"), d.has("sp"), d.has("ws"))
         self._scales = next((_SCALES[x] for x in d.words if x in _SCALES), 1 + ("mxf4" in kind))
         self._collector = next((x.split("::")[1:] for x in d.words if "collector" in x), None)
         self._opaque = d.unknown_result()
@@ -91,7 +90,7 @@ class _Product:
         right = right.map(lambda x: x.reshape(*x.shape[:-3], parts, -1, x.shape[-1]))
         footprints = []
         for at, cta in enumerate(ctas):
-            memory, sums = tensor_memory.of(cta), blocks["D"]
+            memory, sums = cta.part(TensorMemory), blocks["D"]
             if self._is_a_shared:
                 left = products.stacked([shared(cta, 0, form.lanes.shape[1], STEP)])
             else:
@@ -147,7 +146,7 @@ class _Product:
         left: Matrix,
         right: Matrix,
     ) -> Matrix:
-        memory, kind, addends = tensor_memory.of(cta), form.types[2], None
+        memory, kind, addends = cta.part(TensorMemory), form.types[2], None
         if "scales of A" in blocks:
             left = self._scaled(left, memory.read(blocks["scales of A"]), form, 0)
             right = self._scaled(right, memory.read(blocks["scales of B"]), form, 1)
@@ -169,11 +168,11 @@ class _Product:
         row, k = np.ogrid[:rows, :depth]
         index = ..., None, row % WARP, row // WARP * 4 + first + k * self._scales // depth
         scales, unknown = products.decoded(cells, form.scale_type).map(lambda x: x[index])
-        return Matrix(matrix.values * scales, products.either(matrix.unknown, unknown))
+        return Matrix(matrix.values * scales, worst(matrix.unknown, unknown))
 
     def _use_collector(self, strand: Strand) -> None:
         buffer, use = self._collector or ("b0" if self._variant.is_stationary else "a", "discard")
-        filled = tensor_memory.of(strand.cta).collectors
+        filled = strand.cta.part(TensorMemory).collectors
         if use in ("use", "lastuse") and not filled.get(buffer):
             message = f"the collector buffer {buffer} is used, but no product has left it filled"
             raise Fault("bad-operand", message, f"give the product before it ::{buffer}::fill")

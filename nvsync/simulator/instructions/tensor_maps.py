@@ -10,10 +10,11 @@ from nvsync.ptx.effects import Mode
 from nvsync.ptx.flow import Op
 from nvsync.simulator import events, tensors
 from nvsync.simulator.addressing import locate_one
+from nvsync.simulator.dtypes import U64
 from nvsync.simulator.instructions import access
 from nvsync.simulator.lanes import Array, Lanes, units
 from nvsync.simulator.meetings import meet_aligned
-from nvsync.simulator.operands import U64, Decoder, Execute
+from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import unmodelled
 from nvsync.simulator.state import Strand
 
@@ -83,7 +84,7 @@ def _publish(d: Decoder) -> Execute:
             lanes = strand.lanes.only(warp)
             target, source = (int(lanes.take(read(strand))[0]) for read in (targets, sources))
             buffer, offset = locate_one(strand.cta, "shared", source, size, size)
-            world.emit(access.describe(strand, buffer, lanes, np.array([offset]), size, Mode()))
+            access.announce(strand, buffer, lanes, np.array([offset]), size, Mode())
             _store(strand, lanes, "global", target, *buffer.read(slice(offset, offset + size)))
         world.emit(events.ProxyFence(strand.actor(), "map release"))
         strand.resume()
@@ -102,6 +103,6 @@ def _store(
     buffer, offset = locate_one(strand.cta, space, address, size, size)
     access.require_writable(buffer)
     at, same = np.array([offset]), [np.zeros(1, bool)]
-    strand.cta.world.emit(access.describe(strand, buffer, lanes, at, size, Mode(writes=True), same))
+    access.announce(strand, buffer, lanes, at, size, Mode(writes=True), same)
     buffer.write(slice(offset, offset + size), data, reasons)
     access.note_write(strand, buffer, at, size)

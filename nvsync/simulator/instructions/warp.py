@@ -9,24 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nvsync.ptx.flow import STOP, Op
+from nvsync.simulator.dtypes import BOOL, S32, U32, Dtype, convert
 from nvsync.simulator.events import Convergence
 from nvsync.simulator.lanes import WARP, Array, Lanes, lanes_of, units, whole
 from nvsync.simulator.meetings import meet_masked
-from nvsync.simulator.memory import Dtype
-from nvsync.simulator.operands import (
-    BOOL,
-    S32,
-    U32,
-    Decoder,
-    Execute,
-    Reader,
-    ReasonReader,
-    Writer,
-    convert,
-    worst,
-)
+from nvsync.simulator.operands import Decoder, Execute, Reader, ReasonReader, Writer
 from nvsync.simulator.state import Strand, choose
-from nvsync.simulator.unknowns import KNOWN
+from nvsync.simulator.unknowns import KNOWN, worst
 from nvsync.simulator.values import value_op
 
 _LANE_BITS = np.uint32(1) << np.arange(WARP, dtype=U32)
@@ -163,7 +152,7 @@ def shuffle(d: Decoder) -> Execute:
                 absent
                 * d.reason("a shuffle from a lane that takes no part in it", "undefined-value")
             )
-        return [_fetch(values, thread), in_range], worst(reasons)
+        return [_fetch(values, thread), in_range], worst(*reasons)
 
     return _exchange(d, [U32, S32, S32], compute)
 
@@ -229,7 +218,7 @@ def _members(groups: tuple[int, ...], width: int) -> Array:
 
 @lru_cache(maxsize=32)
 def _lane_numbers(width: int) -> Array:
-    return np.arange(width, dtype=S32) % WARP
+    return (np.arange(width) % WARP).astype(S32)
 
 
 @lru_cache(maxsize=32)

@@ -1,4 +1,4 @@
-"""A warpgroup's products. The sums are there at once; an observer learns when they are due."""
+"""A warpgroup's products. The sums are there at once; the checker learns when they are due."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from nvsync.ptx import model
 from nvsync.ptx.effects import WGMMA, Mode
 from nvsync.simulator import descriptors, products
 from nvsync.simulator.descriptors import STEP, Extent, SharedMatrix
+from nvsync.simulator.dtypes import BOOL, U64
 from nvsync.simulator.instructions import pending
 from nvsync.simulator.instructions.arithmetic import unknown_results
 from nvsync.simulator.instructions.collective import collective, uniform
 from nvsync.simulator.instructions.copies import group_control
 from nvsync.simulator.instructions.fragments import Fragment, shape_of
-from nvsync.simulator.instructions.mma import metadata_check
+from nvsync.simulator.instructions.sparsity import metadata_check
 from nvsync.simulator.lanes import WARP, units
-from nvsync.simulator.operands import BOOL, U64, Decoder, Execute, Reader
+from nvsync.simulator.operands import Decoder, Execute, Reader
 from nvsync.simulator.products import BITS, Matrix
 from nvsync.simulator.state import Strand
 from nvsync.target import WARPGROUP
@@ -90,7 +91,9 @@ def _read(
         descriptor = uniform(strand, group, read, "descriptors")
         shared = SharedMatrix(strand.cta, descriptors.of_wgmma(descriptor), extent)
         leaders = strand.lanes.only(sum(warp & -warp for warp in units(group)))
-        offsets = shared.share_out(_WARPS) if is_shared_out else shared.share_out(1).repeat(4, 0)
+        offsets = (
+            shared.share_out(_WARPS) if is_shared_out else shared.share_out(1).repeat(_WARPS, 0)
+        )
         shared.announce(strand, leaders, offsets, _READ, WGMMA)
         if descriptor not in matrices:
             matrices[descriptor] = shared.read(kind)

@@ -6,23 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from nvsync.simulator.dtypes import BOOL, S32, U8, U32, U64, Dtype, dtype_of, unsigned
+from nvsync.simulator.lanes import Array
 from nvsync.simulator.values.spelling import (
-    BITS,
-    BOOL,
-    INTEGERS,
-    S32,
-    U8,
-    U32,
-    U64,
-    Array,
+    BIT_TYPES,
+    INTEGER_TYPES,
     Builders,
-    Dtype,
     Spelling,
     ValueOp,
     field,
-    integer_dtype,
-    uniform,
-    unsigned,
+    of_one_type,
 )
 
 _LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert}
@@ -44,21 +37,21 @@ def _low_ones(count: Array, dtype: Dtype) -> Any:
     return (dtype.type(1) << count.astype(dtype)) - 1
 
 
-def _bit_length(lanes: Array) -> Any:
-    for step in range((8 * lanes.itemsize).bit_length() - 1):
-        lanes = lanes | lanes >> (1 << step)
-    return np.bitwise_count(lanes).astype(U32)
+def _bit_length(array: Array) -> Any:
+    for step in range((8 * array.itemsize).bit_length() - 1):
+        array = array | array >> (1 << step)
+    return np.bitwise_count(array).astype(U32)
 
 
 def _logic(spelling: Spelling) -> ValueOp:
-    (name,) = spelling.typed(BITS | {"pred"})
+    (name,) = spelling.typed(BIT_TYPES | {"pred"})
     function = _LOGIC[spelling.name]
-    return uniform(BOOL if name == "pred" else integer_dtype(name), function.nin, function)
+    return of_one_type(BOOL if name == "pred" else dtype_of(name), function.nin, function)
 
 
 def _logical_not(spelling: Spelling) -> ValueOp:
-    dtype = integer_dtype(spelling.typed(BITS)[0])
-    return uniform(dtype, 1, lambda a: (a == 0).astype(dtype))
+    dtype = dtype_of(spelling.typed(BIT_TYPES)[0])
+    return of_one_type(dtype, 1, lambda a: (a == 0).astype(dtype))
 
 
 def _look_up_table(spelling: Spelling) -> ValueOp:
@@ -66,13 +59,13 @@ def _look_up_table(spelling: Spelling) -> ValueOp:
 
     def compute(a: Array, b: Array, c: Array, table: Array) -> Any:
         rows = [-(table >> row & 1) for row in range(8)]
-        for lanes in (c, b, a):
-            rows = [off ^ (off ^ on) & lanes for off, on in zip(rows[::2], rows[1::2], strict=True)]
+        for array in (c, b, a):
+            rows = [off ^ (off ^ on) & array for off, on in zip(rows[::2], rows[1::2], strict=True)]
         return rows[0]
 
     join = _LOGIC.get(spelling.choice("and", "or", default=""))
     if join is None:
-        return uniform(U32, 4, compute)
+        return of_one_type(U32, 4, compute)
 
     def with_predicate(*inputs: Array) -> Any:
         result = compute(*inputs[:4])
@@ -82,10 +75,10 @@ def _look_up_table(spelling: Spelling) -> ValueOp:
 
 
 def _shift(spelling: Spelling) -> ValueOp:
-    dtype = integer_dtype(spelling.typed(BITS | INTEGERS)[0])
+    dtype = dtype_of(spelling.typed(BIT_TYPES | INTEGER_TYPES)[0])
     function = np.left_shift if spelling.name == "shl" else np.right_shift
     if dtype.itemsize == 4:  # a count that reads as negative is out of range too
-        return uniform(dtype, 2, function)
+        return of_one_type(dtype, 2, function)
     return ValueOp(
         (dtype, U32), (dtype,), lambda a, b: function(a, np.minimum(b, 64).astype(dtype))
     )
@@ -95,8 +88,8 @@ def _clamps(spelling: Spelling) -> bool:
     return spelling.choice("clamp", "wrap") == "clamp"
 
 
-def _count(lanes: Array, clamp: bool) -> Any:
-    return np.minimum(lanes, 32) if clamp else lanes & 31
+def _count(array: Array, clamp: bool) -> Any:
+    return np.minimum(array, 32) if clamp else array & 31
 
 
 def _funnel_shift(spelling: Spelling) -> ValueOp:
@@ -107,19 +100,19 @@ def _funnel_shift(spelling: Spelling) -> ValueOp:
         by = _count(by, clamp)
         return high << by | low >> 32 - by if left else high << 32 - by | low >> by
 
-    return uniform(U32, 3, compute)
+    return of_one_type(U32, 3, compute)
 
 
 def _mask(spelling: Spelling) -> ValueOp:
     spelling.typed(["b32"])
     clamp = _clamps(spelling)
-    return uniform(
+    return of_one_type(
         U32, 2, lambda at, size: _low_ones(_count(size, clamp), U32) << _count(at, clamp)
     )
 
 
 def _extend(spelling: Spelling) -> ValueOp:
-    dtype, clamp = integer_dtype(spelling.typed(["u32", "s32"])[0]), _clamps(spelling)
+    dtype, clamp = dtype_of(spelling.typed(["u32", "s32"])[0]), _clamps(spelling)
 
     def compute(a: Array, width: Array) -> Any:
         spare = (32 - _count(width, clamp)).astype(dtype)
@@ -129,14 +122,14 @@ def _extend(spelling: Spelling) -> ValueOp:
 
 
 def _count_bits(spelling: Spelling) -> ValueOp:
-    dtype = integer_dtype(spelling.typed(_LONG_BITS)[0])
+    dtype = dtype_of(spelling.typed(_LONG_BITS)[0])
     if spelling.name == "popc":
         return ValueOp((dtype,), (U32,), lambda a: np.bitwise_count(a).astype(U32))
     return ValueOp((dtype,), (U32,), lambda a: 8 * dtype.itemsize - _bit_length(a))
 
 
 def _find_highest(spelling: Spelling) -> ValueOp:
-    dtype, as_shift = integer_dtype(spelling.typed(_LONG_INTEGERS)[0]), spelling.flag("shiftamt")
+    dtype, as_shift = dtype_of(spelling.typed(_LONG_INTEGERS)[0]), spelling.flag("shiftamt")
 
     def compute(a: Array) -> Any:
         length = _bit_length(np.where(a < 0, ~a, a))
@@ -151,7 +144,7 @@ def _find_nth(spelling: Spelling) -> ValueOp:
     spelling.typed(["b32"])
 
     def compute(*inputs: Array) -> Any:
-        mask, base, offset = (lanes.astype(np.int64)[..., None] for lanes in inputs)
+        mask, base, offset = (array.astype(np.int64)[..., None] for array in inputs)
         steps = np.arange(32)
         positions: Any = base + np.sign(offset) * steps
         is_set = (positions >= 0) & (positions < 32) & (mask >> (positions & 31) & 1 == 1)
@@ -162,12 +155,14 @@ def _find_nth(spelling: Spelling) -> ValueOp:
 
 
 def _reverse(spelling: Spelling) -> ValueOp:
-    dtype = integer_dtype(spelling.typed(_LONG_BITS)[0])
-    return uniform(dtype, 1, lambda a: _REVERSED_BYTES[a.byteswap().copy("C").view(U8)].view(dtype))
+    dtype = dtype_of(spelling.typed(_LONG_BITS)[0])
+    return of_one_type(
+        dtype, 1, lambda a: _REVERSED_BYTES[a.byteswap().copy("C").view(U8)].view(dtype)
+    )
 
 
 def _extract(spelling: Spelling) -> ValueOp:
-    dtype = integer_dtype(spelling.typed(_LONG_INTEGERS)[0])
+    dtype = dtype_of(spelling.typed(_LONG_INTEGERS)[0])
     width = 8 * dtype.itemsize
 
     def compute(a: Array, at: Array, size: Array) -> Any:
@@ -178,7 +173,7 @@ def _extract(spelling: Spelling) -> ValueOp:
 
 
 def _insert(spelling: Spelling) -> ValueOp:
-    dtype = unsigned(integer_dtype(spelling.typed(_LONG_BITS)[0]))
+    dtype = unsigned(dtype_of(spelling.typed(_LONG_BITS)[0]))
 
     def compute(value: Array, into: Array, at: Array, size: Array) -> Any:
         mask = _low_ones(size & 0xFF, dtype) << (at & 0xFF)
@@ -201,7 +196,7 @@ def _permute(spelling: Spelling) -> ValueOp:
             result = result | (np.where(nibble & 8, byte >> 7, byte) & 0xFF) << 8 * index
         return result.astype(U32)
 
-    return uniform(U32, 3, compute)
+    return of_one_type(U32, 3, compute)
 
 
 BUILDERS: Builders = {

@@ -7,20 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from nvsync.simulator.dtypes import BOOL, S32, Dtype, dtype_of, unsigned
+from nvsync.simulator.lanes import Array
 from nvsync.simulator.values.formats import ARITHMETIC_TYPES, FloatType
 from nvsync.simulator.values.spelling import (
-    BITS,
-    BOOL,
-    INTEGERS,
-    S32,
-    Array,
+    BIT_TYPES,
+    INTEGER_TYPES,
     Builders,
-    Dtype,
     Spelling,
     ValueOp,
-    integer_dtype,
     require,
-    unsigned,
 )
 
 _Test = Callable[[Array, Array], Any]
@@ -55,7 +51,7 @@ _CLASSES: dict[str, Callable[[Array], Any]] = {
     "normal": lambda a: np.isfinite(a) & ~_is_subnormal(a),  # PTX counts zero as normal
     "subnormal": lambda a: _is_subnormal(a),
 }
-_SCALARS = INTEGERS | BITS | {"f32", "f64"}
+_SCALARS = INTEGER_TYPES | BIT_TYPES | {"f32", "f64"}
 _COMPARED = _SCALARS | ARITHMETIC_TYPES - {"f32x2"}
 
 
@@ -66,7 +62,7 @@ def _is_subnormal(a: Array) -> Any:
 def _comparison(spelling: Spelling, name: str) -> tuple[Dtype, int, _Test]:
     """The operands' type, their number of elements, and a test that gives a result for each."""
     if name not in ARITHMETIC_TYPES:
-        dtype, order = integer_dtype(name), spelling.choice(*_ORDERS, *_UNSIGNED)
+        dtype, order = dtype_of(name), spelling.choice(*_ORDERS, *_UNSIGNED)
         if order in _UNSIGNED:
             return unsigned(dtype), 1, _ORDERS[_UNSIGNED[order]]
         return dtype, 1, _ORDERS[order]
@@ -114,7 +110,7 @@ def _set(spelling: Spelling) -> ValueOp:
         require(kind.count == count)
         dtype, true = unsigned(kind.dtype), int(kind.format.encode(np.ones(1))[0])
     else:
-        dtype = unsigned(integer_dtype(result))
+        dtype = unsigned(dtype_of(result))
         true = (1 << 8 * dtype.itemsize // count) - 1
 
     def compute(*inputs: Array) -> Any:
@@ -127,7 +123,7 @@ def _set(spelling: Spelling) -> ValueOp:
 
 
 def _selected_dtype(name: str) -> Dtype:
-    return FloatType(name).dtype if name[0] == "f" else unsigned(integer_dtype(name))
+    return FloatType(name).dtype if name[0] == "f" else unsigned(dtype_of(name))
 
 
 def _select(spelling: Spelling) -> ValueOp:

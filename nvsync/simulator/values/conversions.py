@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from nvsync.simulator.dtypes import S32, U16, U32, Dtype, dtype_of
+from nvsync.simulator.lanes import Array
 from nvsync.simulator.values import exact
 from nvsync.simulator.values.formats import (
     F32,
@@ -17,21 +19,9 @@ from nvsync.simulator.values.formats import (
     clamp_to_unit,
     rectify,
 )
-from nvsync.simulator.values.spelling import (
-    INTEGERS,
-    S32,
-    U16,
-    U32,
-    Array,
-    Dtype,
-    Spelling,
-    ValueOp,
-    field,
-    integer_dtype,
-    require,
-)
+from nvsync.simulator.values.spelling import INTEGER_TYPES, Spelling, ValueOp, field, require
 
-_INTEGERS = INTEGERS | {"u8", "s8"}
+_INTEGERS = INTEGER_TYPES | {"u8", "s8"}
 _TO_INTEGRAL = {f"{mode}i": ROUNDINGS[mode] for mode in IEEE_ROUNDINGS}
 _PACKED = [f"{kind}{width}" for kind in "us" for width in (2, 4, 8, 16)]
 
@@ -43,10 +33,10 @@ def convert(spelling: Spelling) -> ValueOp:
     result, source = spelling.types
     if result in _INTEGERS:
         if source in _INTEGERS:
-            return _resize(spelling, integer_dtype(result), integer_dtype(source))
-        return _float_to_integer(spelling, integer_dtype(result), FloatType(source))
+            return _resize(spelling, dtype_of(result), dtype_of(source))
+        return _float_to_integer(spelling, dtype_of(result), FloatType(source))
     if source in _INTEGERS:
-        return _integer_to_float(spelling, FloatType(result), integer_dtype(source))
+        return _integer_to_float(spelling, FloatType(result), dtype_of(source))
     if source in ("ue8m0x2", "s2f6x2"):
         return _from_scaled(spelling, FloatType(result), source)
     return _float_to_float(spelling, FloatType(result), FloatType(source))
@@ -126,9 +116,9 @@ def _float_to_float(spelling: Spelling, result: FloatType, source: FloatType) ->
     return ValueOp((source.dtype,) * (result.count // source.count), (result.dtype,), compute)
 
 
-def _power_of_two(lanes: Array, start: int) -> Any:
+def _power_of_two(array: Array, start: int) -> Any:
     """The value of a ue8m0 byte."""
-    code = field(lanes, start, 8)
+    code = field(array, start, 8)
     return np.where(code == 0xFF, np.nan, np.exp2(code - 127.0))
 
 

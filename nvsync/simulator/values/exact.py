@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from nvsync.simulator.values.spelling import U64, Array
+from nvsync.simulator.dtypes import U64
+from nvsync.simulator.lanes import Array
 
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -59,7 +60,7 @@ def double_fma(a: Array, b: Array, c: Array, mode: str) -> Any:
     finite_product = np.isfinite(a) & np.isfinite(b)
     trivial = ~finite_product | ~np.isfinite(c) | (a == 0) | (b == 0)
     result = np.where(trivial, np.where(finite_product & np.isinf(c), c, total), result)
-    extreme = (np.abs([np.frexp(lanes)[1] for lanes in (a, b, c)]) > 400).any(axis=0)
+    extreme = (np.abs([np.frexp(array)[1] for array in (a, b, c)]) > 400).any(axis=0)
     slow = ~trivial & (extreme | (mode != "rn"))
     return _rationally(lambda x, y, z: x * y + z, (a, b, c), mode, slow, result)
 
@@ -91,7 +92,7 @@ def _rationally(
     """Replaces the `wanted` lanes of `result`, whose inputs are finite."""
     error = np.zeros(result.shape)
     for lane in map(tuple, np.argwhere(wanted)):
-        exact = function(*(Fraction(lanes[lane]) for lanes in inputs))
+        exact = function(*(Fraction(array[lane]) for array in inputs))
         try:
             result[lane] = float(exact)
             error[lane] = _sign(exact - Fraction(result[lane]))

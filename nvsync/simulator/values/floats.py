@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nvsync.simulator.lanes import Array
 from nvsync.simulator.values import exact
 from nvsync.simulator.values.formats import (
     ARITHMETIC_TYPES,
@@ -18,7 +19,7 @@ from nvsync.simulator.values.formats import (
     clamp_to_unit,
     rectify,
 )
-from nvsync.simulator.values.spelling import Array, Builders, Spelling, ValueOp, require, uniform
+from nvsync.simulator.values.spelling import Builders, Spelling, ValueOp, of_one_type, require
 
 _Formula = Callable[..., Any]
 
@@ -75,10 +76,10 @@ def _elementwise(spelling: Spelling, count: int, function: _Formula, mode: str =
         return clamp_to_unit(value) if saturate else rectify(value) if relu else value
 
     def compute(*inputs: Array) -> Any:
-        elements = zip(*(kind.unpack(lanes, flush=flush) for lanes in inputs), strict=True)
+        elements = zip(*(kind.unpack(array, flush=flush) for array in inputs), strict=True)
         return kind.pack([finish(function(*values)) for values in elements])
 
-    return uniform(kind.dtype, count, compute)
+    return of_one_type(kind.dtype, count, compute)
 
 
 def _rounded(spelling: Spelling) -> ValueOp:
@@ -91,9 +92,9 @@ def _rounded(spelling: Spelling) -> ValueOp:
     mode = spelling.choice(*IEEE_ROUNDINGS, default="rn")
     if mode == "rn" and kind.is_native and not spelling.unused:
         if name in _NATIVE:
-            return uniform(kind.dtype, count, _NATIVE[name])
+            return of_one_type(kind.dtype, count, _NATIVE[name])
         if kind.format is F32:
-            return uniform(kind.dtype, count, _single_fma)
+            return of_one_type(kind.dtype, count, _single_fma)
     function = partial(double if kind.format is F64 else narrow, mode=mode)
     return _elementwise(spelling, count, function, mode)
 
@@ -110,7 +111,7 @@ def _approximate(spelling: Spelling) -> ValueOp:
 def _sign(spelling: Spelling) -> ValueOp:
     kind, function = _type(spelling), np.abs if spelling.name == "abs" else np.negative
     if kind.is_native and not spelling.unused:
-        return uniform(kind.dtype, 1, function)
+        return of_one_type(kind.dtype, 1, function)
     return _elementwise(spelling, 1, function)
 
 
@@ -132,13 +133,13 @@ def _extreme(spelling: Spelling) -> ValueOp:
 
     kind = _type(spelling)
     if kind.is_native and not spelling.unused:
-        return uniform(kind.dtype, spelling.sources, function)
+        return of_one_type(kind.dtype, spelling.sources, function)
     return _elementwise(spelling, spelling.sources, function)
 
 
 def _copy_sign(spelling: Spelling) -> ValueOp:
     kind = FloatType(spelling.typed(["f32", "f64"])[0])
-    return uniform(kind.dtype, 2, lambda sign, magnitude: np.copysign(magnitude, sign))
+    return of_one_type(kind.dtype, 2, lambda sign, magnitude: np.copysign(magnitude, sign))
 
 
 BUILDERS: Builders = {

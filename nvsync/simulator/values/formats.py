@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nvsync.simulator.values.spelling import Array, Dtype, require, unsigned
+from nvsync.simulator.dtypes import Dtype, unsigned
+from nvsync.simulator.lanes import Array
+from nvsync.simulator.values.spelling import require
 
 ROUNDINGS: dict[str, Callable[[Array], Any]] = {
     "rn": np.rint,
@@ -116,11 +118,11 @@ class FloatType:
         self.is_native = name in ("f16", "f32", "f64")
         self.dtype: Dtype = np.dtype(f"{'f' if self.is_native else 'u'}{size}")
 
-    def unpack(self, lanes: Array, *, flush: bool = False) -> list[Array]:
+    def unpack(self, array: Array, *, flush: bool = False) -> list[Array]:
         if self.is_native:
-            values = [lanes.astype(np.float64)]
+            values = [array.astype(np.float64)]
         else:
-            values = [self.format.decode(lanes >> i * self.format.width) for i in range(self.count)]
+            values = [self.format.decode(array >> i * self.format.width) for i in range(self.count)]
         return [self.format.flush(value) for value in values] if flush else values
 
     def pack(self, values: Sequence[Array]) -> Any:

@@ -7,22 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from nvsync.simulator.dtypes import BOOL, S32, U32, U64, Dtype, dtype_of, unsigned
+from nvsync.simulator.lanes import Array
 from nvsync.simulator.values.spelling import (
-    BOOL,
-    INTEGERS,
-    S32,
-    U32,
-    U64,
-    Array,
+    INTEGER_TYPES,
     Builders,
-    Dtype,
     Spelling,
     ValueOp,
     field,
-    integer_dtype,
+    of_one_type,
     require,
-    uniform,
-    unsigned,
 )
 
 _WORDS = ("u32", "s32")
@@ -30,7 +24,7 @@ _PAIRS = ("u16x2", "s16x2")
 
 
 def _dtype(spelling: Spelling) -> Dtype:
-    return integer_dtype(spelling.typed(INTEGERS)[0])
+    return dtype_of(spelling.typed(INTEGER_TYPES)[0])
 
 
 def _saturate(value: Array) -> Array:
@@ -40,23 +34,23 @@ def _saturate(value: Array) -> Array:
 def _on_halves(name: str, function: Callable[[Array, Array], Array]) -> ValueOp:
     def compute(*pair: Array) -> Any:
         low, high = (
-            function(*(field(lanes, start, 16, signed=name[0] == "s") for lanes in pair))
+            function(*(field(array, start, 16, signed=name[0] == "s") for array in pair))
             for start in (0, 16)
         )
         return (high << 16 | low & 0xFFFF).astype(U32)
 
-    return uniform(U32, 2, compute)
+    return of_one_type(U32, 2, compute)
 
 
 def _add(spelling: Spelling) -> ValueOp:
     subtract = spelling.name.startswith("sub")
     function = np.subtract if subtract else np.add
-    (name,) = spelling.typed(INTEGERS.union(_PAIRS))
+    (name,) = spelling.typed(INTEGER_TYPES.union(_PAIRS))
     if name in _PAIRS:
         return _on_halves(name, function)
     if name == "s32" and spelling.flag("sat"):
-        return uniform(S32, 2, lambda a, b: _saturate(function(a, b, dtype=np.int64)))
-    return _with_carry(spelling, uniform(unsigned(integer_dtype(name)), 2, function), subtract)
+        return of_one_type(S32, 2, lambda a, b: _saturate(function(a, b, dtype=np.int64)))
+    return _with_carry(spelling, of_one_type(unsigned(dtype_of(name)), 2, function), subtract)
 
 
 def _with_carry(spelling: Spelling, op: ValueOp, subtract: bool = False) -> ValueOp:
@@ -99,9 +93,9 @@ def _multiply(spelling: Spelling) -> ValueOp:
             product = field(a, 0, 24, signed=signed) * field(b, 0, 24, signed=signed)
             return (product >> shift).astype(U32)
 
-        return uniform(U32, 2, multiply_24)
+        return of_one_type(U32, 2, multiply_24)
     if part == "lo":
-        return uniform(result, 2, np.multiply)
+        return of_one_type(result, 2, np.multiply)
     if width == 64:
         require(part == "hi")
         return ValueOp((dtype, dtype), (U64,), _high_64)
@@ -139,15 +133,15 @@ def _divide(spelling: Spelling) -> ValueOp:
         remainder = np.fmod(a, b)
         return np.where(b == 0, ones, remainder if is_remainder else (a - remainder) // b)
 
-    return uniform(dtype, 2, compute)
+    return of_one_type(dtype, 2, compute)
 
 
 def _extreme(spelling: Spelling) -> ValueOp:
-    (name,) = spelling.typed(INTEGERS.union(_PAIRS))
+    (name,) = spelling.typed(INTEGER_TYPES.union(_PAIRS))
     pick: Callable[[Array, Array], Array] = np.minimum if spelling.name == "min" else np.maximum
     function = (lambda a, b: np.maximum(pick(a, b), 0)) if spelling.flag("relu") else pick
     return (
-        _on_halves(name, function) if name in _PAIRS else uniform(integer_dtype(name), 2, function)
+        _on_halves(name, function) if name in _PAIRS else of_one_type(dtype_of(name), 2, function)
     )
 
 
@@ -165,7 +159,7 @@ def _dot(spelling: Spelling) -> ValueOp:
         )
         return sum(products, c).astype(U32)
 
-    return uniform(U32, 3, compute)
+    return of_one_type(U32, 3, compute)
 
 
 BUILDERS: Builders = {
@@ -175,9 +169,9 @@ BUILDERS: Builders = {
     **dict.fromkeys(("div", "rem"), _divide),
     **dict.fromkeys(("min", "max"), _extreme),
     **dict.fromkeys(("dp4a", "dp2a"), _dot),
-    "abs": lambda spelling: uniform(_dtype(spelling), 1, np.abs),
-    "neg": lambda spelling: uniform(_dtype(spelling), 1, np.negative),
-    "sad": lambda spelling: uniform(
+    "abs": lambda spelling: of_one_type(_dtype(spelling), 1, np.abs),
+    "neg": lambda spelling: of_one_type(_dtype(spelling), 1, np.negative),
+    "sad": lambda spelling: of_one_type(
         _dtype(spelling), 3, lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c
     ),
 }

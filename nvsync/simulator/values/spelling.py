@@ -9,14 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nvsync.simulator.lanes import Array as Array
-from nvsync.simulator.memory import Dtype as Dtype
+from nvsync.simulator.dtypes import Dtype
+from nvsync.simulator.lanes import Array
 
-BOOL = np.dtype(bool)
-U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
-S32 = np.dtype("i4")
-INTEGERS = frozenset(f"{kind}{width}" for kind in "us" for width in (16, 32, 64))
-BITS = frozenset(("b16", "b32", "b64"))
+INTEGER_TYPES = frozenset(f"{kind}{width}" for kind in "us" for width in (16, 32, 64))
+BIT_TYPES = frozenset(("b16", "b32", "b64"))
 
 _TYPE = re.compile(r"pred|(?:[bus]|[bt]?f|u?e[0-9]m|s2f)[0-9]{1,3}(?:x2)?")
 
@@ -76,22 +73,13 @@ def require(condition: object) -> None:
         raise UnmodelledError
 
 
-def integer_dtype(name: str) -> Dtype:
-    """Of a type such as "s32", "u8" or "b64"."""
-    return np.dtype(f"{'i' if name[0] == 's' else 'u'}{int(name[1:]) // 8}")
-
-
-def unsigned(dtype: Dtype) -> Dtype:
-    return np.dtype(f"u{dtype.itemsize}")
-
-
-def uniform(dtype: Dtype, count: int, compute: Callable[..., Any]) -> ValueOp:
+def of_one_type(dtype: Dtype, count: int, compute: Callable[..., Any]) -> ValueOp:
     """An operation whose `count` inputs and one output have the same type."""
     return ValueOp((dtype,) * count, (dtype,), compute)
 
 
-def field(lanes: Array, start: int, width: int, *, signed: bool = False) -> Array:
+def field(array: Array, start: int, width: int, *, signed: bool = False) -> Array:
     """`width` bits from bit `start` up, as int64."""
-    value = lanes.astype(np.int64) >> start & (1 << width) - 1
+    value = array.astype(np.int64) >> start & (1 << width) - 1
     result: Array = value - (value >> width - 1 << width) if signed else value
     return result
