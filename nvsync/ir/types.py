@@ -18,6 +18,7 @@ _FLOAT_BITS = {
     "ppc_fp128": 128,
 }
 _OTHERS = ("void", "label", "metadata", "token", "x86_amx")
+GENERIC, GLOBAL, SHARED, LOCAL, CLUSTER = 0, 1, 3, 5, 7  # address spaces; LOCAL is the stack
 _TENSOR_MEMORY = 6  # the one address space whose pointers have 32 bits
 _WIDEST_ALIGNMENT = 32
 

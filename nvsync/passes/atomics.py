@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from nvsync.ir import InlineAsm, IrInstruction
 from nvsync.ir.phrases import typed
+from nvsync.ir.types import CLUSTER, GENERIC, GLOBAL, LOCAL, SHARED
 from nvsync.passes.aliasing import drop_alias_metadata
 from nvsync.passes.effects import CLOBBER, LOSSY_IF_REMOTE
 from nvsync.passes.flow import Flow, allocas
@@ -18,7 +19,7 @@ from nvsync.target import Target, needs
 _WORDS = ("atomicrmw ", "cmpxchg ", " fence ", " atomic ")
 _SCOPES = {"": "sys", "device": "gpu", "cluster": "cluster", "block": "cta", "singlethread": "cta"}
 _MEANT = {"gpu": "device", "agent": "device", "cta": "block", "workgroup": "block"}
-_SPACES = {0: "", 1: ".global", 3: ".shared", 7: ".shared::cluster"}
+_SPACES = {GENERIC: "", GLOBAL: ".global", SHARED: ".shared", CLUSTER: ".shared::cluster"}
 _SEMANTICS = {"monotonic": "relaxed", "seq_cst": "acquire"}  # the latter after a `fence.sc`
 _RELEASING = ("release", "acq_rel", "seq_cst")
 _ACQUIRING = ("acquire", "acq_rel", "seq_cst")
@@ -85,7 +86,7 @@ def is_ordered(atomic: IrInstruction) -> bool:
     return any(ordering in _RELEASING + _ACQUIRING for ordering in atomic.orderings)
 
 
-def _kind(atomic: IrInstruction) -> str:
+def _type_name(atomic: IrInstruction) -> str:
     """The key in `_TYPES`."""
     kind = atomic.element_type
     return "" if not kind else "ptr" if kind.kind == "ptr" else kind.text
@@ -99,9 +100,9 @@ def check_atomic(program: IrProgram, atomic: IrInstruction) -> None:
         raise error(atomic, message, f'write "{meant}"' if meant else cure)
     if atomic.scope == "cluster":
         program.require(needs(90, 78), 'syncscope("cluster")', atomic)
-    if _kind(atomic) == "i128":
+    if _type_name(atomic) == "i128":
         program.require(needs(90, 83 if atomic.scope else 84), "a 128-bit atomic", atomic)
-    size = _TYPES.get(_kind(atomic), (0, ""))[0] // 8
+    size = _TYPES.get(_type_name(atomic), (0, ""))[0] // 8
     if (atomic.alignment or size) < size:
         message = f"an atomic access of {size} bytes is only aligned to {atomic.alignment}"
         raise error(atomic, message, f"align the address to {size}, and say so")
@@ -134,20 +135,28 @@ def keep_atomics(program: IrProgram, flow: Flow | None, atomics: list[IrInstruct
 
 def _is_beyond_llvm(atomic: IrInstruction, target: Target) -> bool:
     """Whether LLVM aborts on the instruction's ordering, or drops it."""
-    is_wide = _kind(atomic) == "i128" and list(atomic.orderings) == ["seq_cst"]
+    is_wide = _type_name(atomic) == "i128" and list(atomic.orderings) == ["seq_cst"]
     return atomic.opcode != "fence" and (target.sm < 70 or is_wide)
 
 
 def _on_stack(program: IrProgram, flow: Flow, atomics: list[IrInstruction]) -> set[IrInstruction]:
     """The `atomicrmw`s whose address may come from an alloca."""
-    updates = {a for a in atomics if a.opcode == "atomicrmw" and a.operand_types[0].space in (0, 5)}
+    updates = {
+        a
+        for a in atomics
+        if a.opcode == "atomicrmw" and a.operand_types[0].space in (GENERIC, LOCAL)
+    }
     roots = (root for f in (program.definitions if updates else ()) for root in allocas(f))
     return updates & {user for _, (user, operand) in flow.final_uses(roots) if operand == 0}
 
 
+def _syncscope(atomic: IrInstruction) -> str:
+    scope = "block" if atomic.scope == "singlethread" else atomic.scope  # PTX has none narrower
+    return f'syncscope("{scope}")'
+
+
 def _add_fences(atomic: IrInstruction) -> None:
-    scope = "block" if atomic.scope == "singlethread" else atomic.scope
-    fence = f'fence syncscope("{scope}")'
+    fence = f"fence {_syncscope(atomic)}"
     if any(ordering in _RELEASING for ordering in atomic.orderings):
         atomic.insert_before(f"{fence} {'seq_cst' if 'seq_cst' in atomic.orderings else 'release'}")
     if atomic.opcode != "store" and any(ordering in _ACQUIRING for ordering in atomic.orderings):
@@ -158,19 +167,18 @@ def _leave_to_llvm(atomic: IrInstruction, fenced: bool, *, volatile: bool) -> No
     """Gives the instruction a form that LLVM compiles faithfully."""
     if not (fenced or volatile or atomic.scope == "singlethread"):
         return
-    scope = "block" if atomic.scope == "singlethread" else atomic.scope  # PTX has none narrower
     # Otherwise some constants turn it into an exchange or an `or`, which loses both again.
     flags = ["volatile"] * (volatile and "volatile" not in atomic.flags) + list(atomic.flags)
     operands = [str(atomic.type)] * (atomic.opcode == "load") + list(map(typed, atomic.operands))
     orderings = ("monotonic" if fenced else ordering for ordering in atomic.orderings)
-    words = (atomic.opcode, *flags, ", ".join(operands), f'syncscope("{scope}")', *orderings)
+    words = (atomic.opcode, *flags, ", ".join(operands), _syncscope(atomic), *orderings)
     alignment = f", align {atomic.alignment}" if atomic.alignment else ""
     atomic.rewrite(" ".join(filter(None, words)) + alignment)
 
 
 def _rewrite_as_asm(program: IrProgram, atomic: IrInstruction) -> bool:
-    sm, operation, kind = program.target.sm, atomic.flags[-1], _kind(atomic)
-    space = _SPACES.get(atomic.operand_types[0].space or 0)
+    sm, operation, kind = program.target.sm, atomic.flags[-1], _type_name(atomic)
+    space = _SPACES.get(atomic.operand_types[0].space or GENERIC)
     atom, oldest = _ATOMS.get((operation, kind), ("", 0))
     ordering, scope = atomic.orderings[0], _SCOPES[atomic.scope]
     is_bare = sm < 60 or (scope == "gpu" and (sm < 70 or ordering == "monotonic"))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from nvsync.ir import IrFunction, IrInstruction
+from nvsync.ir import IrInstruction
 from nvsync.ir.cfg import closure
+from nvsync.ir.types import GENERIC, GLOBAL
 from nvsync.passes.effects import AWAITS_GRID
 from nvsync.passes.inline_asm import read_statement
 from nvsync.passes.program import IrProgram
@@ -15,11 +16,7 @@ def check_non_coherent_loads(program: IrProgram, synchronization: Synchronizatio
     waiting = [
         f for f, bits in synchronization.effects.items() if bits & AWAITS_GRID and f.is_kernel
     ]
-
-    def callees(function: IrFunction) -> list[IrFunction]:
-        return [callee for call in function.calls if (callee := program.callee(call))]
-
-    reached = closure(waiting, callees)
+    reached = closure(waiting, program.callees)
     for function in (each for each in program.definitions if each in reached):
         if loads := list(filter(_is_non_coherent, function.instructions)):
             others = f", as are {len(loads) - 1} more" if len(loads) > 1 else ""
@@ -37,5 +34,5 @@ def _is_non_coherent(instruction: IrInstruction) -> bool:
         mnemonics = read_statement(instruction.asm).mnemonics
         return any(n.startswith("ldu.") or (n.startswith("ld.") and ".nc." in n) for n in mnemonics)
     if instruction.opcode == "load" and "invariant.load" in instruction.metadata:
-        return instruction.operand_types[0].space in (0, 1)
+        return instruction.operand_types[0].space in (GENERIC, GLOBAL)
     return (instruction.callee or "").startswith("llvm.nvvm.ldu.")

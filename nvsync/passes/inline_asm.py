@@ -63,7 +63,8 @@ def read_statement(asm: InlineAsm) -> AsmSummary:
         needs=_needs(instructions),
         bounds=tuple(
             (number - results, bound)
-            for operand, bound in _bounded(instructions)
+            for instruction in instructions
+            for operand, bound in bounds_of_instruction(instruction)
             if (number := placeholder(operand)) is not None and number >= results
         ),
         tensor_maps=frozenset(n - results for i in instructions for n in _tensor_map_operands(i)),
@@ -98,10 +99,6 @@ def _needs(instructions: tuple[AsmInstruction, ...]) -> tuple[tuple[str, Needs],
         if needs := needs_of_instruction(text):
             found.append((name, needs))
     return tuple(found)
-
-
-def _bounded(instructions: tuple[AsmInstruction, ...]) -> list[tuple[str, Bound]]:
-    return [pair for instruction in instructions for pair in bounds_of_instruction(instruction)]
 
 
 def _numbers(operands: tuple[str, ...] | list[str]) -> set[int]:

@@ -27,7 +27,7 @@ _CONSTRAINT_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32}
 _NARROW_SPACES = range(3, 8)  # their addresses fit 32 bits
 # Code that asks for the architecture may hold operations for others, which are then removed.
 _REFLECTION = ("__nvvm_reflect", "llvm.nvvm.reflect")
-_LOCAL = re.compile(f"%{NAME}")
+_LOCAL_NAME = re.compile(f"%{NAME}")
 _MOST_REMEMBERED = 1024
 _sound_calls: set[tuple[InlineAsm | None, str]] = set()  # asm and arguments that were found right
 
@@ -115,7 +115,7 @@ def _check_asm(
         message = f"ptxas compiles {name} to code that loses updates in another CTA's shared memory"
         program.warn(call, message, "use nvsync.atomic or atomicrmw, which avoid it")
     # Builders emit the same calls in every kernel, but for the names of their operands.
-    unnamed = call.asm, _LOCAL.sub("%", call.text.rpartition('"(')[2].partition(", !")[0])
+    unnamed = call.asm, _LOCAL_NAME.sub("%", call.text.rpartition('"(')[2].partition(", !")[0])
     if unnamed not in _sound_calls:
         warned = len(program.warnings)
         _check_arguments(program, call, statement)

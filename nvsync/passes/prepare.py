@@ -16,7 +16,7 @@ from nvsync.passes.linking import check_address_spaces
 from nvsync.passes.preflight import check_calls
 from nvsync.passes.program import IrProgram
 from nvsync.passes.repair import repair
-from nvsync.passes.stack_atomics import guard_atomics
+from nvsync.passes.stack_guards import guard_atomics
 from nvsync.passes.symbols import check_symbols
 from nvsync.passes.synchronization import Synchronization
 from nvsync.passes.tensor_maps import check_tensor_maps

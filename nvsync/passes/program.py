@@ -88,6 +88,10 @@ class IrProgram:
             name = alias.initialiser.name
         return self.definition(module, name)
 
+    def callees(self, function: IrFunction) -> list[IrFunction]:
+        """The definition that each of its calls reaches, where there is one."""
+        return list(filter(None, map(self.callee, function.calls)))
+
     def require(self, needs: Needs, what: str, culprit: Culprit) -> None:
         if self.target not in needs.targets:
             message = f"{what} needs {needs}, target is {self.target}"

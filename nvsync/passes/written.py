@@ -55,7 +55,7 @@ class Written(IrOrigin):
         return self.lexer.locate(offset, function.name)
 
     def opcodes(self, function: IrFunction) -> list[int]:
-        """Where each instruction's stands, by position. None if LLVM has replaced an intrinsic."""
+        """The offset of each instruction's opcode, by position. Empty if LLVM changed the count."""
         start = self.start(function)
         offsets = [] if start is None else self._statements_from(start)
         return offsets if len(offsets) == function.blocks[-1].terminator.position + 1 else []

@@ -30,7 +30,7 @@ WITHOUT_MEMORY = _ARITHMETIC | _words(
     " prefetch prefetchu redux shfl trap txq suq vote"
 )
 # What these do is in `effects`.
-WITH_MEMORY = _words(
+_WITH_MEMORY = _words(
     "atom bar barrier clusterlaunchcontrol cp discard exit fence griddepcontrol ld ldmatrix ldu"
     " mbarrier membar multimem red setmaxnreg st stmatrix suld sured sust tcgen05 tensormap tex"
     " tld4 wgmma wmma"
@@ -73,7 +73,7 @@ def listing(asm: InlineAsm) -> AsmListing:
     is_readable = (
         read.complete
         and "*" not in asm.constraints
-        and all(each.opcode in WITHOUT_MEMORY | WITH_MEMORY for each in read.instructions)
+        and all(each.opcode in WITHOUT_MEMORY | _WITH_MEMORY for each in read.instructions)
     )
     branches = any(each.opcode == "bra" for each in read.instructions)
     declared = Counter(_REGISTER.findall(" ".join(read.directives)))

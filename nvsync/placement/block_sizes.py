@@ -36,7 +36,7 @@ def threads_of(graph: KernelGraph, block: BlockSizes | None) -> ThreadIds:
                 cure="lower its reqntid",
             )
         return threads.of_block(sizes)
-    axes = {axis for each in {frame.function for frame in graph.frames} for axis in _axes(each)}
+    axes = {axis for each in graph.functions for axis in _axes(each)}
     return threads.of_any_block(
         frozenset({0, *axes}), min(prod(most or [MAX_THREADS]), MAX_THREADS)
     )
@@ -59,7 +59,10 @@ def _axes(function: IrFunction) -> Iterator[int]:
 
 
 def _is_used(value: IrInstruction, member: Sequence[int] | None, depth: int = 4) -> bool:
-    """numba gathers all three indices in a tuple, and picks one."""
+    """Whether the value, or that member of it, does more than go into an aggregate.
+
+    numba gathers all three indices in a tuple, and picks one.
+    """
     name = re.compile(rf"{re.escape(value.spelling)}(?![-\w$.])")
     for user in value.function.instructions:
         if user is value or value.spelling not in user.text or not name.search(user.text):

@@ -188,7 +188,7 @@ class Conditions:
 
     def branch(self, source: FlowNode, target: FlowNode) -> Term:
         """When a thread that runs `source` goes on to `target`."""
-        algebra, jump = self.algebra, source.instructions[-1]
+        algebra, jump = self.algebra, source.ending
         if len(source.successors) == 1:
             return algebra.one
         if jump.opcode not in ("br", "switch"):

@@ -20,14 +20,13 @@ from nvsync.placement.steps import (
     INITIALISES,
     INVALIDATES,
     NOWHERE,
+    OPAQUE,
     ORDERED,
-    UNREAD,
     USES_MBARRIER,
     WRITE,
     AccessStep,
 )
 from nvsync.placement.terms import (
-    FIRST_FREE_BIT,
     LARGEST,
     PRIVATE,
     TID,
@@ -61,7 +60,7 @@ ANY_TURN = Way(has_others=True)  # of the loops that only one of the two is in
 
 
 def kinds_conflict(a: str, b: str) -> bool:
-    if ORDERED in (a, b) or UNREAD in (a, b):
+    if ORDERED in (a, b) or OPAQUE in (a, b):
         return True
     if USES_MBARRIER in (a, b):  # Its bytes hold data only before and after its life.
         return not {a, b}.isdisjoint((INITIALISES, INVALIDATES))
@@ -151,6 +150,7 @@ class Conflicts:
     def _turns(
         self, a: AccessStep, b: AccessStep, way: Way
     ) -> tuple[list[tuple[Term, Term]], list[tuple[Term, Term]], Term]:
+        """What replaces each turn in `a`, the same for `b`, and what is known of the new turns."""
         algebra, of = self._algebra, self._conditions.turns
         first, second = list(a.node.loops()), list(b.node.loops())
         loop, is_exact, fact = way.loop, not way.has_others, algebra.one
@@ -178,6 +178,7 @@ class Conflicts:
         return [(each.turn, each.last) for each in left if not each.spread], later, fact
 
     def _another(self, turn: Term) -> Term:
+        """Any turn of the same loop."""
         if turn not in self._later:
             self._later[turn] = self._algebra.symbol("turn", 0, turn.hi) if turn.hi else turn
         return self._later[turn]
@@ -185,10 +186,8 @@ class Conflicts:
     def _restated(self, footprint: Footprint, turns: list[tuple[Term, Term]]) -> Footprint:
         memory, offset, size, guard = footprint
         for turn, by in turns:
-            if guard.symbols >= FIRST_FREE_BIT:
-                guard = self._algebra.replace(guard, turn, by)
-            if offset and offset.symbols >= FIRST_FREE_BIT:
-                offset = self._algebra.replace(offset, turn, by)
+            guard = self._algebra.replace(guard, turn, by)
+            offset = offset and self._algebra.replace(offset, turn, by)
         return Footprint(memory, offset, size, guard)
 
     def _without_data(self, footprint: Footprint) -> Footprint:
@@ -204,10 +203,8 @@ class Conflicts:
             return False
         if a.memory is not b.memory or not (a.offset and b.offset):
             return True
-        (a_lo, a_hi), (b_lo, b_hi) = (
-            self._extent(a.offset, a.guard),
-            self._extent(b.offset, b.guard),
-        )
+        a_lo, a_hi = self._extent(a.offset, a.guard)
+        b_lo, b_hi = self._extent(b.offset, b.guard)
         return a_lo < b_hi + b.size and b_lo < a_hi + a.size
 
     def _extent(self, offset: Term, guard: Term) -> tuple[int, int]:

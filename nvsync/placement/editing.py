@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from nvsync.ir import IrFunction, IrInstruction
 from nvsync.passes.effects import CLOBBER
 from nvsync.passes.program import IrProgram
 from nvsync.placement import messages
@@ -23,18 +22,6 @@ def denies_barriers(attribute: str) -> bool:
     return attribute.startswith(_DENIALS)
 
 
-def synchronizing(plan: BarrierPlan) -> tuple[list[IrFunction], list[IrInstruction]]:
-    """The functions that gain a barrier, in themselves or further down, and the calls to them."""
-    functions = dict.fromkeys(addition.before.function for addition in plan.additions)
-    calls: dict[IrInstruction, None] = {}
-    for kernel in plan.kernels:
-        for frame in reversed(kernel.graph.frames):
-            if frame.caller and frame.function in functions:
-                functions[frame.caller.frame.function] = None
-                calls[frame.caller.instructions[-1]] = None
-    return list(functions), list(calls)
-
-
 def place_in(program: IrProgram) -> str:
     """Returns a line for each memory that was left alone."""
     plan = BarrierPlan(program)
@@ -42,7 +29,7 @@ def place_in(program: IrProgram) -> str:
     if errors:
         raise errors[0]
     program.warnings += warnings
-    functions, calls = synchronizing(plan)
+    functions, calls = plan.synchronizing()
     for before, is_wide, _ in plan.additions:
         name, operand = (_CTA_BARRIER, plan.barrier_id) if is_wide else (WARP_BARRIER, -1)
         before.function.module.declare(f"declare void @{name}(i32)")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from nvsync.ir import IrFunction, IrInstruction, Type, Value
 from nvsync.ir.cfg import closure
 from nvsync.ir.tokens import NAME
+from nvsync.ir.types import CLUSTER, GENERIC, GLOBAL, SHARED
 from nvsync.ops.records import INTRINSIC_PREFIX
 from nvsync.passes.program import IrProgram
 from nvsync.passes.synchronization import is_harmless
@@ -19,11 +20,7 @@ from nvsync.placement.inlining import CallFrame, FlowNode
 from nvsync.placement.memories import (
     ANY_GLOBAL,
     ANY_SHARED,
-    CLUSTER,
-    GENERIC,
-    GLOBAL,
     REMOTE,
-    SHARED,
     MemoryObject,
 )
 from nvsync.placement.stack import byval_type
@@ -32,9 +29,9 @@ from nvsync.placement.steps import (
     IN_WARP,
     INITIALISES,
     INVALIDATES,
+    OPAQUE,
     ORDERED,
     READ,
-    UNREAD,
     USES_MBARRIER,
     WRITE,
     AccessStep,
@@ -55,15 +52,16 @@ _COMMUTATIVE = {
     "fsub": "fadd",
 }
 _SPACES = {"shared": SHARED, "shared::cta": SHARED, "shared::cluster": CLUSTER, "global": GLOBAL}
+_SEEN_BY_OTHERS = (GENERIC, GLOBAL, SHARED, CLUSTER)
 _PRIVATE_SPACES = ("local", "const", "param", "param::entry", "param::func")
 _STRONG = frozenset(["volatile", "relaxed", "acquire", "release", "acq_rel", "mmio"])
 _ASYNCHRONOUS = frozenset(["cp", "wgmma", "tcgen05", "tensormap", "clusterlaunchcontrol"])
-_WITHOUT_MEMORY = (
+_INTRINSICS_WITHOUT_MEMORY = (
     *("llvm.lifetime.", "llvm.dbg.", "llvm.assume", "llvm.invariant.", "llvm.prefetch"),
     *("llvm.trap", "llvm.debugtrap", "llvm.experimental.noalias", "llvm.objectsize", "llvm.stack"),
 )
 _TYPE = re.compile(r"(?:[busf]|bf)(\d+)(x2)?")
-_LOCAL = re.compile(f"%{NAME}")
+_LOCAL_NAME = re.compile(f"%{NAME}")
 _FINDS_SHARED = re.compile(r"addrspace\([37]\)|inttoptr| = load [^,\n]*\bptr\b")
 _MATRIX_ROW = 16
 _MBARRIER_BYTES = 8
@@ -96,10 +94,10 @@ class Effects:
     def of(self, node: FlowNode, instruction: IrInstruction) -> Sequence[PathStep]:
         opcode = instruction.opcode
         if opcode in _ACCESSES:
-            return self._plain(node, instruction)
+            return self._memory_instruction(node, instruction)
         if not instruction.is_call:
             return self._ordered(node, instruction) if opcode == "fence" else ()
-        if node.callee and instruction is node.instructions[-1]:
+        if node.callee and instruction is node.ending:
             copied = (each for each in node.callee.function.parameters if each.is_byval)
             return [
                 step
@@ -111,12 +109,13 @@ class Effects:
         return self._asm(node, instruction) if instruction.asm else self._call(node, instruction)
 
     def _ordered(self, node: FlowNode, instruction: IrInstruction) -> list[PathStep]:
+        """It needs no new barrier, but keeps those that separate it from any other access."""
         return [AccessStep(node, instruction, ORDERED, ())] if self._prunes else []
 
-    def _unread(self, node: FlowNode, instruction: IrInstruction) -> list[PathStep]:
+    def _opaque(self, node: FlowNode, instruction: IrInstruction) -> list[PathStep]:
         everywhere = [Footprint(ANY_SHARED, None, 0, self._values.guard(node))]
         return [
-            AccessStep(node, instruction, UNREAD, everywhere),
+            AccessStep(node, instruction, OPAQUE, everywhere),
             *self._ordered(node, instruction),
         ]
 
@@ -144,10 +143,9 @@ class Effects:
         pointer: Value,
         size: int | None,
     ) -> list[PathStep]:
+        """An access through a pointer of the IR. A `size` of None is unbounded."""
         values, space = self._values, pointer.type.space
-        if space not in (GENERIC, GLOBAL, SHARED, CLUSTER) or values.stack.known(
-            node.frame, pointer
-        ):
+        if space not in _SEEN_BY_OTHERS or values.stack.known(node.frame, pointer):
             return []
         if not self._prunes and self._footprints.is_plainly_global(node, pointer):
             return []
@@ -155,11 +153,9 @@ class Effects:
         footprints = self._footprints.of(values.at(node, pointer), space, size, values.guard(node))
         return self._access(node, instruction, kind, footprints)
 
-    def _plain(self, node: FlowNode, instruction: IrInstruction) -> list[PathStep]:
-        if (
-            not self._prunes
-            and instruction.operand_types[instruction.opcode == "store"].space == GLOBAL
-        ):
+    def _memory_instruction(self, node: FlowNode, instruction: IrInstruction) -> list[PathStep]:
+        space = instruction.operand_types[instruction.opcode == "store"].space
+        if space == GLOBAL and not self._prunes:
             return []
         element, kind = instruction.element_type, READ if instruction.opcode == "load" else WRITE
         assert element
@@ -194,16 +190,16 @@ class Effects:
             frame, value = item = pending.pop()
             function = frame.function
             if function not in self._mentions:
-                self._mentions[function] = Counter(_LOCAL.findall(function.text))
+                self._mentions[function] = Counter(_LOCAL_NAME.findall(function.text))
             if item in seen or self._mentions[function][value.spelling] < 2:
                 continue
             seen.add(item)
             for user, index in function.users.get(value, ()):
-                spot = user.opcode == "store" and not index and stack.known(frame, user.pointer)
+                pointee = user.opcode == "store" and not index and stack.known(frame, user.pointer)
                 if user.opcode == "ret" and frame.caller:
-                    pending.append((frame.caller.frame, frame.caller.instructions[-1]))
-                elif spot and not spot.slot.is_read_as_data:
-                    pending += spot.slot.loads
+                    pending.append((frame.caller.frame, frame.caller.ending))
+                elif pointee and not pointee.slot.is_read_as_data:
+                    pending += pointee.slot.loads
                 else:
                     return True
         return False
@@ -212,7 +208,7 @@ class Effects:
         name, values = call.callee or "", self._values
         if name.startswith(f"{INTRINSIC_PREFIX}read.ptx.sreg."):
             return self._ordered(node, call) if "clock" in name or "timer" in name else []
-        if name.startswith(_WITHOUT_MEMORY):
+        if name.startswith(_INTRINSICS_WITHOUT_MEMORY):
             return []
         if name.startswith(("llvm.memcpy.", "llvm.memmove.", "llvm.memset.")):
             target, source, length = call.operands[:3]
@@ -244,7 +240,7 @@ class Effects:
         if callee or not is_harmless(name):
             self.unseen.append(call)
             if not callee or self._may_touch_shared(callee):
-                return self._unread(node, call)
+                return self._opaque(node, call)
             return self._ordered(node, call)
         kind = READ if name == "vprintf" or ".load" in name or ".ld" in name else WRITE
         pointers = (each for each in call.operands if each.type.space is not None)
@@ -253,21 +249,17 @@ class Effects:
 
     def _may_touch_shared(self, function: IrFunction) -> bool:
         """Of a recursive function, which is not expanded."""
-
-        def callees(caller: IrFunction) -> list[IrFunction]:
-            return list(filter(None, map(self._program.callee, caller.calls)))
-
         return any(
             _FINDS_SHARED.search(each.text)
             or any(parameter.type.kind not in ("int", "float") for parameter in each.parameters)
             or any(not (self._program.callee(c) or is_harmless(c.callee or "")) for c in each.calls)
-            for each in closure([function], callees)
+            for each in closure([function], self._program.callees)
         )
 
     def _asm(self, node: FlowNode, call: IrInstruction) -> list[PathStep]:
         registers = self._values.registers(node, call)
         if not registers.listing.is_readable:
-            return self._unread(node, call)
+            return self._opaque(node, call)
         steps: list[PathStep] = []
         for index, instruction in enumerate(registers.listing.instructions):
             if instruction.opcode in WITHOUT_MEMORY:
@@ -315,11 +307,10 @@ class Effects:
         return self._strong(steps) if is_strong else steps
 
     def _touched(self, operation: PtxOperation, size: int | None) -> list[Footprint]:
-        spaces = (GENERIC, GLOBAL, SHARED, CLUSTER)
         return [
             footprint
             for address, space in operation.addresses()
-            if space in spaces
+            if space in _SEEN_BY_OTHERS
             for footprint in self._footprints.of(address, space, size, operation.guard)
         ]
 
@@ -383,11 +374,7 @@ class Effects:
     def _barrier(
         self, node: FlowNode, call: IrInstruction, operation: PtxOperation
     ) -> list[PathStep]:
-        qualifiers, guard, block = (
-            operation.qualifiers,
-            operation.guard,
-            self._algebra.threads.block,
-        )
+        qualifiers, guard, threads = operation.qualifiers, operation.guard, self._algebra.threads
 
         def handover(what: str, channel: object, signals: bool, waits: bool) -> list[PathStep]:
             step = Handover(node, call, what, channel, guard, signals=signals, waits=waits)
@@ -411,12 +398,13 @@ class Effects:
                 return whole(IN_WARP)
             return handover("barriers of part of a warp", "warp", True, True)
         if not operands:
-            return self._unread(node, call)
+            return self._opaque(node, call)
         name, *count = operands
         number = name.lo if name.is_constant else None
-        threads = self._algebra.threads.count if block else None
         is_all = not count or (
-            threads and not guard.spread and count[0].lo >= threads > count[0].hi - WARP_SIZE
+            threads.block
+            and not guard.spread
+            and count[0].lo >= threads.count > count[0].hi - WARP_SIZE
         )
         waits = "arrive" not in qualifiers
         if is_all and waits and runs_as_its_node:
@@ -430,7 +418,6 @@ class Effects:
 
 def _follows_arrival(node: FlowNode, wait: IrInstruction) -> bool:
     """A cluster barrier that is not split, and not relaxed, does all that a CTA barrier does."""
-    assert wait.is_call
     if wait.asm and len(re.findall("barrier", wait.asm.template)) > 1:
         said = wait.asm.template.rpartition("barrier")[0]
     else:

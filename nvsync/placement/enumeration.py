@@ -31,7 +31,17 @@ class ThreadOverlap(NamedTuple):
     threads: tuple[int, int] = (0, 0)  # two that are so far apart
 
 
+class _Touches(NamedTuple):
+    """An element for each access of one side, by any thread in any case that is tried."""
+
+    offsets: Numbers
+    threads: Numbers
+    cases: Numbers | int  # a multiple of `_CASE` for each case of the unknowns that both share
+
+
 class _GuardedSum:
+    """The part of one footprint that can be tried: a sum of atoms, under some guards."""
+
     def __init__(self) -> None:
         self.parts: dict[Term, int] = {}
         self.guards: list[Term] = []
@@ -161,9 +171,9 @@ class OverlapQuestion:
     def _overlap(self, tried: Picker) -> ThreadOverlap:
         first, second = self.sides
         common = [each for each in first.unknowns & second.unknowns if not each.spread]
-        left, right = (self._elements(side, common, tried) for side in self.sides)
+        left, right = (self._touches(side, common, tried) for side in self.sides)
         found = ThreadOverlap(IN_CTA + 1)
-        if not (len(left[0]) and len(right[0])):
+        if not (len(left.offsets) and len(right.offsets)):
             return ThreadOverlap(NOWHERE)
         for period, lo, hi in self._relaxations():
             below, above = 1 - self._sizes[0] - hi, self._sizes[1] - 1 - lo
@@ -184,10 +194,7 @@ class OverlapQuestion:
                     return
                 yield period if period < _FAR else 1, lo, hi
 
-    def _elements(
-        self, side: _GuardedSum, common: Sequence[Term], tried: Picker
-    ) -> tuple[Any, Any, Any]:
-        """Each access of the side: its offset, its thread, and its case of the common unknowns."""
+    def _touches(self, side: _GuardedSum, common: Sequence[Term], tried: Picker) -> _Touches:
         given: dict[Term, Any] = {}
         shape = [self._threads.count]
         case: Any = 0
@@ -201,39 +208,35 @@ class OverlapQuestion:
         for atom, factor in side.parts.items():
             offsets += compute(atom, given) * factor
         if not (side.guards or side.unknowns):
-            return offsets, self._threads.numbers, 0
+            return _Touches(offsets, self._threads.numbers, 0)
         runs = np.ones(shape, np.int64)
         for guard in side.guards:
             runs &= compute(guard, given)
         where = runs.ravel().nonzero()[0]
         rows, threads = np.divmod(where, self._threads.count)
         cases = (np.zeros((*shape[:-1], 1), np.int64) + case * _CASE).ravel()[rows] if common else 0
-        return offsets.ravel()[where], threads, cases
+        return _Touches(offsets.ravel()[where], threads, cases)
 
     def _search(
-        self,
-        left: tuple[Numbers, Numbers, Any],
-        right: tuple[Numbers, Numbers, Any],
-        window: tuple[int, int],
-        period: int,
+        self, left: _Touches, right: _Touches, window: tuple[int, int], period: int
     ) -> ThreadOverlap:
         """Looks for a left offset that exceeds a right one by something within the window."""
         keys, owners, cases = left
-        starts, width = right[0] + window[0], window[1] - window[0]
+        starts, width = right.offsets + window[0], window[1] - window[0]
         if period:
             keys = keys % period + cases
             keys, owners = np.concatenate((keys, keys + period)), np.concatenate((owners, owners))
             starts, width = starts % period, min(max(width, 0), period - 1)
         else:
             keys = keys + cases
-        starts = starts + right[2]
+        starts = starts + right.cases
         order = keys.argsort(kind="stable")  # which is quick on runs that are in order
         keys, owners = keys[order], owners[order]
         first, end = keys.searchsorted(starts), keys.searchsorted(starts + width, "right")
         hits = (first < end).nonzero()[0]
         if not len(hits):
             return ThreadOverlap(NOWHERE)
-        first, last, asking = first[hits], end[hits] - 1, right[1][hits]
+        first, last, asking = first[hits], end[hits] - 1, right.threads[hits]
         warps = self._threads.warps
         for reach, held, own in ((IN_CTA, warps[owners], warps[asking]), (IN_WARP, owners, asking)):
             differs = held[first] != own

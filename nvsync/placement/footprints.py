@@ -8,18 +8,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nvsync.ir import Constant, IrInstruction, IrParameter, Type, Value
+from nvsync.ir.types import CLUSTER, GENERIC, GLOBAL, SHARED
 from nvsync.placement.assembly import handed_on
 from nvsync.placement.inlining import FlowNode
 from nvsync.placement.memories import (
     ANY_GLOBAL,
     ANY_SHARED,
     ANYWHERE,
-    CLUSTER,
     FOREIGN,
-    GENERIC,
-    GLOBAL,
     REMOTE,
-    SHARED,
     MemoryObject,
 )
 from nvsync.placement.terms import ADDRESS, Term
@@ -108,7 +105,7 @@ class Footprints:
     def _lets_shared_addresses_out(self) -> bool:
         """Whether one may have been stored, given to unseen code, or made from a number."""
         graph = self._values.graph
-        for module in {frame.function.module for frame in graph.frames}:
+        for module in {function.module for function in graph.functions}:
             for each in module.variables.values():
                 is_data = not (each.is_alias or each.name.startswith("llvm."))
                 if is_data and _names_shared(each.initialiser):
@@ -117,7 +114,7 @@ class Footprints:
             for instruction in node.instructions:
                 if self._hides_shared(node, instruction):
                     return True
-                if not (node.callee and instruction is node.instructions[-1]) and any(
+                if not (node.callee and instruction is node.ending) and any(
                     self._may_hold_shared(node, each)
                     for each in self._given_away(node, instruction)
                 ):
@@ -145,8 +142,8 @@ class Footprints:
             made: list[Value] = [instruction] * ("cvta" in instruction.asm.template)
             return made + [instruction.operands[each] for each in handed_on(instruction.asm)]
         if opcode == "store":
-            spot = stack.known(node.frame, instruction.pointer)
-            return [] if spot and not spot.slot.is_read_as_data else [instruction.operands[0]]
+            pointee = stack.known(node.frame, instruction.pointer)
+            return [] if pointee and not pointee.slot.is_read_as_data else [instruction.operands[0]]
         if opcode in ("atomicrmw", "cmpxchg"):
             return list(instruction.operands[1:])
         is_opaque = instruction.is_call and not (instruction.callee or "").startswith(

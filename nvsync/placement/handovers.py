@@ -8,8 +8,16 @@ from functools import cache
 from nvsync.ir.cfg import closure
 from nvsync.placement.conflicts import may_overlap
 from nvsync.placement.footprints import Footprint
-from nvsync.placement.kernels import KernelAnalysis, backwards, narrow, onwards
-from nvsync.placement.steps import IN_CTA, AccessStep, Handover, PathStep
+from nvsync.placement.kernels import KernelAnalysis
+from nvsync.placement.steps import (
+    IN_CTA,
+    AccessStep,
+    Handover,
+    PathStep,
+    backwards,
+    narrow,
+    onwards,
+)
 
 
 class Handovers:
@@ -76,7 +84,7 @@ def _between(start: PathStep, ends: Sequence[PathStep]) -> set[PathStep]:
 
 
 def _is_open(step: PathStep) -> bool:
-    return not (step.point and step.point.exists and step.point.most == IN_CTA)
+    return not step.is_cta_barrier
 
 
 def _pair(signal: Handover, wait: Handover) -> bool:

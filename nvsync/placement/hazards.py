@@ -11,7 +11,7 @@ from nvsync.ir.cfg import closure
 from nvsync.placement.conflicts import ANY_TURN, STRAIGHT, Way
 from nvsync.placement.handovers import Handovers
 from nvsync.placement.inlining import FlowNode
-from nvsync.placement.kernels import KernelAnalysis, bits_of
+from nvsync.placement.kernels import KernelAnalysis
 from nvsync.placement.steps import IN_CTA, IN_WARP, AccessStep, Handover, PathStep
 
 AccessesByWay: TypeAlias = dict[Way, int]  # the bits of accesses, by the way to them
@@ -30,11 +30,10 @@ class Hazards:
     def __init__(self, kernel: KernelAnalysis) -> None:
         self.kernel = kernel
         self.handovers = Handovers(kernel)
-        self.guarded: dict[tuple[AccessStep, AccessStep], Handover] = {}
-        self._sources: dict[
-            PathStep, AccessesByWay
-        ] = {}  # so that a long run with no barrier is walked once
-        self._reach = IN_CTA
+        self.guarded: list[tuple[AccessStep, AccessStep, Handover]] = []  # ordered by that wait
+        # What was found before each step, so that a long run with no barrier is walked once.
+        self._sources: dict[PathStep, AccessesByWay] = {}
+        self._reach = IN_CTA  # of the barriers at which those walks stopped
 
     def forget(self) -> None:
         """Call it after a barrier is put back."""
@@ -75,8 +74,8 @@ class Hazards:
     ) -> Iterator[Hazard]:
         kernel = self.kernel
         for onward, bits in sinks.items():
-            for second in map(kernel.by_bit.__getitem__, bits_of(bits & among)):
-                rivals = kernel.rivals(second) & among
+            for second in kernel.index.accesses(bits & among):
+                rivals = kernel.index.rivals(second) & among
                 ways: AccessesByWay = {}
                 for earlier, candidates in sources.items():
                     if candidates & rivals:
@@ -85,7 +84,7 @@ class Hazards:
                 for way, candidates in ways.items():
                     if not way.has_others:  # The same question is asked for any turn.
                         candidates &= ~ways.get(way._replace(has_others=True), 0)
-                    for first in map(kernel.by_bit.__getitem__, bits_of(candidates)):
+                    for first in kernel.index.accesses(candidates):
                         if (found := kernel.conflicts.reach(first, second, way)) >= reach:
                             yield Hazard(first, second, way, found)
 
@@ -95,25 +94,23 @@ class Hazards:
         if not sinks:
             return None
         sources = self._walk(step, reach, forwards=False)
-        for hazard in self._between(
-            sources, sinks, reach, -1 if prunes else self.kernel.shared_bits
-        ):
-            guard = not prunes and self.handovers.ordering_wait(*hazard[:2], bool(hazard.way.loop))
-            if not guard:
+        among = -1 if prunes else self.kernel.index.shared
+        for hazard in self._between(sources, sinks, reach, among):
+            wait = not prunes and self.handovers.ordering_wait(*hazard[:2], bool(hazard.way.loop))
+            if not wait:
                 return hazard
-            self.guarded[hazard.first, hazard.second] = guard
+            self.guarded.append((hazard.first, hazard.second, wait))
         self._sources[step] = sources
         return None
 
     def would_race_if_speculated(self, load: AccessStep) -> bool:
         """LLVM may move a load out of its branch. That does no harm, but a checker sees a race."""
-        kernel = self.kernel
-        if not (kernel.rivals(load) and (widened := kernel.conflicts.speculated(load))):
+        kernel, rivals = self.kernel, self.kernel.index.rivals(load)
+        if not (rivals and (widened := kernel.conflicts.speculated(load))):
             return False
         for reach, forwards in product((IN_CTA, IN_WARP), (False, True)):
             for way, bits in self._walk(load, reach, forwards).items():
-                for bit in bits_of(bits & kernel.rivals(load) & kernel.shared_bits):
-                    other = kernel.by_bit[bit]
+                for other in kernel.index.accesses(bits & rivals & kernel.index.shared):
                     as_written, moved = (
                         kernel.conflicts.reach(each, other, way)
                         if forwards
@@ -132,17 +129,17 @@ class Hazards:
         )
         return hazard._replace(first=first, second=second)
 
-    def unfixable(self) -> Iterator[Hazard]:
+    def unmendable(self) -> Iterator[Hazard]:
         """Those that stay while every point has the widest barrier that it can have."""
         kernel = self.kernel
-        exposed = [each for each in kernel.accesses if each.bit & kernel.shared_bits]
+        exposed = [each for each in kernel.accesses if each.touches_shared]
         for reach in (IN_CTA, IN_WARP):
             for access in exposed:
                 (before, _), *others = access.before
                 if others or not before.point or before.point.reach < reach:
                     sources = self._walk(access, reach, forwards=False)
                     sinks = {STRAIGHT: access.bit}
-                    for hazard in self._between(sources, sinks, reach, kernel.shared_bits):
+                    for hazard in self._between(sources, sinks, reach, kernel.index.shared):
                         first = _nearest(access, hazard.first, forwards=False)
                         if hazard.reach == reach:
                             yield hazard._replace(first=first, second=access)
@@ -171,14 +168,14 @@ class Hazards:
     def _accesses_from(self, start: FlowNode, join: FlowNode | None) -> list[AccessStep]:
         nodes = sorted(_forward_from(start, join), key=lambda node: node.rank)
         steps = (step for node in nodes for step in self.kernel.in_node[node])
-        return [s for s in steps if isinstance(s, AccessStep) and s.bit & self.kernel.shared_bits]
+        return [s for s in steps if isinstance(s, AccessStep) and s.touches_shared]
 
     def _unordered(
         self, firsts: list[AccessStep], seconds: list[AccessStep], join: FlowNode | None
     ) -> Iterator[Hazard]:
         kernel, bits = self.kernel, sum({each.bit for each in seconds})
         for first in firsts:
-            if rivals := kernel.rivals(first) & bits:
+            if rivals := kernel.index.rivals(first) & bits:
                 follows = _forward_from(first.node, join)
                 later = (each for each in seconds if each.number > first.number)
                 for second in (s for s in later if s.bit & rivals and s.node not in follows):

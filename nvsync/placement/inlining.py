@@ -19,7 +19,7 @@ FlowLoop: TypeAlias = "Loop[FlowNode]"
 
 
 class CallFrame:
-    """One call of a function. `call` stands last in the node `caller`."""
+    """One call of a function. That call stands last in the node `caller`."""
 
     def __init__(self, function: IrFunction, caller: FlowNode | None) -> None:
         self.function = function
@@ -51,6 +51,11 @@ class FlowNode:
         self.loop: FlowLoop | None = None
         self.leader = self  # the first node that runs exactly when this one does
         self.nesting = 0  # how many conditions it runs under, within a turn of its loop
+
+    @property
+    def ending(self) -> IrInstruction:
+        """Its terminator, or the call that it expands."""
+        return self.instructions[-1]
 
     @property
     def is_header(self) -> bool:
@@ -86,6 +91,7 @@ class KernelGraph:
                     cure="turn repeated calls into loops, or place the barriers yourself",
                 )
             self._expand(program, frame)
+        self.functions = {frame.function for frame in self.frames}
         for frame in self.frames:
             self._connect(frame)
         self.entry = self.frames[0].first[kernel.blocks[0]]
@@ -117,12 +123,11 @@ class KernelGraph:
             if block.terminator.opcode != "ret":
                 node.successors = [frame.first[each] for each in block.successors]
             elif caller:
-                node.successors = [caller.frame.results[caller.instructions[-1]]]
+                node.successors = [caller.frame.results[caller.ending]]
 
     def _drop_traps(self) -> None:
         """A trap ends the launch, so a thread that heads for one keeps no barrier waiting."""
-        texts = {frame.function: frame.function.text for frame in self.frames}.values()
-        if not any("unreachable" in text or _TRAP in text for text in texts):
+        if not any("unreachable" in each.text or _TRAP in each.text for each in self.functions):
             return
         nodes = closure([self.entry], lambda node: node.successors)
         sources: dict[FlowNode, list[FlowNode]] = {node: [] for node in nodes}
@@ -201,16 +206,11 @@ class KernelGraph:
 
 def _least_size(program: IrProgram, kernel: IrFunction) -> int:
     """Of the expanded kernel, without expanding it. Only recursion adds more."""
-
-    @cache
-    def callees(function: IrFunction) -> list[IrFunction]:
-        return list(filter(None, map(program.callee, function.calls)))
-
+    callees = cache(program.callees)
     sizes: dict[IrFunction, int] = {}
     for function in reversed(Cfg(kernel, callees).order):
-        sizes[function] = len(function.instructions) + sum(
-            sizes.get(f, 0) for f in callees(function)
-        )
+        called = sum(sizes.get(callee, 0) for callee in callees(function))
+        sizes[function] = len(function.instructions) + called
     return sizes[kernel]
 
 
@@ -225,7 +225,7 @@ def _called(call: IrInstruction) -> str:
 def _traps(node: FlowNode) -> bool:
     """After a call that may be an `exit`, the other threads go on."""
     calls = [each for each in node.instructions if each.is_call]
-    if (end := node.instructions[-1].opcode) != "unreachable":
+    if (end := node.ending.opcode) != "unreachable":
         return end == "ret" and any(each.callee == _TRAP for each in calls) and not _may_exit(node)
     return not calls or any(word in _called(calls[-1]) for word in ("trap", "assert", "panic"))
 

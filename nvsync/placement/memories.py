@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nvsync.ir import IrVariable
+from nvsync.ir.types import SHARED
 from nvsync.passes.program import IrProgram
-
-GENERIC, GLOBAL, SHARED, CLUSTER = 0, 1, 3, 7  # address spaces
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,39 +5,30 @@ from __future__ import annotations
 from nvsync.errors import Location, NvsyncWarning, PlacementError
 from nvsync.ir import IrFunction
 from nvsync.placement.hazards import Hazard
-from nvsync.placement.plan import BarrierPlan, Obstacle, memory_of
+from nvsync.placement.obstacles import Obstacle
+from nvsync.placement.plan import BarrierPlan, memory_of
 from nvsync.placement.steps import (
     INITIALISES,
     INVALIDATES,
+    OPAQUE,
     READ,
-    UNREAD,
     USES_MBARRIER,
     WRITE,
     AccessStep,
 )
 
-_NOUNS = {
-    READ: "read",
-    WRITE: "write",
-    UNREAD: "unknown code",
-    INITIALISES: "mbarrier's initialisation",
-    INVALIDATES: "mbarrier's invalidation",
-    USES_MBARRIER: "mbarrier operation",
-}
-_ARRIVE = "no barrier can stand between them, since only some threads would arrive"
+_NOUNS = (READ, WRITE, OPAQUE, INITIALISES, INVALIDATES, USES_MBARRIER)
 
 
 def _at(access: AccessStep) -> str:
     place = access.instruction.location
-    return f"the {_NOUNS.get(access.kind, 'atomic')} at {Location(place.file, place.line)}"
+    noun = access.kind if access.kind in _NOUNS else "atomic"
+    return f"the {noun} at {Location(place.file, place.line)}"
 
 
 def _when(hazard: Hazard) -> str:
-    return (
-        " in a later turn of the loop"
-        if hazard.way.loop in set(hazard.second.node.loops()) & set(hazard.first.node.loops())
-        else ""
-    )
+    around_both = set(hazard.first.node.loops()) & set(hazard.second.node.loops())
+    return " in a later turn of the loop" if hazard.way.loop in around_both else ""
 
 
 def reason(hazard: Hazard) -> str:
@@ -56,7 +47,7 @@ def _diagnostic(obstacle: Obstacle) -> PlacementError | NvsyncWarning:
     elif first.instruction is second.instruction and not hazard.way.loop:
         why, cure = "they are one statement", "split it, so that a barrier can stand between"
     else:
-        why = _ARRIVE
+        why = "no barrier can stand between them, since only some threads would arrive"
         cure = "close the branch or loop between the two, and open another with the same condition"
     location = second.instruction.location
     if threads:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from nvsync.ir import IrFunction, IrInstruction
@@ -11,9 +10,10 @@ from nvsync.passes.effects import CLOBBER
 from nvsync.passes.program import IrProgram
 from nvsync.placement.conflicts import may_overlap
 from nvsync.placement.hazards import Hazard, Hazards
-from nvsync.placement.kernels import KernelAnalysis, narrow
+from nvsync.placement.kernels import KernelAnalysis
 from nvsync.placement.memories import ANY_SHARED, MemoryObject, Variables
-from nvsync.placement.steps import IN_CTA, AccessStep, BarrierPoint
+from nvsync.placement.obstacles import Obstacle, find_obstacles
+from nvsync.placement.steps import IN_CTA, AccessStep, BarrierPoint, narrow
 from nvsync.placement.thinning import Thinning
 from nvsync.placement.threads import BlockSizes
 
@@ -26,15 +26,9 @@ class Addition(NamedTuple):
     hazard: Hazard
 
 
-class Obstacle(NamedTuple):
-    """A hazard that no barrier can mend."""
-
-    hazard: Hazard
-    between_branches: bool
-    threads: tuple[str, str] | None  # two that surely meet; None if it is not certain
-
-
 class BarrierPlan:
+    """The whole analysis runs as it is made. It changes no module."""
+
     def __init__(
         self, program: IrProgram, block: BlockSizes | None = None, prunes: bool = False
     ) -> None:
@@ -43,7 +37,6 @@ class BarrierPlan:
         self.pinned: list[IrInstruction] = []  # loads that must stay in their branches
         self.obstacles: list[Obstacle] = []
         self.left_alone: dict[tuple[MemoryObject, str], IrInstruction] = {}  # with what guards it
-        self.barrier_id = 0
         self._program = program
         points: dict[tuple[IrInstruction, bool], BarrierPoint] = {}
         variables = Variables(program)
@@ -52,16 +45,17 @@ class BarrierPlan:
             for function in program.definitions
             if function.is_kernel
         ]
+        self.barrier_id = self._free_barrier_id()
         self._close_unseen_callees()
         hazards = [Hazards(kernel) for kernel in self.kernels]
         for each in hazards:
             self.left_alone |= each.kernel.effects.left_alone
-            self._find_obstacles(each)
+            self.obstacles += find_obstacles(each)
         thinning = Thinning(hazards, points.values())
         thinning.run()
         for each in hazards:
-            for (first, second), wait in each.guarded.items():
-                self._leave(memory_of(first, second), wait.what, wait.instruction)
+            for first, second, wait in each.guarded:
+                self.left_alone.setdefault((memory_of(first, second), wait.what), wait.instruction)
         self.additions = [
             Addition(point.instruction, point.reach == IN_CTA, thinning.reasons[point])
             for point in thinning.points
@@ -78,12 +72,6 @@ class BarrierPlan:
         )
         self.pinned = list(dict.fromkeys(pinned))
 
-    def _leave(self, memory: MemoryObject, what: str, instruction: IrInstruction) -> None:
-        self.left_alone.setdefault((memory, what), instruction)
-
-    def _callees(self, function: IrFunction) -> Iterator[IrFunction]:
-        return filter(None, map(self._program.callee, function.calls))
-
     def _close_unseen_callees(self) -> None:
         """Nothing says which threads make a call that was not expanded, or that leads to a trap."""
         program, frames = self._program, (f for each in self.kernels for f in each.graph.frames)
@@ -94,49 +82,37 @@ class BarrierPlan:
                 roots.append(callee)
             elif not call.callee:
                 roots += [each for each in program.definitions if not each.is_kernel]
-        if closed := closure(roots, self._callees):
+        if closed := closure(roots, self._program.callees):
             for kernel in self.kernels:
                 narrow(step for step in kernel.steps if step.node.frame.function in closed)
+
+    def _free_barrier_id(self) -> int:
+        """A barrier cannot count all threads and some of them at once."""
         taken = {number for kernel in self.kernels for number in kernel.effects.counted_ids}
-        if 0 in taken:  # A barrier cannot count all threads and some of them at once.
-            self.barrier_id = max((each for each in _BARRIER_IDS if each not in taken), default=0)
+        free = [each for each in _BARRIER_IDS if each not in taken]
+        return free[-1] if free and 0 in taken else 0
 
     def _protect_from_pruning(self) -> None:
         """A barrier in a branch may pair with any other, and an unknown caller may need any."""
-        seen = {frame.function for kernel in self.kernels for frame in kernel.graph.frames}
-        outside = closure((f for f in self._program.definitions if f not in seen), self._callees)
+        seen = {function for kernel in self.kernels for function in kernel.graph.functions}
+        outside = closure(set(self._program.definitions) - seen, self._program.callees)
         for kernel in self.kernels:
-            barriers = [
-                s for s in kernel.steps if s.point and s.point.exists and s.point.most == IN_CTA
-            ]
+            barriers = [s for s in kernel.steps if s.is_cta_barrier]
             is_irregular = any(kernel.spread(step.node) for step in barriers)
             for step in barriers:
                 if step.point and (is_irregular or step.node.frame.function in outside):
                     step.point.is_plain = False
 
-    def _find_obstacles(self, hazards: Hazards) -> None:
-        kernel, handovers = hazards.kernel, hazards.handovers
-        found: dict[frozenset[IrInstruction], Obstacle] = {}
-        for between_branches, each in (
-            (False, hazards.unfixable),
-            (True, hazards.between_branches),
-        ):
-            for hazard in each():
-                first, second, way, reach = hazard
-                wait = handovers.possible_wait(first, second, way.loop is not None)
-                if between_branches:
-                    wait = wait or handovers.possible_wait(second, first, False)
-                key = frozenset((first.instruction, second.instruction))
-                if wait:
-                    self._leave(memory_of(first, second), wait.what, wait.instruction)
-                elif key not in found or not found[key].threads:
-                    overlap = None
-                    if kernel.spread(second.node) and not kernel.has_own_ordering:
-                        overlap = kernel.conflicts.certain(first, second, way, reach)
-                    a, b = map(kernel.threads.name, overlap.threads) if overlap else ("", "")
-                    obstacle = Obstacle(hazard, between_branches, (a, b) if overlap else None)
-                    found[key] = obstacle if overlap else found.get(key, obstacle)
-        self.obstacles += found.values()
+    def synchronizing(self) -> tuple[list[IrFunction], list[IrInstruction]]:
+        """The functions that gain a barrier, themselves or further down, and the calls to them."""
+        functions = dict.fromkeys(addition.before.function for addition in self.additions)
+        calls: dict[IrInstruction, None] = {}
+        for kernel in self.kernels:
+            for frame in reversed(kernel.graph.frames):
+                if frame.caller and frame.function in functions:
+                    functions[frame.caller.frame.function] = None
+                    calls[frame.caller.ending] = None
+        return list(functions), list(calls)
 
 
 def _may_be_moved(access: AccessStep) -> bool:

@@ -12,7 +12,7 @@ from nvsync.errors import InputError
 from nvsync.ir import IrFunction, IrInstruction, IrModule, unquote
 from nvsync.passes.effects import CLOBBER
 from nvsync.passes.written import Written
-from nvsync.placement.editing import WARP_BARRIER, denies_barriers, synchronizing
+from nvsync.placement.editing import WARP_BARRIER, denies_barriers
 from nvsync.placement.plan import BarrierPlan
 from nvsync.target import DIALECTS, LINE_METADATA, TARGET_METADATA, Dialect
 from nvsync.upgrader.barrier_calls import Rewriter
@@ -38,11 +38,8 @@ class Rewriting:
     """`written` holds `text` as it was upgraded for LLVM to read."""
 
     def __init__(self, text: str, written: Written, dialect: Dialect) -> None:
-        self._lexer, self._written, self._dialect = (
-            Lexer(text, written.lexer.file),
-            written,
-            dialect,
-        )
+        self._lexer = Lexer(text, written.lexer.file)
+        self._written, self._dialect = written, dialect
         self._spacing = Rewriter(self._lexer, dialect, keep_lines=False)
         self._appended: dict[str, None] = {}
         self._upgraded: list[tuple[int, int, Edit]] = []  # with where each stands in `written`
@@ -53,6 +50,7 @@ class Rewriting:
             growth += len(new) - (end - start)
 
     def _original(self, offset: int) -> int:
+        """From an offset in the upgraded text to one in the user's."""
         index = bisect_right(self._upgraded, offset, key=lambda each: each[0])
         if not index:
             return offset
@@ -74,7 +72,7 @@ class Rewriting:
         ]
         edits += (self._insertion(load, CLOBBER) for load in plan.pinned)
         edits += map(self._removal, plan.removals)
-        changed, calls = synchronizing(plan)
+        changed, calls = plan.synchronizing()
         for function in changed:
             edits += self._header(function)
         for call in calls:
@@ -103,14 +101,9 @@ class Rewriting:
 
     def _insertion(self, before: IrInstruction, statement: str) -> Edit:
         opcode = self._opcode(before)
-        start = min(
-            [opcode, *(each.start for each in result_and_tail(self._lexer, opcode) if each)]
-        )
-        return (
-            start,
-            start,
-            statement + self._lines(opcode, before) + self._spacing.separator(start, opcode),
-        )
+        start = min([opcode, *(s.start for s in result_and_tail(self._lexer, opcode) if s)])
+        statement += self._lines(opcode, before) + self._spacing.separator(start, opcode)
+        return start, start, statement
 
     def _lines(self, opcode: int, instruction: IrInstruction) -> str:
         """The source line of the statement there, which the barrier shares."""

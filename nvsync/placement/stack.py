@@ -33,9 +33,7 @@ class StackSlot:
         self.writes: list[StackWrite] = []
         self.is_lost = False  # whether it may be written in a way that is not among them
         self.pointers: dict[int, StackAddress] = {}  # to other slots, by where they are stored
-        self.is_read_as_data = (
-            False  # whether it is copied, or its pointers are read in another way
-        )
+        self.is_read_as_data = False  # whether it is copied, or read other than as it was stored
         self.loads: list[tuple[CallFrame, IrInstruction]] = []
 
     def writes_in(self, first: int, end: int, start: int, stop: int) -> list[StackWrite]:
@@ -51,12 +49,11 @@ class StackAddress(NamedTuple):
 
 class StackSlots:
     def __init__(self, graph: KernelGraph) -> None:
-        self.spots: dict[tuple[CallFrame, Value], StackAddress] = {}
+        self.pointees: dict[tuple[CallFrame, Value], StackAddress] = {}
         self._slots: list[StackSlot] = []
         self._other_loads: list[tuple[StackSlot, int, IrInstruction]] = []
-        self._passed_round: list[tuple[CallFrame, IrInstruction]] = []
-        texts = {frame.function: frame.function.text for frame in graph.frames}.values()
-        if not any(" = alloca " in text or "byval(" in text for text in texts):
+        self._phis: list[tuple[CallFrame, IrInstruction]] = []
+        if not any(" = alloca " in each.text or "byval(" in each.text for each in graph.functions):
             return
         kernel = graph.entry.frame
         for parameter in graph.kernel.parameters:
@@ -69,64 +66,64 @@ class StackSlots:
                     self._add(node.frame, instruction).is_lost = node.block is not first
                 elif "ptr" in instruction.text:
                     self._follow(node, instruction)
-        self._close()
+        self._find_lost()
 
     def _add(self, frame: CallFrame, origin: Value) -> StackSlot:
         self._slots.append(slot := StackSlot(origin))
-        self.spots[frame, origin] = StackAddress(slot, 0)
+        self.pointees[frame, origin] = StackAddress(slot, 0)
         return slot
 
     def _follow(self, node: FlowNode, instruction: IrInstruction) -> None:
         frame, opcode = node.frame, instruction.opcode
         if opcode == "phi":
-            self._passed_round.append((frame, instruction))
+            self._phis.append((frame, instruction))
             return
-        spots = [self.spots.get((frame, operand)) for operand in instruction.operands]
-        if node.callee and instruction is node.instructions[-1]:
-            self._pass(node, node.callee, spots)
-        elif not any(spots) or opcode == "icmp":
+        pointees = [self.pointees.get((frame, operand)) for operand in instruction.operands]
+        if node.callee and instruction is node.ending:
+            self._pass(node, node.callee, pointees)
+        elif not any(pointees) or opcode == "icmp":
             return
-        elif opcode == "load" and spots[0]:
-            self._load(frame, instruction, spots[0])
+        elif opcode == "load" and pointees[0]:
+            self._load(frame, instruction, pointees[0])
         elif opcode == "store":
-            self._store(node, instruction, *spots)
-        elif opcode in ("bitcast", "addrspacecast", "getelementptr") and spots[0]:
-            slot, offset = spots[0]
+            self._store(node, instruction, *pointees)
+        elif opcode in ("bitcast", "addrspacecast", "getelementptr") and pointees[0]:
+            slot, offset = pointees[0]
             step = constant_offset(instruction) if opcode == "getelementptr" else 0
             known = None if offset is None or step is None else offset + step
-            self.spots[frame, instruction] = StackAddress(slot, known)
-        elif opcode == "ret" and frame.caller and spots[0] and _has_one_return(frame):
-            self.spots[frame.caller.frame, frame.caller.instructions[-1]] = spots[0]
+            self.pointees[frame, instruction] = StackAddress(slot, known)
+        elif opcode == "ret" and frame.caller and pointees[0] and _has_one_return(frame):
+            self.pointees[frame.caller.frame, frame.caller.ending] = pointees[0]
         elif (instruction.callee or "").startswith((*_COPIES, "llvm.memset.")):
             size = instruction.operands[2].integer
-            self._write(spots[0], node, instruction, size, instruction.operands[1])
-            if spots[1]:
-                spots[1].slot.is_read_as_data = True
+            self._write(pointees[0], node, instruction, size, instruction.operands[1])
+            if pointees[1]:
+                pointees[1].slot.is_read_as_data = True
         elif not (instruction.callee or "").startswith(_IGNORED):
-            for spot in filter(None, spots):
-                spot.slot.is_lost = True
+            for pointee in filter(None, pointees):
+                pointee.slot.is_lost = True
 
-    def _pass(self, node: FlowNode, callee: CallFrame, spots: list[StackAddress | None]) -> None:
-        call = node.instructions[-1]
-        for parameter, argument, spot in zip(
-            callee.function.parameters, call.operands, spots, strict=True
+    def _pass(self, node: FlowNode, callee: CallFrame, pointees: list[StackAddress | None]) -> None:
+        call = node.ending
+        for parameter, argument, pointee in zip(
+            callee.function.parameters, call.operands, pointees, strict=True
         ):
             if parameter.is_byval:
                 copy = StackAddress(self._add(callee, parameter), 0)
                 self._write(copy, node, call, byval_type(parameter).size, argument)
-                if spot:
-                    spot.slot.is_read_as_data = True
-            elif spot:
-                self.spots[callee, parameter] = spot
+                if pointee:
+                    pointee.slot.is_read_as_data = True
+            elif pointee:
+                self.pointees[callee, parameter] = pointee
 
-    def _load(self, frame: CallFrame, load: IrInstruction, spot: StackAddress) -> None:
-        spot.slot.loads.append((frame, load))
-        if spot.offset is None:
-            spot.slot.is_read_as_data = True
-        elif load.type.kind == "ptr" and (held := spot.slot.pointers.get(spot.offset)):
-            self.spots[frame, load] = held
+    def _load(self, frame: CallFrame, load: IrInstruction, pointee: StackAddress) -> None:
+        pointee.slot.loads.append((frame, load))
+        if pointee.offset is None:
+            pointee.slot.is_read_as_data = True
+        elif load.type.kind == "ptr" and (held := pointee.slot.pointers.get(pointee.offset)):
+            self.pointees[frame, load] = held
         else:
-            self._other_loads.append((spot.slot, spot.offset, load))
+            self._other_loads.append((pointee.slot, pointee.offset, load))
 
     def _store(
         self,
@@ -159,10 +156,12 @@ class StackSlots:
             to.slot.writes.append(write := StackWrite(node, instruction, to.offset, size, source))
             to.slot.is_lost |= any(_overlap(write, offset) for offset in to.slot.pointers)
 
-    def _close(self) -> None:
-        for frame, phi in self._passed_round:
-            for spot in filter(None, (self.spots.get((frame, each)) for each in phi.operands)):
-                spot.slot.is_lost = True
+    def _find_lost(self) -> None:
+        for frame, phi in self._phis:
+            for pointee in filter(
+                None, (self.pointees.get((frame, each)) for each in phi.operands)
+            ):
+                pointee.slot.is_lost = True
         for slot, offset, load in self._other_loads:
             for pointer in slot.pointers:
                 slot.is_read_as_data |= pointer - load.type.store_size < offset < pointer + 8
@@ -175,8 +174,9 @@ class StackSlots:
                     pending.append(held.slot)
 
     def known(self, frame: CallFrame, pointer: Value) -> StackAddress | None:
-        spot = self.spots.get((frame, pointer))
-        return spot if spot and not spot.slot.is_lost else None
+        """Where it points, if that is in a slot whose every write is known."""
+        pointee = self.pointees.get((frame, pointer))
+        return pointee if pointee and not pointee.slot.is_lost else None
 
 
 def _overlap(write: StackWrite, pointer: int) -> bool:

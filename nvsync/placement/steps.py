@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from nvsync.ir import IrInstruction
+from nvsync.ir.cfg import closure
 from nvsync.placement.footprints import Footprint
 from nvsync.placement.inlining import FlowLoop, FlowNode
 from nvsync.placement.terms import Term
@@ -12,12 +13,12 @@ from nvsync.placement.terms import Term
 # How far apart two threads may be, or how far a barrier reaches.
 NOWHERE, IN_WARP, IN_CTA = 0, 1, 2
 
-# The kinds of access. Any other is an atomic operation that commutes with itself.
-READ, WRITE = "reads", "writes"
-UNREAD = "may touch"  # asm or a function that is not understood
-ORDERED = "is ordered with"  # a fence, a flag or a copy, whose meaning a barrier can change
-INITIALISES, USES_MBARRIER = "initialises an mbarrier in", "uses an mbarrier in"
-INVALIDATES = "invalidates an mbarrier in"
+# The kinds of access, as messages name them. Any other is an atomic that commutes with itself.
+READ, WRITE = "read", "write"
+OPAQUE = "unknown code"  # asm or a function that is not understood
+ORDERED = "ordering"  # a fence, a flag or a copy, whose meaning a barrier can change
+INITIALISES, INVALIDATES = "mbarrier's initialisation", "mbarrier's invalidation"
+USES_MBARRIER = "mbarrier operation"
 
 
 class PathStep:
@@ -31,6 +32,16 @@ class PathStep:
         self.after: list[tuple[PathStep, FlowLoop | None]] = []
         self.point: BarrierPoint | None = None  # if a barrier is or could be here
         self.bit = 0  # if it is an access: one bit for all that are alike
+
+    @property
+    def touches_shared(self) -> bool:
+        """Whether it is an access that barriers are placed for."""
+        return False
+
+    @property
+    def is_cta_barrier(self) -> bool:
+        """Whether it is one that the kernel already has."""
+        return self.point is not None and self.point.exists and self.point.most == IN_CTA
 
 
 class AccessStep(PathStep):
@@ -46,6 +57,10 @@ class AccessStep(PathStep):
         self.kind = kind
         self.footprints = tuple(footprints)
         self.by_warp = by_warp  # whether other lanes act on the address that a thread gives
+
+    @property
+    def touches_shared(self) -> bool:
+        return any(each.memory.kind == "shared" for each in self.footprints)
 
 
 class Handover(PathStep):
@@ -88,3 +103,24 @@ class BarrierPoint:
         self.reach = reach  # of the barrier that it has now
         self.is_plain = False  # whether it is a barrier that does nothing else
         self.steps: list[PathStep] = []
+
+
+def onwards(
+    steps: Iterable[PathStep], goes_on: Callable[[PathStep], bool] = lambda _: True
+) -> set[PathStep]:
+    """Those that can follow, up to and with the first on each way that does not go on."""
+    first = [each for step in steps for each, _ in step.after]
+    return closure(first, lambda step: [each for each, _ in step.after] if goes_on(step) else ())
+
+
+def backwards(steps: Iterable[PathStep], goes_on: Callable[[PathStep], bool]) -> set[PathStep]:
+    first = [each for step in steps for each, _ in step.before]
+    return closure(first, lambda step: [each for each, _ in step.before] if goes_on(step) else ())
+
+
+def narrow(steps: Iterable[PathStep], reach: int = NOWHERE) -> None:
+    """Allows no wider barrier than `reach` at these steps, and no pruning of those they have."""
+    for point in filter(None, (step.point for step in steps)):
+        point.is_plain = False
+        if not point.exists:
+            point.most = point.reach = min(point.most, reach)

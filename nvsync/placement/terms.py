@@ -25,7 +25,7 @@ import numpy as np
 
 from nvsync.placement.threads import Numbers
 
-# A spread says among which threads a value may differ, or between which two accesses conflict.
+# A spread says among which threads a value may differ.
 UNIFORM, BY_WARP, BY_THREAD = 0, 1, 2
 
 # The bits of `Term.symbols`. Each turn and each stand-in has one more, of its own.
@@ -150,7 +150,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def is_computable(term: Term) -> bool:
-    """Whether `apply` can find it from the values of its arguments."""
+    """Whether `_apply` can find it from the values of its arguments."""
     if term.lo <= -LARGEST or term.hi >= LARGEST:
         return False
     if term.op == "sum":
@@ -158,7 +158,7 @@ def is_computable(term: Term) -> bool:
     return term.data < LARGEST if term.op in ("mod", "div") else term.op in _FUNCTIONS
 
 
-def apply(term: Term, args: Sequence[Any]) -> Any:
+def _apply(term: Term, args: Sequence[Any]) -> Any:
     if term.op == "sum":
         total = term.constant
         for arg, factor in zip(args, term.data, strict=True):
@@ -174,7 +174,7 @@ def compute(term: Term, given: dict[Term, Any]) -> Any:
     if term.values is not None:
         return term.values
     if term not in given:
-        result = apply(term, [compute(arg, given) for arg in term.args])
+        result = _apply(term, [compute(arg, given) for arg in term.args])
         if term.symbols and not term.symbols & ~TID:
             term.values = result
         given[term] = result

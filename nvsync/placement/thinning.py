@@ -10,15 +10,14 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from nvsync.placement.hazards import Hazard, Hazards
-from nvsync.placement.inlining import CallFrame, FlowLoop, FlowNode
-from nvsync.placement.kernels import onwards
-from nvsync.placement.steps import IN_CTA, IN_WARP, NOWHERE, BarrierPoint, PathStep
+from nvsync.placement.inlining import CallFrame, FlowLoop, FlowNode, KernelGraph
+from nvsync.placement.steps import IN_CTA, IN_WARP, NOWHERE, BarrierPoint, onwards
 
 
 class Thinning:
     def __init__(self, kernels: Sequence[Hazards], points: Iterable[BarrierPoint]) -> None:
         self._kernels = kernels
-        self._of: dict[CallFrame, Hazards] = {
+        self._hazards: dict[CallFrame, Hazards] = {
             f: each for each in kernels for f in each.kernel.graph.frames
         }
         ordered = sorted(points, key=_dearness)
@@ -30,7 +29,7 @@ class Thinning:
         """Leaves the point with less than a barrier of that reach, if no hazard then passes it."""
         before, point.reach = point.reach, reach - 1
         for step in point.steps:
-            hazards = self._of[step.node.frame]
+            hazards = self._hazards[step.node.frame]
             if hazard := hazards.through(step, reach, prunes):
                 point.reach = before
                 self.reasons[point] = hazards.nearest(step, hazard)
@@ -97,14 +96,11 @@ class Thinning:
 
     def _arms(self, point: BarrierPoint, reach: int) -> Iterable[BarrierPoint]:
         here, (first, second, *_) = point.steps[0].node, self.reasons[point]
-        kernel = self._of[here.frame].kernel
+        kernel = self._hazards[here.frame].kernel
         for access in (second, first):
-            arm = _arm(access.node, here, self._of[here.frame])
-            if not arm:
+            if not (arm := _arm(kernel.graph, access.node, here)):
                 continue
-            steps = (
-                kernel.in_node[arm] if access is second else _last_steps(arm, self._of[here.frame])
-            )
+            steps = kernel.in_node[arm if access is second else _end_of_arm(kernel.graph, arm)]
             points = [s.point for s in steps if s.point and not s.point.exists]
             target = points[0 if access is second else -1]
             if target.reach < reach <= target.most and len(target.steps) == 1:
@@ -158,9 +154,9 @@ def _dearness(point: BarrierPoint) -> tuple[int, ...]:
     return -_depth(point), -calls, -step.node.nesting, step.number
 
 
-def _arm(node: FlowNode, here: FlowNode, hazards: Hazards) -> FlowNode | None:
+def _arm(graph: KernelGraph, node: FlowNode, here: FlowNode) -> FlowNode | None:
     """The start of the outermost arm that holds a node, of the branches at the level of `here`."""
-    graph, found = hazards.kernel.graph, None
+    found = None
     while node.rank and (node.loop is not here.loop or node.nesting > here.nesting):
         if node.loop is here.loop:
             found = node.leader
@@ -172,10 +168,10 @@ def _arm(node: FlowNode, here: FlowNode, hazards: Hazards) -> FlowNode | None:
     return found if node.leader is here.leader else None
 
 
-def _last_steps(arm: FlowNode, hazards: Hazards) -> list[PathStep]:
-    kernel, last = hazards.kernel, arm
-    for node in kernel.graph.nodes[arm.rank + 1 :]:
-        if not kernel.graph.cfg.dominates(arm, node):
+def _end_of_arm(graph: KernelGraph, arm: FlowNode) -> FlowNode:
+    last = arm
+    for node in graph.nodes[arm.rank + 1 :]:
+        if not graph.cfg.dominates(arm, node):
             break
         last = node if node.leader is arm else last
-    return kernel.in_node[last]
+    return last

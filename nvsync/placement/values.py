@@ -6,15 +6,16 @@ import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from nvsync.ir import Constant, IrInstruction, IrParameter, IrSymbol, IrVariable, Type, Value
+from nvsync.ir import Constant, IrInstruction, IrParameter, IrVariable, Type, Value
 from nvsync.ir.operands import ARITHMETIC, CASTS
+from nvsync.ir.types import GENERIC, GLOBAL, LOCAL, SHARED
 from nvsync.ops.records import INTRINSIC_PREFIX
 from nvsync.placement import arithmetic
 from nvsync.placement.algebra import Algebra
 from nvsync.placement.assembly import AsmRegisters
 from nvsync.placement.conditions import Conditions, Merge
 from nvsync.placement.inlining import CallFrame, FlowNode, KernelGraph
-from nvsync.placement.memories import ANYWHERE, REMOTE, SHARED, STACK, MemoryObject, Variables
+from nvsync.placement.memories import ANYWHERE, REMOTE, STACK, MemoryObject, Variables
 from nvsync.placement.stack import StackSlot, StackSlots, StackWrite, address_parts
 from nvsync.placement.terms import (
     BY_THREAD,
@@ -31,7 +32,6 @@ _REGISTER = f"{INTRINSIC_PREFIX}read.ptx.sreg."
 _EXTREMES = {f"llvm.{sign}{op}.": (sign, op) for sign in "su" for op in ("min", "max")}
 _IDENTITIES = ("llvm.expect.", "llvm.launder.", "llvm.strip.invariant", "llvm.ptr.annotation")
 _CHECKED = re.compile(r"llvm\.[su](add|sub|mul)\.with\.overflow\.")
-_LOCAL = 5  # the address space of the stack
 
 
 class Field(NamedTuple):
@@ -69,7 +69,7 @@ class Values(Conditions):
         if parameter.is_byval:
             term = self._stack_address(key)
         elif caller:
-            argument = caller.instructions[-1].operands[parameter.index]
+            argument = caller.ending.operands[parameter.index]
             kind = field.kind if field else parameter.type
             term = self.demand(key, caller, kind, lambda: self.at(caller, argument, field))
         else:
@@ -82,7 +82,7 @@ class Values(Conditions):
         """What a launch passes is uniform, and points into shared memory only if its type does."""
         if kind.kind == "ptr" and kind.space == SHARED:
             return self.algebra.variable(MemoryObject(name, "shared", is_apart=False))
-        if kind.kind == "ptr" and kind.space in (0, 1):
+        if kind.kind == "ptr" and kind.space in (GENERIC, GLOBAL):
             return self.algebra.variable(MemoryObject(name, "global", is_apart))
         return self.algebra.unknown(Unknown(tag, *arithmetic.bounds(kind), UNIFORM))
 
@@ -103,7 +103,7 @@ class Values(Conditions):
             if not field and (term := self._operation(node, value)):
                 return term
         kind = field.kind if field else value.type
-        operands = () if isinstance(value, IrSymbol) else getattr(value, "operands", ())
+        operands = value.operands if isinstance(value, Constant) else ()
         data = Unknown((value, field), *arithmetic.bounds(kind), UNIFORM)
         return self.algebra.unknown(data, [self.at(node, each) for each in operands])
 
@@ -210,20 +210,17 @@ class Values(Conditions):
     def _read(
         self, key: Hashable, node: FlowNode, reader: IrInstruction, pointer: Value, field: Field
     ) -> Term:
-        if spot := self.stack.known(node.frame, pointer):
-            if spot.offset is not None:
-                cell = Field(spot.offset + field.offset, field.kind)
-                return self.seen_from(self._stored(spot.slot, cell, node, reader), node.loop)
-            if not spot.slot.writes:  # a table among the kernel's parameters
-                index = (
-                    self.algebra.subtract(
-                        self.at(node, pointer), self.at(self.graph.entry, spot.slot.origin)
-                    )
-                    if isinstance(spot.slot.origin, IrParameter)
-                    else self.algebra.zero
-                )
+        if pointee := self.stack.known(node.frame, pointer):
+            if pointee.offset is not None:
+                cell = Field(pointee.offset + field.offset, field.kind)
+                return self.seen_from(self._stored(pointee.slot, cell, node, reader), node.loop)
+            if not pointee.slot.writes:  # a table among the kernel's parameters
+                origin, index = pointee.slot.origin, self.algebra.zero
+                if isinstance(origin, IrParameter):
+                    start = self.at(self.graph.entry, origin)
+                    index = self.algebra.subtract(self.at(node, pointer), start)
                 return self.unknown(key, node, field.kind, UNIFORM, [index])
-        if pointer.type.space == _LOCAL:
+        if pointer.type.space == LOCAL:
             return self.unknown(key, node, field.kind, BY_THREAD)
         return self.unknown(key, node, field.kind, UNIFORM, [self.at(node, pointer)])
 
@@ -233,19 +230,18 @@ class Values(Conditions):
         """What a slot holds before an instruction of a node, or else at the node's end."""
         start = node
         while True:
-            for write in reversed(slot.writes_in(node.rank, node.rank + 1, *_span(cell))):
-                if not before or write.instruction.position < before.position:
-                    term = self._written(write, cell)
-                    break
-            else:
-                term = self._known.get((node, slot, cell))  # type: ignore[assignment]
+            writes = slot.writes_in(node.rank, node.rank + 1, *_span(cell))
+            writes = [w for w in writes if not before or w.instruction.position < before.position]
+            term = (
+                self._written(writes[-1], cell) if writes else self._known.get((node, slot, cell))
+            )
             if not term and (earlier := self._unchanged_since(slot, cell, node)):
                 node, before = earlier, None
                 continue
-            term = term or self._at_start(slot, cell, node)
+            held: Term = term or self._at_start(slot, cell, node)
             if node is not start:
-                self.remember((start, slot, cell), start, self.seen_from(term, start.loop))
-            return term
+                self.remember((start, slot, cell), start, self.seen_from(held, start.loop))
+            return held
 
     def _unchanged_since(self, slot: StackSlot, cell: Field, node: FlowNode) -> FlowNode | None:
         """A node at whose end the cell held what it holds at the start of this one."""
@@ -276,9 +272,8 @@ class Values(Conditions):
         if instruction.opcode == "store":
             return self._part(key, node, source, field)
         if source.type.kind != "ptr":  # a memset
-            return (
-                self.algebra.zero if source.integer == 0 else self._anything(key, node, cell.kind)
-            )
+            is_zeroed = source.integer == 0
+            return self.algebra.zero if is_zeroed else self._anything(key, node, cell.kind)
         return self.demand(
             key, node, cell.kind, lambda: self._read(key, node, instruction, source, field)
         )
@@ -301,9 +296,7 @@ class Values(Conditions):
     ) -> Term:
         algebra, kind, name = self.algebra, field.kind if field else call.type, call.callee or ""
         if after := node.frame.results.get(call):
-            merge = Merge(
-                key, after, kind, lambda n: self.at(n, n.instructions[-1].operands[0], field)
-            )
+            merge = Merge(key, after, kind, lambda n: self.at(n, n.ending.operands[0], field))
             return self.merged(merge) if after.rank >= 0 else self.undefined
         if call.asm:
             if call.type.kind == "struct" and not (field and field.offset in call.type.offsets):
@@ -334,7 +327,7 @@ class Values(Conditions):
             term := self._collective(key, node, call, words, field)
         ):
             return term
-        if is_pure(call):
+        if _is_pure(call):
             return self._pure(node, call, field)
         return self.unknown(key, node, kind, BY_THREAD)
 
@@ -365,7 +358,7 @@ class Values(Conditions):
         return self.unknown(key, node, kind, BY_WARP, [lane]) if is_one_group else None
 
 
-def is_pure(call: IrInstruction) -> bool:
+def _is_pure(call: IrInstruction) -> bool:
     """Whether the result of a call to a declared function depends on its arguments alone."""
     name = call.callee or ""
     if name.startswith("__nv_"):
