@@ -320,6 +320,26 @@ def test_no_barrier_stands_under_what_threads_may_disagree_on(value):
     assert placed.warnings
 
 
+@pytest.mark.parametrize(
+    ("arm", "is_uniform"),
+    [
+        (asm("ld.shared.b32 $0, [$1];", "%own", result="%x"), True),
+        (asm("st.global.b32 [$0], 1;", "ptr %out"), False),
+        ("store i32 1, ptr %out", False),
+        ("%x = load atomic i32, ptr %mine acquire, align 4", False),
+    ],
+)
+def test_a_value_that_some_threads_load_again_is_uniform_unless_it_may_change(arm, is_uniform):
+    text = kernel(
+        "%first = load i32, ptr %out",
+        when("r", "icmp slt i32 %t, %n", arm, "%again = load i32, ptr %out"),
+        "%z = phi i32 [%again, %r], [%first, %entry]",
+        when("y", "icmp eq i32 %z, 0", WRITE, READ),
+    )
+    placed = nvsync.place_barriers(text)
+    assert (len(placed.added), len(placed.warnings)) == ((1, 0) if is_uniform else (0, 1))
+
+
 HELPER = f"""define internal i32 @swap({S} noalias %own, {S} %other) #0 {{
   store i32 1, {S} %own
   %v = load i32, {S} %other

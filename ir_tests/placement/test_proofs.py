@@ -33,7 +33,7 @@ def test_pruning_keeps_the_barriers_that_order_global_memory():
     assert nvsync.check(compiled(result.text), args=args, block=128).verdict == "verified"
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 280])
 def test_random_program(seed):
     assert trial(seed).verdict == "placed"
 

@@ -4,12 +4,13 @@
     threads, block_sizes                the threads that its CTA may have
     terms, algebra, arithmetic          integers as functions of the thread and the turn
     conditions, recurrences, values     the term of each value, branch and loop
+    reloads                             a phi of loads that read one value
     memories, footprints, assembly      what an address points to, in IR and in asm
     steps, effects, kernels             the kernel as a graph of steps
     conflicts, enumeration              whether two accesses meet in two threads
     inequalities, elimination           the same, where sizes are unknown
     rivals, handovers, hazards          which such pairs no barrier separates
-    obstacles, thinning, plan           what no barrier mends, and which barriers stay
+    unmendable, thinning, plan          what no barrier mends, and which barriers stay
     messages, editing, rewriting        the result in words, in a module, and in the user's text
 
 Its words:

@@ -35,6 +35,7 @@ _WITH_MEMORY = _words(
     " mbarrier membar multimem red setmaxnreg st stmatrix suld sured sust tcgen05 tensormap tex"
     " tld4 wgmma wmma"
 )
+_NOT_PLAIN = _words("volatile relaxed acquire mmio local")
 _BINARY = ("add", "sub", "mul", "shl", "and", "or", "xor")
 _INTEGER_TYPE = re.compile(r"[bus](8|16|32|64)")
 _REGISTER = re.compile(r"\$\{\d+(?::\w*)?\}|[\w$%]+")
@@ -79,6 +80,18 @@ def listing(asm: InlineAsm) -> AsmListing:
     declared = Counter(_REGISTER.findall(" ".join(read.directives)))
     shadowed = frozenset(name for name, count in declared.items() if count > 1)
     return AsmListing(read.instructions, arguments, writers, is_readable, branches, shadowed)
+
+
+def only_reads(asm: InlineAsm) -> bool:
+    """Whether it neither writes memory nor waits for a write."""
+    read = listing(asm)
+    return read.is_readable and all(
+        each.opcode in _ARITHMETIC or _is_plain_load(each) for each in read.instructions
+    )
+
+
+def _is_plain_load(instruction: AsmInstruction) -> bool:
+    return instruction.opcode in ("ld", "ldu") and _NOT_PLAIN.isdisjoint(instruction.qualifiers)
 
 
 def handed_on(asm: InlineAsm) -> list[int]:
@@ -224,8 +237,7 @@ class AsmRegisters:
             names = (name for each in operands for name in re.findall(r"[^\s,{}!-]+", each))
             args = [algebra.zero if n[0].isdigit() else self.value(n, index) for n in names]
             return algebra.unknown(Unknown((self._tag, tag), -(2**63), 2**63 - 1, UNIFORM), args)
-        is_plain = not {"volatile", "relaxed", "acquire", "mmio", "local"} & set(qualifiers)
-        if opcode in ("ld", "ldu") and is_plain and operands:
+        if _is_plain_load(self.listing.instructions[index]) and operands:
             return self._unknown(tag, UNIFORM, self.address(operands[0], index))
         has_mask = len(operands) > (2 if opcode in ("bar", "barrier") else 1)
         mask = self.value(operands[-1], index) if has_mask else None

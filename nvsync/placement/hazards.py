@@ -129,7 +129,7 @@ class Hazards:
         )
         return hazard._replace(first=first, second=second)
 
-    def unmendable(self) -> Iterator[Hazard]:
+    def despite_barriers(self) -> Iterator[Hazard]:
         """Those that stay while every point has the widest barrier that it can have."""
         kernel = self.kernel
         exposed = [each for each in kernel.accesses if each.touches_shared]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from nvsync.errors import Location, NvsyncWarning, PlacementError
 from nvsync.ir import IrFunction
 from nvsync.placement.hazards import Hazard
-from nvsync.placement.obstacles import Obstacle
 from nvsync.placement.plan import BarrierPlan, memory_of
 from nvsync.placement.steps import (
     INITIALISES,
@@ -16,6 +15,7 @@ from nvsync.placement.steps import (
     WRITE,
     AccessStep,
 )
+from nvsync.placement.unmendable import Unmendable
 
 _NOUNS = (READ, WRITE, OPAQUE, INITIALISES, INVALIDATES, USES_MBARRIER)
 
@@ -37,8 +37,8 @@ def reason(hazard: Hazard) -> str:
     return f"separates {_at(first)} from {_at(second)}{_when(hazard)}, in {memory}"
 
 
-def _diagnostic(obstacle: Obstacle) -> PlacementError | NvsyncWarning:
-    hazard, between_branches, threads = obstacle
+def _diagnostic(unmendable: Unmendable) -> PlacementError | NvsyncWarning:
+    hazard, between_branches, threads = unmendable
     first, second = hazard.first, hazard.second
     memory, later = memory_of(first, second).name, _at(second) + _when(hazard)
     if between_branches:
@@ -61,7 +61,7 @@ def _diagnostic(obstacle: Obstacle) -> PlacementError | NvsyncWarning:
 
 
 def diagnostics(plan: BarrierPlan) -> tuple[list[PlacementError], list[NvsyncWarning]]:
-    found = list({str(each): each for each in map(_diagnostic, plan.obstacles)}.values())
+    found = list({str(each): each for each in map(_diagnostic, plan.unmendable)}.values())
     errors = [each for each in found if isinstance(each, PlacementError)]
     return errors, [each for each in found if isinstance(each, NvsyncWarning)]
 

@@ -12,10 +12,10 @@ from nvsync.placement.conflicts import may_overlap
 from nvsync.placement.hazards import Hazard, Hazards
 from nvsync.placement.kernels import KernelAnalysis
 from nvsync.placement.memories import ANY_SHARED, MemoryObject, Variables
-from nvsync.placement.obstacles import Obstacle, find_obstacles
 from nvsync.placement.steps import IN_CTA, AccessStep, BarrierPoint, narrow
 from nvsync.placement.thinning import Thinning
 from nvsync.placement.threads import BlockSizes
+from nvsync.placement.unmendable import Unmendable, find_unmendable
 
 _BARRIER_IDS = range(16)
 
@@ -35,7 +35,7 @@ class BarrierPlan:
         self.additions: list[Addition] = []
         self.removals: list[IrInstruction] = []
         self.pinned: list[IrInstruction] = []  # loads that must stay in their branches
-        self.obstacles: list[Obstacle] = []
+        self.unmendable: list[Unmendable] = []
         self.left_alone: dict[tuple[MemoryObject, str], IrInstruction] = {}  # with what guards it
         self._program = program
         points: dict[tuple[IrInstruction, bool], BarrierPoint] = {}
@@ -50,7 +50,7 @@ class BarrierPlan:
         hazards = [Hazards(kernel) for kernel in self.kernels]
         for each in hazards:
             self.left_alone |= each.kernel.effects.left_alone
-            self.obstacles += find_obstacles(each)
+            self.unmendable += find_unmendable(each)
         thinning = Thinning(hazards, points.values())
         thinning.run()
         for each in hazards:

@@ -16,6 +16,7 @@ from nvsync.placement.assembly import AsmRegisters
 from nvsync.placement.conditions import Conditions, Merge
 from nvsync.placement.inlining import CallFrame, FlowNode, KernelGraph
 from nvsync.placement.memories import ANYWHERE, REMOTE, STACK, MemoryObject, Variables
+from nvsync.placement.reloads import repeated_load
 from nvsync.placement.stack import StackSlot, StackSlots, StackWrite, address_parts
 from nvsync.placement.terms import (
     BY_THREAD,
@@ -139,6 +140,8 @@ class Values(Conditions):
         if opcode == "load":
             return self._loaded(key, node, value, field or Field(0, kind))
         if opcode == "phi":
+            if load := repeated_load(self.graph, node, value):
+                return self.at(node, load, field)
             values = dict(zip(value.labels, operands, strict=True))
             return self.merged(Merge(key, node, kind, lambda n: self.at(n, values[n.block], field)))
         if value.is_call:

@@ -10,18 +10,18 @@ from nvsync.placement.hazards import Hazard, Hazards
 from nvsync.placement.kernels import KernelAnalysis
 
 
-class Obstacle(NamedTuple):
+class Unmendable(NamedTuple):
     hazard: Hazard
     between_branches: bool
     threads: tuple[str, str] | None  # two that surely meet; None if it is not certain
 
 
-def find_obstacles(hazards: Hazards) -> list[Obstacle]:
+def find_unmendable(hazards: Hazards) -> list[Unmendable]:
     """One for each pair of instructions. A pair that a wait may order goes to `hazards.guarded`."""
     handovers = hazards.handovers
-    found: dict[frozenset[IrInstruction], Obstacle] = {}
+    found: dict[frozenset[IrInstruction], Unmendable] = {}
     for hazard, between_branches in chain(
-        ((each, False) for each in hazards.unmendable()),
+        ((each, False) for each in hazards.despite_barriers()),
         ((each, True) for each in hazards.between_branches()),
     ):
         first, second, way, _ = hazard
@@ -34,7 +34,7 @@ def find_obstacles(hazards: Hazards) -> list[Obstacle]:
         elif key not in found or not found[key].threads:
             threads = _certain_threads(hazards.kernel, hazard)
             if threads or key not in found:
-                found[key] = Obstacle(hazard, between_branches, threads)
+                found[key] = Unmendable(hazard, between_branches, threads)
     return list(found.values())
 
 
