@@ -7,7 +7,7 @@ import sys
 import click
 
 from nvsync.api.files import replace_file
-from nvsync.api.session import settings_of
+from nvsync.api.session import driver_settings
 from nvsync.hosts.programs import run_program
 from nvsync.sessions.baseline import Baseline
 
@@ -42,7 +42,7 @@ def command(
     """
     options = dict(reporting.options)
     progress = options.pop("progress")
-    settings = settings_of(arch, gpus, **options)
+    settings = driver_settings(arch, gpus, **options)
     for path in filter(None, (program, *args, baseline, write_baseline)):
         reporting.spare(path)
     known = Baseline(()) if baseline is None else Baseline.read(baseline)

@@ -192,13 +192,13 @@ def test_the_grid_of_cooperative_groups_needs_a_cooperative_launch(cooperative, 
 
 def test_a_race_is_found_across_a_long_queue_and_the_past_stays_short(monkeypatch):
     monkeypatch.setattr("nvsync.sessions.order.QUEUE_DEPTH", 8)
-    monkeypatch.setattr("nvsync.sessions.driver._LONGEST_QUEUE", 4)
+    monkeypatch.setattr("nvsync.sessions.pending._LONGEST_QUEUE", 4)
     session = Session()
     data, other = session.allocate(32, np.int32), session.allocate(32, np.int32)
     session.launch(ADD_ONE, data, None, stream=session.stream())
     for _ in range(63):
         session.launch(ADD_ONE, other, None)
-    assert len(session._driver._explorer.past.layers) <= 4
+    assert len(session._driver._pending._explorer.past.layers) <= 4
     session.launch(ADD_ONE, data, None)
     assert {site.launch.number for site in session.report().errors[0].sites} == {1, 65}
 

@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from nvsync.api.loaded_code import LoadedCode, argument_names
 from nvsync.api.options import DEFAULT_ARCH, deadline_of, require_integer
-from nvsync.api.subject import Subject, read_ptx
+from nvsync.api.subject import Subject
 from nvsync.errors import InputError
 from nvsync.launches import Sizes, TensorMap, checked_shared
 from nvsync.launches.allocations import allocation_of
 from nvsync.launches.arguments import checked_argument
 from nvsync.launches.host_memory import host_as_numpy
-from nvsync.reports import Sources, find_kernel
 from nvsync.reports.waivers import read_waivers
 from nvsync.sessions import Driver, DriverSettings, HostArrays, Mark, SessionReport, Stream
 from nvsync.sessions.callers import caller
 from nvsync.sessions.device_arrays import DeviceArray, OwnedBuffer
 from nvsync.sessions.driver import MAX_GPUS
+from nvsync.sessions.parameters import packed
 from nvsync.sessions.report import report_on
 from nvsync.simulator.aggregates import Packer, arrays_in, is_aggregate
 from nvsync.simulator.lanes import Array
@@ -61,7 +62,7 @@ class Session:
         ignore: str | Iterable[str] = (),
     ) -> None:
         self._arch = None if arch is None else Target.parse(arch)
-        settings = settings_of(
+        settings = driver_settings(
             arch, gpus, schedules=schedules, max_steps=max_steps, timeout=timeout, ignore=ignore
         )
         self._driver = Driver(settings)
@@ -154,7 +155,7 @@ class Session:
                 code.library,
                 function,
                 shape,
-                code.library.packed(function, parameters),
+                packed(function, parameters),
                 shared=shared,
                 stream=stream,
                 dependent=dependent,
@@ -194,25 +195,24 @@ class Session:
         ).copy()
 
     def record(self, stream: Stream | None = None, *, device: int | None = None) -> Mark:
-        """An event, which stands for all that the stream has been given so far."""
-        event = self._driver.record(self._stream(stream, device))
-        self._marks.add(event)
-        return event
+        """A stream event, which stands for all that the stream has been given so far."""
+        mark = self._driver.record(self._stream(stream, device))
+        self._marks.add(mark)
+        return mark
 
     def wait(self, event: Mark, stream: Stream | None = None, *, device: int | None = None) -> None:
-        """What the stream is given from now on starts after the event."""
-        self._driver.wait(self._stream(stream, device), self._event(event))
+        """What the stream is given from now on starts after the stream event."""
+        self._driver.wait(self._stream(stream, device), self._mark(event))
 
     def synchronize(self, what: Stream | Mark | None = None) -> None:
-        """The host waits for a stream, for an event, or for everything."""
-        if what is not None:
-            self._driver.synchronize(
-                self._event(what) if isinstance(what, Mark) else self._stream(what)
-            )
+        """The host waits for a stream, for a stream event, or for everything."""
+        if what is None:
+            self._driver.synchronize()
+            self._arrays.release()
+        else:
+            own = self._mark(what) if isinstance(what, Mark) else self._stream(what)
+            self._driver.synchronize(own)
             self._arrays.hand_over(caller())
-            return
-        self._driver.synchronize()
-        self._arrays.release()
 
     def report(self) -> SessionReport:
         """Waits for everything, and gives each finding so far once."""
@@ -235,26 +235,29 @@ class Session:
         return stream
 
     def _stream_for(self, array: DeviceArray, stream: Stream | None) -> Stream:
-        self._address_of(array, hosts_too=False)
+        self._device_address(array)
         return self._stream(stream, None if stream else array.device)
 
-    def _event(self, event: Mark) -> Mark:
-        if not isinstance(event, Mark) or event not in self._marks:
+    def _mark(self, mark: Mark) -> Mark:
+        if not isinstance(mark, Mark) or mark not in self._marks:
             raise InputError("that is no event of this session", cure="make one with `record`")
-        return event
+        return mark
 
-    def _address_of(self, array: Any, *, hosts_too: bool = True) -> int:
+    def _device_address(self, array: Any) -> int:
         if isinstance(array, DeviceArray) and array._allocation.driver is self._driver:
             return array.address
-        if hosts_too and isinstance(view := host_as_numpy(array), np.ndarray):
-            return self._arrays.address(view)
         raise InputError(
             f"this {type(array).__name__} is no memory of the session",
             cure="copy it with `allocate`",
         )
 
+    def _any_address(self, array: Any) -> int:
+        if isinstance(view := host_as_numpy(array), np.ndarray):
+            return self._arrays.address(view)
+        return self._device_address(array)
+
     def _contiguous(self, array: DeviceArray) -> tuple[int, int]:
-        address = self._address_of(array, hosts_too=False)
+        address = self._device_address(array)
         if not array._view.flags.c_contiguous:
             raise InputError("a copy needs a contiguous DeviceArray", cure="copy row by row")
         return address, array._view.nbytes
@@ -271,7 +274,7 @@ class Session:
             inside.append(self.allocate(np.frombuffer(table, np.uint8), device=target.device))
             return int(inside[-1].address)
 
-        packer = Packer(lambda array: self._address_of(array, hosts_too=False), store)
+        packer = Packer(self._device_address, store)
         target._allocation.targets[target.address] = inside
         return packer.laid_out(tuple(data) if isinstance(data, list) else data)[0]
 
@@ -283,7 +286,7 @@ class Session:
             raise InputError(
                 f"{kernel.name} takes {len(kernel.parameters)} arguments, not {len(args)}"
             )
-        names = [name or f"argument {index}" for index, name in enumerate(subject.names)]
+        names = argument_names(subject)
         self._arrays.add(
             {
                 name: allocation_of(view)
@@ -299,7 +302,7 @@ class Session:
             return tables[-1].base
 
         parameters: list[bytes] = []
-        packer = Packer(self._address_of, store)
+        packer = Packer(self._any_address, store)
         for index, (parameter, value) in enumerate(zip(kernel.parameters, args, strict=True)):
             if not (is_aggregate(value) or isinstance(value, DeviceArray | TensorMap | bytes)):
                 value = checked_argument(kernel, index, value)
@@ -311,25 +314,7 @@ class Session:
         return parameters
 
 
-class LoadedCode:
-    """A source on the devices of a driver."""
-
-    def __init__(self, driver: Driver, source: Binary | Source, arch: Target | None = None) -> None:
-        texts, _, binary = read_ptx(source, arch)
-        self.library = driver.load(texts, binary.warnings if binary else ())
-        self.variables: dict[Buffer, OwnedBuffer] = {}
-        self._ir = binary.ir if binary else ""
-        self._subjects: dict[str | None, Subject] = {}
-
-    def subject(self, kernel: str | None) -> Subject:
-        if kernel not in self._subjects:
-            modules, texts = self.library.modules, self.library.texts
-            function = find_kernel(modules, kernel)
-            self._subjects[kernel] = Subject(modules, function, Sources(texts), "", (), self._ir)
-        return self._subjects[kernel]
-
-
-def settings_of(
+def driver_settings(
     arch: str | Target | None,
     gpus: int,
     *,

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nvsync.hosts.process import Process
+    from nvsync.hosts.process import PythonProcess
     from nvsync.sessions import Driver
 
 FOLDER_VARIABLE, ATTACHED_FILE = "NVSYNC_RUN", "attached"
@@ -51,11 +51,11 @@ def intercept(make_driver: Callable[[], Driver]) -> None:
 
 
 @cache
-def process() -> Process:
-    from nvsync.hosts.process import Process
+def process() -> PythonProcess:
+    from nvsync.hosts.process import PythonProcess
 
     assert _make_driver
-    return Process(_make_driver())
+    return PythonProcess(_make_driver())
 
 
 def attach_to_run() -> None:

@@ -14,7 +14,7 @@ _LEGACY_HANDLES = (0, 1)
 _ARRAYS_KEPT = 256  # along a chain of dependent launches
 
 
-class Process:
+class PythonProcess:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.arrays = driver, HostArrays(driver)
         self.loaded: dict[object, Any] = {}  # each host's code, under a key of its own

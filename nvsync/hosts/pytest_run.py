@@ -39,11 +39,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _begin(config: pytest.Config, options: Any) -> None:
     if options.nvsync and not config.pluginmanager.has_plugin("nvsync-run"):
-        from nvsync.api.session import settings_of
+        from nvsync.api.session import driver_settings
 
         try:
             ignore = options.nvsync_ignore or ()
-            settings = settings_of(options.nvsync_arch, options.nvsync_gpus, ignore=ignore)
+            settings = driver_settings(options.nvsync_arch, options.nvsync_gpus, ignore=ignore)
             config.pluginmanager.register(_Checks(settings, options), "nvsync-run")
         except NvsyncError as error:
             raise pytest.UsageError(str(error)) from None

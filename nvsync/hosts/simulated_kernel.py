@@ -9,13 +9,14 @@ from weakref import WeakSet
 
 import numpy as np
 
-from nvsync.api.session import LoadedCode
+from nvsync.api.loaded_code import LoadedCode, argument_names
 from nvsync.hosts.intercepting import process
 from nvsync.launches import Launch, LaunchShape
 from nvsync.ptx.model import Function
 from nvsync.runtime.device import stream_handle
 from nvsync.sessions import MULTIPROCESSORS
 from nvsync.sessions.callers import caller
+from nvsync.sessions.parameters import packed
 from nvsync.simulator.aggregates import Packer, arrays_in
 from nvsync.toolchain.binary import Binary
 
@@ -36,10 +37,8 @@ class SimulatedKernel:
 
     def queue(self, launch: Launch, stream: Any) -> None:
         driver, kernel = self._process.driver, self._subject.kernel
-        names = (name or f"argument {index}" for index, name in enumerate(self._subject.names))
-        arrays = dict(
-            a for each in zip(launch.arguments, names, strict=True) for a in arrays_in(*each)
-        )
+        named = zip(launch.arguments, argument_names(self._subject), strict=True)
+        arrays = dict(found for value, name in named for found in arrays_in(value, name))
         hosts = {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}
         if not all(self._is_simulated(arrays[name]) for name in arrays.keys() - hosts):
             self._process.unmodelled("nvsync.launch on an array of a real GPU", "pass NumPy arrays")
@@ -52,7 +51,7 @@ class SimulatedKernel:
                 self._library,
                 kernel,
                 launch.shape,
-                self._library.packed(kernel, values),
+                packed(kernel, values),
                 shared=launch.shared,
                 stream=own,
                 dependent=launch.dependent,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from nvsync.sessions.order import StreamClock
+from nvsync.sessions.order import StreamClock, includes, includes_task
 from nvsync.simulator.machine import Limits, Machine
 from nvsync.simulator.memory import Memory
 from nvsync.simulator.tasks import Task
@@ -23,31 +23,23 @@ def can_end(
 ) -> list[Task]:
     """The tasks up to `needed`, and all others that a trial run shows to end beside them."""
     batch = [*queue]
-
-    def is_needed(task: Task) -> bool:
-        return task.number <= needed.get(task.stream, 0)
-
-    while any(task.traits.listens and not is_needed(task) for task in batch):
+    while any(task.traits.listens and not includes_task(needed, task) for task in batch):
         stuck = _stuck(batch, memory, limits, _ENDS_OF_A_WAIT)
-        if not stuck or any(map(is_needed, stuck)):
+        if not stuck or any(includes_task(needed, task) for task in stuck):
             break
         first = {task.stream: task.number for task in reversed(stuck)}
         batch = [task for task in batch if not _is_held(task, first)]
     return batch
 
 
-def stages(batch: Sequence[Task]) -> list[list[Task]]:
+def sequential_parts(batch: Sequence[Task]) -> list[list[Task]]:
     """Parts that cannot overlap. A grid that may need many schedules then repeats no other."""
     clocks = [dict(task.after) for task in batch]
     found: list[list[Task]] = []
     last: StreamClock = {}
     for at, task in enumerate(batch):
         is_worth_it = not (at and _runs_once(task) and _runs_once(batch[at - 1]))
-        if is_worth_it and all(
-            clock.get(stream, 0) >= number
-            for clock in clocks[at:]
-            for stream, number in last.items()
-        ):
+        if is_worth_it and all(includes(clock, last) for clock in clocks[at:]):
             found.append([])
             last = {}
         found[-1].append(task)
@@ -64,7 +56,7 @@ def is_stuck(queue: Sequence[Task], needed: StreamClock, memory: Memory, limits:
     if not any(task.traits.listens for task in queue):
         return False
     stuck = _stuck(queue, memory, limits, ("deadlock",))
-    return any(task.number <= needed.get(task.stream, 0) for task in stuck)
+    return any(includes_task(needed, task) for task in stuck)
 
 
 def _stuck(
@@ -78,6 +70,7 @@ def _stuck(
     return [task for task in batch if task.number in numbers]
 
 
-def _is_held(task: Task, first: StreamClock) -> bool:
+def _is_held(task: Task, first: dict[int, int]) -> bool:
+    """Whether it is, or comes after, the first stuck task of some stream."""
     places = (*task.after, (task.stream, task.number))
     return any(stream in first and number >= first[stream] for stream, number in places)

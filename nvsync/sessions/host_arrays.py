@@ -18,7 +18,7 @@ class HostArrays:
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._starts: list[int] = []
+        self._starts: list[int] = []  # the keys below, sorted: each buffer's address on the host
         self._buffers: dict[int, Buffer] = {}
 
     def add(self, arrays: Mapping[str, Array], at: Mapping[int, int] | None = None) -> None:

@@ -14,6 +14,7 @@ class Labels(Mapping[int, LaunchLabel]):
 
     def __init__(self) -> None:
         self._calls: dict[tuple[str, Location | None], int] = {}
+        # For each task, an index into `_calls`, and its number among the launches or else 0.
         self._call_of, self._launch_of = array("I"), array("I")
         self._first_task, self._launches, self._forgotten = 1, 0, 0
 

@@ -10,7 +10,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from nvsync.sessions.order import StreamClock, includes
+from nvsync.sessions.order import StreamClock, includes, includes_task
 from nvsync.simulator.memory import Region
 from nvsync.simulator.problems import Party, Problem
 from nvsync.simulator.tasks import Task
@@ -70,7 +70,7 @@ class Leases:
             return Problem("data-race", message, _ORDER_THEM, [before.call, use])
         for later in (calls[index] for index in range(at, len(calls))):
             if isinstance(later, LeaseEnd):
-                is_over = includes(later.ended, {task.stream: task.number})
+                is_over = includes_task(later.ended, task)
                 return None if is_over else _races_with_free(region, use, later)
         uses = self._last_uses.setdefault(region, {})
         if task.stream not in uses or uses[task.stream].launch < task.number:

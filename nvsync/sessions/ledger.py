@@ -2,40 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TypeAlias
 
+from nvsync.checker.exploring import Exploration
 from nvsync.checker.timeline import Event
 from nvsync.errors import Location, NvsyncWarning
 from nvsync.ptx.flow import Op
 from nvsync.ptx.model import Function
-from nvsync.reports import (
-    Collector,
-    Finding,
-    Site,
-    Sources,
-    never_ran,
-    untried_pairs,
-)
+from nvsync.reports import Collector, Finding, Site, Sources, never_ran, untried_pairs
 from nvsync.sessions.labels import Labels
 from nvsync.sessions.library import Library
 from nvsync.sessions.report import ProcessOutcome, Tally, identity
+from nvsync.simulator.problems import Problem
 from nvsync.simulator.tasks import Grid, Task
 
-if TYPE_CHECKING:
-    from nvsync.checker.exploring import Exploration
+# Is told the tally at each change, and all that has been found if any of that is new.
+Journal: TypeAlias = Callable[[Tally, ProcessOutcome | None], None]
 
 
 class Ledger:
-    def __init__(self, ignore: Sequence[str]) -> None:
-        self._ignore, self._texts = ignore, dict[str, str]()
-        self._sources = Sources({})
+    def __init__(self, ignore: Sequence[str], journal: Journal | None) -> None:
+        self._ignore, self._journal = ignore, journal
+        self._texts, self._sources = dict[str, str](), Sources({})
         self.labels = Labels()
         self.start_anew()
 
     def start_anew(self) -> None:
-        self.tally, self.has_news = Tally(), False
+        self.tally, self._process = Tally(), os.getpid()
         self._findings: dict[object, Finding] = {}
         self._ignored: dict[object, Finding] = {}
         self._kernels: dict[Library, dict[str, Function]] = {}
@@ -52,10 +48,12 @@ class Ledger:
         return unique
 
     def enter_launch(self, library: Library, kernel: Function, location: Location | None) -> None:
+        self._leave_parent()
         self._kernels.setdefault(library, {})[kernel.name] = kernel
         self.tally.launches += 1
         self.tally.unchecked += 1
         self.labels.add_launch(kernel.name, location)
+        self._publish(has_news=False)
 
     @property
     def wants_timeline(self) -> bool:
@@ -65,6 +63,7 @@ class Ledger:
     def enter_exploration(
         self, tasks: Iterable[Task], found: Exploration, collector: Collector
     ) -> None:
+        self._leave_parent()
         grids = [task for task in tasks if isinstance(task, Grid)]
         tally = self.tally
         tally.unchecked = max(tally.unchecked - len(grids), 0)
@@ -77,33 +76,50 @@ class Ledger:
             self._untried[id(first.instruction), id(second.instruction)] = first, second
         if grids and found.timeline:
             self._timeline = found.timeline
-        self.enter_findings(collector)
+        self._enter_findings(collector)
 
-    def enter_findings(self, collector: Collector) -> None:
+    def enter_problem(self, problem: Problem) -> None:
+        collector = Collector(self._ignore)
+        collector.add(problem)
+        self._enter_findings(collector)
+
+    def enter_repairs(self, repairs: Iterable[NvsyncWarning], file: str) -> None:
+        collector = Collector(self._ignore)
+        collector.add_repairs(repairs, file)
+        self._enter_findings(collector)
+
+    def close(self) -> ProcessOutcome:
+        """All that has been found, with what was never run or tried."""
+        self._leave_parent()
+        untried = untried_pairs(self._untried.values(), self._sources)
+        outcome = replace(self._outcome(), never_ran=self._never_ran(), untried=untried)
+        if self._journal:
+            self._journal(outcome.tally, outcome)
+        return outcome
+
+    def _enter_findings(self, collector: Collector) -> None:
+        self._leave_parent()
+        has_news = False
         for kept, found in (
             (self._findings, collector.findings(self._sources, self.labels)),
             (self._ignored, collector.ignored(self._sources, self.labels)),
         ):
             for finding in map(_with_host_sites, found):
-                self.has_news |= kept.setdefault(identity(finding), finding) is finding
+                has_news |= kept.setdefault(identity(finding), finding) is finding
+        self._publish(has_news=has_news)
 
-    def enter_repairs(self, repairs: Iterable[NvsyncWarning], file: str) -> None:
-        collector = Collector(self._ignore)
-        collector.add_repairs(repairs, file)
-        self.enter_findings(collector)
+    def _leave_parent(self) -> None:
+        """After a fork, what came before is the parent's to report."""
+        if self._process != os.getpid():
+            self.start_anew()
 
-    def outcome(self, *, with_gaps: bool) -> ProcessOutcome:
-        self.has_news = False
-        found = ProcessOutcome(
-            replace(self.tally),
-            [*self._findings.values()],
-            [*self._ignored.values()],
-            timeline=self._timeline,
-        )
-        if not with_gaps:
-            return found
-        untried = untried_pairs(self._untried.values(), self._sources)
-        return replace(found, never_ran=self._never_ran(), untried=untried)
+    def _publish(self, *, has_news: bool) -> None:
+        if self._journal:
+            self._journal(self.tally, self._outcome() if has_news else None)
+
+    def _outcome(self) -> ProcessOutcome:
+        findings, ignored = [*self._findings.values()], [*self._ignored.values()]
+        return ProcessOutcome(replace(self.tally), findings, ignored, timeline=self._timeline)
 
     def _never_ran(self) -> list[Site]:
         ran = self._ran.values()

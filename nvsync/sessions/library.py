@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 from nvsync.errors import InputError
 from nvsync.ptx.model import Function, Module
 from nvsync.ptx.module import read_module
-from nvsync.simulator.memory import Buffer, Memory, round_up
+from nvsync.simulator.memory import Buffer, Memory
 from nvsync.simulator.program import Image, Program, plain_name
 
 _MOST_PROGRAMS = 256
@@ -28,22 +28,6 @@ class Library:
     @cached_property
     def kernels(self) -> dict[str, Function]:
         return {name: k for module in self.modules for name, k in module.kernels.items()}
-
-    @staticmethod
-    def layout(kernel: Function) -> tuple[list[int], int]:
-        """The offset of each parameter, and the bytes of all."""
-        offsets, end = [], 0
-        for parameter in kernel.parameters:
-            offsets.append(round_up(end, max(parameter.align, 1)))
-            end = offsets[-1] + parameter.size
-        return offsets, end
-
-    @classmethod
-    def packed(cls, kernel: Function, parameters: Iterable[bytes]) -> bytes:
-        data = bytearray()
-        for offset, own in zip(cls.layout(kernel)[0], parameters, strict=True):
-            data += bytes(offset - len(data)) + own
-        return bytes(data)
 
     def program(self, kernel: Function, shared: int, device: int) -> Program:
         key = kernel.name, shared, device
@@ -86,6 +70,7 @@ class Library:
 
     @cached_property
     def _homes(self) -> dict[str, Module]:
+        """The module that defines each variable."""
         return {
             name: module
             for module in reversed(self.modules)

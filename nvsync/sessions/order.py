@@ -1,4 +1,4 @@
-"""What comes before what, by the rules of CUDA's streams and events."""
+"""What comes before what, by the rules of CUDA's streams and stream events."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeAlias
+
+from nvsync.simulator.tasks import Task
 
 StreamClock: TypeAlias = dict[int, int]  # each stream's last task that is known to have ended
 
@@ -18,9 +20,13 @@ def includes(clock: StreamClock, other: StreamClock) -> bool:
     return all(number <= clock.get(stream, 0) for stream, number in other.items())
 
 
+def includes_task(clock: StreamClock, task: Task) -> bool:
+    return task.number <= clock.get(task.stream, 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Mark:
-    """All that a stream had been given when an event was recorded on it."""
+    """A stream event: all that its stream had been given when it was recorded."""
 
     clock: StreamClock
 
@@ -30,7 +36,7 @@ class Stream:
     number: int
     device: int
     is_blocking: bool
-    clock: StreamClock = field(default_factory=dict)
+    clock: StreamClock = field(default_factory=dict)  # all that it has been given or must wait for
     before_last: StreamClock = field(
         default_factory=dict
     )  # what a dependent launch still waits for
@@ -43,6 +49,7 @@ class StreamOrder:
         self._is_queued = is_queued
         self._numbers = count()
         self.legacy = [self.stream(device, is_blocking=False) for device in range(devices)]
+        # For each device, the join of its blocking streams' clocks, and of all its streams'.
         self._blocking: list[StreamClock] = [{} for _ in range(devices)]
         self._all: list[StreamClock] = [{} for _ in range(devices)]
         self.seen: StreamClock = {}  # by the host
@@ -122,10 +129,13 @@ class StreamOrder:
         return legacy.clock if stream.is_blocking else {}
 
     def _publish(self, stream: Stream) -> None:
-        for clocks in (self._all, self._blocking)[: 1 + stream.is_blocking]:
-            clocks[stream.device] = self._joined(clocks[stream.device], stream.clock)
+        device = stream.device
+        self._all[device] = self._joined(self._all[device], stream.clock)
+        if stream.is_blocking:
+            self._blocking[device] = self._joined(self._blocking[device], stream.clock)
 
     def _joined(self, *clocks: StreamClock) -> StreamClock:
+        """Settled tasks are left out, so that clocks stay small."""
         joined: StreamClock = {}
         for clock in clocks:
             for stream, task in clock.items():

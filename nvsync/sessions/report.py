@@ -11,7 +11,6 @@ from nvsync.errors import Location
 from nvsync.reports import Finding, Report, Site
 from nvsync.reports.findings import SEVERITIES
 from nvsync.simulator.codes import CLASSES
-from nvsync.simulator.problems import count
 
 _NO_SHAPE = (0, 0, 0)
 
@@ -67,7 +66,7 @@ def report_on(name: str, outcomes: Sequence[ProcessOutcome]) -> SessionReport:
     if unchecked := sum(tally.unchecked for tally in tallies):
         message = f"the program ended before the check of {_launches(unchecked)}"
         cure = "let it run to its end, or synchronize before it leaves"
-        findings.append(host_finding("interrupted", message, cure, Site(Location(name), "")))
+        findings.append(program_finding(name, "interrupted", message, cure))
     report = SessionReport(
         kernel=name,
         grid=_NO_SHAPE,
@@ -89,9 +88,10 @@ def report_on(name: str, outcomes: Sequence[ProcessOutcome]) -> SessionReport:
     return replace(report, coverage=_coverage(report), every_schedule=every_schedule)
 
 
-def host_finding(code: str, message: str, cure: str | None, site: Site) -> Finding:
+def program_finding(program: str, code: str, message: str, cure: str) -> Finding:
+    """One that has no line."""
     kind, severity, _ = CLASSES[code]
-    return Finding(code, kind, severity, message, cure, (site,))
+    return Finding(code, kind, severity, message, cure, (Site(Location(program), ""),))
 
 
 def identity(finding: Finding) -> object:
@@ -120,4 +120,4 @@ def _coverage(report: SessionReport) -> str:
 
 
 def _launches(number: int) -> str:
-    return count(number, "launch").replace("launchs", "launches")
+    return "1 launch" if number == 1 else f"{number:,} launches"

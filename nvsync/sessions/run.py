@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from secrets import token_hex
 from time import monotonic_ns
 
-from nvsync.errors import Location
-from nvsync.reports import Site
-from nvsync.sessions.driver import Driver, DriverSettings
-from nvsync.sessions.report import ProcessOutcome, SessionReport, Tally, host_finding, report_on
+from nvsync.sessions.driver import Driver
+from nvsync.sessions.pending import KernelOutput
+from nvsync.sessions.report import ProcessOutcome, SessionReport, Tally, program_finding, report_on
+from nvsync.sessions.settings import DriverSettings
 
 
 class Run:
@@ -41,26 +41,16 @@ class Run:
         """Stops the checks of this process."""
         self._interruption.set()
 
-    def driver(self) -> Driver:
-        return Driver(self._settings, journal=_Journal(self.folder), progress=self._tell)
+    def driver(self, show: Callable[[KernelOutput], None] | None = None) -> Driver:
+        journal = _JournalFiles(self.folder)
+        return Driver(self._settings, journal=journal, progress=self._tell, show=show)
 
     def report(self, program: str, *, is_late: bool = False) -> SessionReport:
-        outcomes = []
-        for path in sorted(self.folder.glob("*.tally")):
-            if data := path.read_bytes():
-                found = path.with_suffix(".found")
-                outcome = (
-                    pickle.loads(found.read_bytes()) if found.exists() else ProcessOutcome(Tally())
-                )
-                outcomes.append(replace(outcome, tally=pickle.loads(data)))
+        outcomes = [*_read_journals(self.folder)]
         if is_late:
-            message, site = (
-                "the program has not ended in the time that it was given",
-                Site(Location(program), ""),
-            )
-            late = host_finding(
-                "time-limit", message, "give smaller inputs, or raise the timeout", site
-            )
+            message = "the program has not ended in the time that it was given"
+            cure = "give smaller inputs, or raise the timeout"
+            late = program_finding(program, "time-limit", message, cure)
             outcomes.append(ProcessOutcome(Tally(), [late]))
         return report_on(program, outcomes)
 
@@ -71,7 +61,7 @@ class Run:
             self._progress(text)
 
 
-class _Journal:
+class _JournalFiles:
     """Whenever the process dies, the files are whole. A forked process starts its own."""
 
     def __init__(self, folder: Path) -> None:
@@ -88,3 +78,11 @@ class _Journal:
             draft.replace(self._path.with_suffix(".found"))
         with self._path.open("r+b", buffering=0) as file:  # a pickle ignores what follows it
             file.write(pickle.dumps(tally))
+
+
+def _read_journals(folder: Path) -> Iterator[ProcessOutcome]:
+    for path in sorted(folder.glob("*.tally")):
+        if data := path.read_bytes():
+            tally, found = pickle.loads(data), path.with_suffix(".found")
+            outcome = pickle.loads(found.read_bytes()) if found.exists() else ProcessOutcome(tally)
+            yield replace(outcome, tally=tally)

@@ -11,7 +11,7 @@ import pytest
 from ir_tests.hosts.cuda.building import ONLY_PTX, SHARED_RUNTIME, nvcc, toolkit_libraries
 from ir_tests.support import run_cli
 from nvsync import InputError, Target
-from nvsync.hosts.cuda import calls, executable, fatbin, library
+from nvsync.hosts.cuda import calls, executable, fatbin, stand_in
 
 pytest.importorskip("cramjam")
 
@@ -111,7 +111,7 @@ def test_the_stand_in_has_every_function_of_the_real_runtime(tmp_path):
         return {line.split()[-1] for line in listed.splitlines()}
 
     real = exports(Path(toolkit_libraries()[0], executable.SONAME))
-    assert len(real) > 300 and real <= exports(library.install(tmp_path, calls.MODELS))
+    assert len(real) > 300 and real <= exports(stand_in.install(tmp_path, calls.MODELS))
 
 
 def test_a_missing_compiler_is_named(built, tmp_path, monkeypatch):

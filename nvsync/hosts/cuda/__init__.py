@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nvsync.errors import Location, NvsyncWarning, ToolchainError
-from nvsync.hosts.cuda import calls, executable, library
+from nvsync.hosts.cuda import calls, executable, stand_in
 from nvsync.hosts.cuda.server import Server
 from nvsync.sessions import Run
 
@@ -23,7 +23,7 @@ def standing_in(program: Path, run: Run) -> Iterator[Mapping[str, str]]:
     folder = run.folder / "cuda"
     folder.mkdir()
     try:
-        preloaded = library.install(folder, calls.MODELS)
+        preloaded = stand_in.install(folder, calls.MODELS)
     except ToolchainError as error:
         if loads_runtime:
             raise

@@ -17,7 +17,7 @@ from nvsync.hosts.cuda.wire import Wire
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.memory import Buffer, round_up
 
-Kind = Literal["device", "variable", "managed", "pinned", "registered"]
+MemoryKind = Literal["device", "variable", "managed", "pinned", "registered"]
 
 _SLAB_BYTES = 4 << 30  # of addresses: only the pages that are used take memory
 
@@ -26,7 +26,7 @@ _SLAB_BYTES = 4 << 30  # of addresses: only the pages that are used take memory
 class Allocation:
     buffer: Buffer
     data: Array
-    kind: Kind
+    kind: MemoryKind
     device: int  # that was current when it was made
     flags: int = 0
     is_from_pool: bool = False
@@ -48,7 +48,7 @@ class _Slab:
 
 class Heap:
     def __init__(self) -> None:
-        self.made = 0
+        self.made = 0  # how many have been named
         self.used = Counter[int]()  # the bytes on each device
         self.of_host: set[Allocation] = set()
         self._at: dict[int, Allocation] = {}

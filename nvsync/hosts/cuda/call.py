@@ -1,27 +1,22 @@
-"""One call of the program, and what the models of all calls have in common."""
+"""One call of the program, with all that its model may ask or do."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from inspect import signature
 from pathlib import Path
 from time import monotonic
-from typing import NoReturn, TypeAlias, TypeVar
+from typing import NoReturn, TypeVar
 
 from cuda.bindings import runtime
 
 from nvsync.errors import Location
 from nvsync.hosts.cuda import host_lines
-from nvsync.hosts.cuda.library import PER_THREAD
-from nvsync.hosts.cuda.state import CudaProcess, CudaStream, Device, GraphNode, Thread, Work
-from nvsync.hosts.cuda.wire import Message, Wire
+from nvsync.hosts.cuda.stand_in import PER_THREAD
+from nvsync.hosts.cuda.state import CudaDevice, CudaProcess, CudaStream, GraphNode, HostThread, Work
+from nvsync.hosts.cuda.wire import CallMessage, Wire
 from nvsync.sessions import Mark, Stream
 
-Int32: TypeAlias = int  # a parameter whose word has junk in its upper half
-Handler = TypeVar("Handler", bound=Callable[..., int | None])
-Thing = TypeVar("Thing")
+CudaObject = TypeVar("CudaObject")
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 _PATIENCE_SECONDS = 10  # for another thread of the program
@@ -38,49 +33,24 @@ class Refusal(Exception):
         self.code = error(code) if isinstance(code, str) else code
 
 
-@dataclass(frozen=True)
-class Model:
-    handler: Callable[..., int | None]
-    narrow: tuple[bool, ...]  # which parameters are Int32
-    gives_error: bool
-
-    def __call__(self, call: Call) -> int:
-        words = zip(call.message.words, self.narrow, strict=False)
-        signed = [(w + 2**31) % 2**32 - 2**31 if narrow else w for w, narrow in words]
-        return self.handler(call, *signed) or 0
-
-
-MODELS: dict[str, Model] = {}
-
-
-def models(*names: str, gives_error: bool = True) -> Callable[[Handler], Handler]:
-    """The function takes the Call, and then as many of the C function's words as it needs."""
-
-    def enter(handler: Handler) -> Handler:
-        parameters = [*signature(handler).parameters.values()][1:]
-        model = Model(handler, tuple(p.annotation == "Int32" for p in parameters), gives_error)
-        MODELS.update(dict.fromkeys(names, model))
-        return handler
-
-    return enter
-
-
 class Call:
-    def __init__(self, process: CudaProcess, thread: Thread, wire: Wire, message: Message) -> None:
-        self.process, self.thread, self.wire, self.message = process, thread, wire, message
-        self.driver = process.driver
+    def __init__(
+        self, process: CudaProcess, thread: HostThread, wire: Wire, message: CallMessage
+    ) -> None:
+        self.process, self.driver, self.thread, self.wire = process, process.driver, thread, wire
+        self.words, self._frames = message.words, message.frames
         self._is_per_thread = message.name.endswith(PER_THREAD)
         self.name = message.name.rpartition("_")[0] if self._is_per_thread else message.name
 
     @cached_property
     def location(self) -> Location:
-        frames, known = self.message.frames, self.process.locations
+        frames, known = self._frames, self.process.locations
         if frames not in known:
             known[frames] = host_lines.locate(self.wire, frames)
         return known[frames]
 
     @property
-    def device(self) -> Device:
+    def device(self) -> CudaDevice:
         return self.process.devices[self.thread.device]
 
     def checked_device(self, number: int) -> int:
@@ -109,7 +79,7 @@ class Call:
     def unmodelled(self, what: str, cure: str | None = None) -> NoReturn:
         self.misuse("NotSupported", f"{what} is not modelled", cure, "unmodelled")
 
-    def find(self, handle: int, kind: type[Thing], noun: str) -> Thing:
+    def find(self, handle: int, kind: type[CudaObject], noun: str) -> CudaObject:
         if not isinstance(found := self.process.objects.get(handle), kind):
             message = f"{self.name} is given {noun} that is destroyed or was never created"
             self.misuse("InvalidResourceHandle", message)

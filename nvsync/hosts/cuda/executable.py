@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import re
 import struct
+from functools import cache
 from pathlib import Path
 
 from nvsync.errors import InputError, Location
@@ -42,6 +43,7 @@ def require_checkable(program: Path, gpu: Target) -> bool:
     return bool(runtime)
 
 
+@cache
 def has_lines(program: Path) -> bool:
     return bool(_sections(program, (b".debug_line",)))
 

@@ -20,7 +20,7 @@ _MOST_PTX_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
-class Entry:
+class FatbinEntry:
     """One translation unit, compiled for one target."""
 
     target: Target
@@ -45,7 +45,7 @@ class Entry:
         return bytes(data).rstrip(b"\0").decode(errors="replace")
 
 
-def entries(containers: bytes | bytearray) -> Iterator[Entry]:
+def entries(containers: bytes | bytearray) -> Iterator[FatbinEntry]:
     """Of one container, or of all that a section holds."""
     view, magic = memoryview(containers), _MAGIC.to_bytes(4, "little")
     end = 0
@@ -59,13 +59,13 @@ def entries(containers: bytes | bytearray) -> Iterator[Entry]:
                     raise _damaged()
                 suffix = "a" if flags & _ONE_CHIP else "f" if flags & _ONE_FAMILY else ""
                 payload = view[at + header :][: packed or padded]
-                yield Entry(Target(sm, suffix), kind == _PTX, payload, flags, size)
+                yield FatbinEntry(Target(sm, suffix), kind == _PTX, payload, flags, size)
                 at += header + padded
     except struct.error:
         raise _damaged() from None
 
 
-def best_ptx(found: Sequence[Entry], gpu: Target) -> Entry:
+def best_ptx(found: Sequence[FatbinEntry], gpu: Target) -> FatbinEntry:
     """The newest PTX that runs on `gpu`, which has its chip's own features whatever its suffix."""
     offered = [entry for entry in found if entry.is_ptx]
     chip = Target(gpu.sm, "a" if gpu.sm >= 90 else "")

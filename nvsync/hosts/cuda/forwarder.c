@@ -1,7 +1,7 @@
 /* What a CUDA program loads in place of libcudart and libcuda under `nvsync run`.
  *
  * It knows nothing of CUDA. A call sends its name and its argument words to nvsync, and then does
- * what it is asked to until the result comes. wire.py is the other end, and library.py writes
+ * what it is asked to until the result comes. wire.py is the other end, and stand_in.py writes
  * exports.h.
  */
 #define _GNU_SOURCE

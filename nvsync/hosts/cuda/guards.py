@@ -22,10 +22,10 @@ class Guards:
         self._until: dict[range, Mark] = {}
 
     def cover(
-        self, wire: Wire, within: Allocation | None, start: int, end: int, until: Mark, reads: bool
+        self, wire: Wire, within: Allocation, start: int, end: int, until: Mark, reads: bool
     ) -> None:
         """The pages that lie wholly between two addresses. With `reads`, the host may read them."""
-        if within and within.kind in ("pinned", "managed"):
+        if within.kind in ("pinned", "managed"):
             is_to_the_end = end >= within.buffer.base + len(within.data)
             end = round_up(end, PAGESIZE) if is_to_the_end else end - end % PAGESIZE
             if pages := range(round_up(start, PAGESIZE), end):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import subprocess
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from nvsync.errors import Location
@@ -22,18 +21,13 @@ def locate(wire: Wire, frames: Sequence[int]) -> Location:
     places = [place for place in places if not _BELOW_THE_PROGRAM.search(place[0])]
     program = places[0][0] if places else ""
     addresses = tuple(address for path, address in places if path == program)
-    lines = _lines(program, addresses) if _has_lines(program) else []
+    lines = _lines(program, addresses) if has_lines(Path(program)) else []
     # <<<...>>> reaches its stub through a wrapper, which has the line of the kernel itself.
     stubs = [at for at, (file, _) in enumerate(lines) if file.endswith(".stub.c")]
     for file, line in lines[stubs[-1] + 2 if stubs else 0 :]:
         if not _NOT_THE_USERS.search(file):
             return Location(file, line)
     return Location(Path(program).name or "<host>")
-
-
-@cache
-def _has_lines(program: str) -> bool:
-    return has_lines(Path(program))
 
 
 def _lines(program: str, addresses: tuple[int, ...]) -> list[tuple[str, int]]:

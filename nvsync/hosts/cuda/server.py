@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nvsync.hosts.cuda import calls
 from nvsync.hosts.cuda.call import Call
-from nvsync.hosts.cuda.state import IDLE_SECONDS, CudaProcess, Registry, Thread
+from nvsync.hosts.cuda.state import IDLE_SECONDS, CudaProcess, HostThread, Registry
 from nvsync.hosts.cuda.wire import Hello, Wire
 from nvsync.sessions import Run
 
@@ -65,7 +65,7 @@ class Server:
         self._processes[hello.process] = CudaProcess(self._run, hello.process >> 32, registry)
 
     def _serve(self, connection: socket.socket, hello: Hello, process: CudaProcess) -> None:
-        wire, thread = Wire(connection), Thread()
+        wire, thread = Wire(connection), HostThread()
         wire.before_access = partial(process.guards.lift_within, wire)
         with connection, contextlib.suppress(ConnectionError):
             while not hello.is_lifeline:

@@ -14,6 +14,7 @@ from nvsync.hosts.cuda.allocations import Heap
 from nvsync.hosts.cuda.guards import Guards
 from nvsync.ptx.model import Function
 from nvsync.sessions import Library, Mark, Run, Stream
+from nvsync.sessions.pending import KernelOutput
 
 # Queues something on a stream, now or whenever its graph is launched. It is given that Call.
 Work: TypeAlias = Callable[[Any, Stream], None]
@@ -31,7 +32,7 @@ class CudaSymbol:
 
 @dataclass
 class Registry:
-    """What the program's constructors have announced, by the address of each thing on the host."""
+    """What the program's constructors have announced, by the address that each has on the host."""
 
     kernels: dict[int, CudaSymbol] = field(default_factory=dict)
     variables: dict[int, CudaSymbol] = field(default_factory=dict)
@@ -77,7 +78,7 @@ class Capture:
 
 @dataclass(eq=False)
 class CudaStream:
-    queue: Stream
+    queue: Stream  # the driver's own
     flags: int = 0
     priority: int = 0
     capture: Capture | None = None
@@ -85,7 +86,7 @@ class CudaStream:
 
 
 @dataclass(eq=False)
-class CudaEvent:
+class StreamEvent:
     flags: int
     mark: Mark | None = None
     captured: tuple[Capture, list[GraphNode]] | None = None
@@ -93,15 +94,17 @@ class CudaEvent:
 
 
 @dataclass
-class Device:
+class CudaDevice:
     legacy: CudaStream
     failure: int = 0  # that every later call returns, as after a trap
     flags: int = 0
-    settings: dict[object, int] = field(default_factory=dict)
+    limits: dict[int, int] = field(default_factory=dict)
+    preferences: dict[str, int] = field(default_factory=dict)  # by the call that reads each
+    default_pool: int = 0  # its handle, once the program has asked for one
 
 
 @dataclass
-class Thread:
+class HostThread:
     device: int = 0
     last_error: int = 0
     configurations: list[tuple[int, ...]] = field(default_factory=list)  # of <<<...>>>
@@ -111,29 +114,32 @@ class Thread:
 
 class CudaProcess:
     def __init__(self, run: Run, pid: int, registry: Registry) -> None:
-        self.run, self.pid, self.registry, self.driver = run, pid, registry, run.driver()
+        self.output: KernelOutput = []  # until the host next waits
+        self.run, self.pid, self.registry = run, pid, registry
+        self.driver = run.driver(show=self.output.extend)
         self.driver.memory.peers = set()
-        self.output: list[tuple[bytes, bool]] = []  # of kernels, until the host next waits
-        self.driver.show = self.output.extend
         self.turn = threading.Condition()  # held for each call
         self.last_call = monotonic()
-        self.devices = [Device(CudaStream(self.driver.default_stream(n))) for n in range(run.gpus)]
+        self.devices = [
+            CudaDevice(CudaStream(self.driver.default_stream(n))) for n in range(run.gpus)
+        ]
         self.allocations = Heap()
-        self.guards, self.host_stream = Guards(), self.driver.stream(blocking=False)
-        self.libraries: dict[int, Library] = {}
-        self.managed_variables: set[int] = set()
-        self.kernels: dict[tuple[int, int], CudaKernel] = {}
-        self.objects: dict[int, object] = {}
+        self.guards = Guards()
+        self.host_stream = self.driver.stream(blocking=False)  # for what the host itself does
+        self.libraries: dict[int, Library] = {}  # by the wrapper of its fatbin
+        self.managed_variables: set[int] = set()  # their addresses
+        self.kernels: dict[tuple[int, int], CudaKernel] = {}  # by stub and device
+        self.objects: dict[int, object] = {}  # by handle
         self.callbacks: list[tuple[int, str, Location]] = []  # those that may still be running
-        self.submitted = 0
+        self.submitted = 0  # pieces of work
         self.has_asserted = False
-        self.strings: dict[bytes, int] = {}
-        self.locations: dict[tuple[int, ...], Location] = {}
+        self.strings: dict[bytes, int] = {}  # where the program has a copy of each
+        self.locations: dict[tuple[int, ...], Location] = {}  # by the frames of a call
         self._handles = count(0x1000, 0x10)
 
-    def handle_for(self, thing: object) -> int:
+    def handle_for(self, cuda_object: object) -> int:
         handle = next(self._handles)
-        self.objects[handle] = thing
+        self.objects[handle] = cuda_object
         return handle
 
     def run_for_poller(self) -> None:

@@ -25,7 +25,7 @@ class Hello(NamedTuple):
     is_lifeline: int  # carries no calls, and closes when the process ends
 
 
-class Message(NamedTuple):
+class CallMessage(NamedTuple):
     name: str
     words: tuple[int, ...]
     frames: tuple[int, ...]  # return addresses, innermost first
@@ -47,10 +47,10 @@ class Wire:
         poll.register(self._socket, select.POLLIN)
         return bool(poll.poll(seconds * 1000))
 
-    def next_call(self) -> Message:
+    def next_call(self) -> CallMessage:
         name, *words = _CALL.unpack(self._receive(_CALL.size))
         frames = tuple(filter(None, words[_WORDS:]))
-        return Message(name.rstrip(b"\0").decode(), tuple(words[:_WORDS]), frames)
+        return CallMessage(name.rstrip(b"\0").decode(), tuple(words[:_WORDS]), frames)
 
     def give_result(self, result: int) -> None:
         self._ask(_Request.RETURN, result)

@@ -85,7 +85,7 @@ def _stub(build: Builder) -> Builder:
 def _type_call(build: Builder, args: Sequence[Any], options: dict[str, Any]) -> Any:
     """Learns the result's type by running the builder in a scratch module."""
     kind = inspect.Parameter
-    shape = inspect.Signature(
+    pysig = inspect.Signature(
         [kind(f"_{index}", kind.POSITIONAL_ONLY) for index in range(len(args))]
         + [kind(name, kind.POSITIONAL_OR_KEYWORD) for name in options]
     )
@@ -95,13 +95,13 @@ def _type_call(build: Builder, args: Sequence[Any], options: dict[str, Any]) -> 
     errors = []
     for attempt in (given, widened):
         try:
-            result = _try_out(build, shape, attempt)
+            result = _try_out(build, pysig, attempt)
         except BuilderError as error:
             errors.append(error)
         except TypeError as error:
             errors.append(BuilderError(str(error)))
         else:
-            return signature(type_of_result(result), *given).replace(pysig=shape)
+            return signature(type_of_result(result), *given).replace(pysig=pysig)
     errors[0].location = _line_being_typed()
     raise errors[0]
 
@@ -114,25 +114,25 @@ def _line_being_typed() -> Location | None:
     return None
 
 
-def _try_out(build: Builder, shape: inspect.Signature, given: Sequence[Any]) -> Any:
+def _try_out(build: Builder, pysig: inspect.Signature, given: Sequence[Any]) -> Any:
     context = cuda_target.target_context
     parameters = ir.FunctionType(ir.VoidType(), map(context.get_value_type, given))
     function = ir.Function(ir.Module(), parameters, "scratch")
     b = ir.IRBuilder(function.append_basic_block())
     set_target(b.module, None, dialect="libnvvm")
-    args, options = _operands(context, b, shape, given, function.args)
+    args, options = _operands(context, b, pysig, given, function.args)
     return build(b, *args, **options)
 
 
 def _operands(
     context: Any,
     b: ir.IRBuilder,
-    shape: inspect.Signature,
+    pysig: inspect.Signature,
     given: Sequence[Any],
     values: Sequence[ir.Value],
 ) -> tuple[list[Any], dict[str, Any]]:
     args, options = [], {}
-    for parameter, typ, value in zip(shape.parameters.values(), given, values, strict=True):
+    for parameter, typ, value in zip(pysig.parameters.values(), given, values, strict=True):
         operand = to_operand(context, b, typ, value)
         if parameter.kind is parameter.POSITIONAL_ONLY:
             args.append(operand)

@@ -13,6 +13,7 @@ from nvsync.hosts.intercepting import process
 from nvsync.launches.allocations import bytes_at
 from nvsync.sessions import MULTIPROCESSORS, Mark, Stream
 from nvsync.sessions.callers import caller
+from nvsync.sessions.driver import MAX_GPUS
 from nvsync.simulator.memory import Buffer
 from nvsync.target import MAX_THREADS
 
@@ -38,12 +39,12 @@ _ATTRIBUTES = {
 }
 
 
-class Calls(threading.local):
+class DriverCalls(threading.local):
     """A context's handle is its device's number plus one. Each thread has a stack of them."""
 
-    _handles = count(16)
+    _handles = count(16)  # these three are shared by all threads
     _buffers: dict[int, Buffer] = {}  # noqa: RUF012
-    _events: dict[int, Mark | None] = {}  # noqa: RUF012
+    _marks: dict[int, Mark | None] = {}  # noqa: RUF012
 
     def __init__(self) -> None:
         self._contexts: list[int] = []
@@ -56,10 +57,9 @@ class Calls(threading.local):
     def stream(self, handle: Any) -> Stream:
         number = int(handle or 0)
         process().catch_up()
-        is_own = number == _PER_THREAD_STREAM
-        return process().stream(
-            -self._own_stream * 64 - self.device if is_own else number, self.device
-        )
+        if number == _PER_THREAD_STREAM:  # a key for each thread and device, which no handle has
+            number = -self._own_stream * MAX_GPUS - self.device
+        return process().stream(number, self.device)
 
     def _nothing(self, *_: Any) -> None:
         pass
@@ -193,21 +193,21 @@ class Calls(threading.local):
     def cuStreamSynchronize(self, stream: Any) -> None:
         process().driver.synchronize(self.stream(stream))
 
-    def cuStreamWaitEvent(self, stream: Any, event: Any, flags: int) -> None:
-        process().driver.wait(self.stream(stream), self._events[int(event)])
+    def cuStreamWaitEvent(self, stream: Any, stream_event: Any, flags: int) -> None:
+        process().driver.wait(self.stream(stream), self._marks[int(stream_event)])
 
     def cuEventCreate(self, flags: int) -> Any:
-        self._events[handle := next(self._handles)] = None
+        self._marks[handle := next(self._handles)] = None
         return binding.CUevent(handle)
 
-    def cuEventDestroy(self, event: Any) -> None:
-        del self._events[int(event)]
+    def cuEventDestroy(self, stream_event: Any) -> None:
+        del self._marks[int(stream_event)]
 
-    def cuEventRecord(self, event: Any, stream: Any) -> None:
-        self._events[int(event)] = process().driver.record(self.stream(stream))
+    def cuEventRecord(self, stream_event: Any, stream: Any) -> None:
+        self._marks[int(stream_event)] = process().driver.record(self.stream(stream))
 
-    def cuEventSynchronize(self, event: Any) -> None:
-        if mark := self._events[int(event)]:
+    def cuEventSynchronize(self, stream_event: Any) -> None:
+        if mark := self._marks[int(stream_event)]:
             process().driver.synchronize(mark)
 
     cuEventQuery = cuEventSynchronize
@@ -236,4 +236,4 @@ class Calls(threading.local):
         return bool(buffer and 0 <= int(address) - buffer.base < buffer.size)
 
 
-calls = Calls()
+calls = DriverCalls()

@@ -13,6 +13,7 @@ from nvsync.hosts.numba_runtime.calls import calls
 from nvsync.launches import checked_shared, launch_shape
 from nvsync.reports.names import bare_name
 from nvsync.sessions.callers import caller
+from nvsync.sessions.parameters import packed
 from nvsync.target import MAX_THREADS
 
 # NVIDIA ships `this_grid().sync()` as machine code only.
@@ -28,13 +29,12 @@ class LoadedFunction:
 
     def __init__(self, code: Any) -> None:
         self.name, self.module, self.kernel = code._entry_name, self, self
-        short = self._short = _short_name(self.name)
-        texts = {
-            f"<ptx of {bare_name(short)} {number}>".replace(" 1>", ">"): text.replace(
-                self.name, short
+        self._short, texts = _short_name(self.name), {}
+        for number, text in enumerate(_linked_ptx(code), 1):
+            suffix = f" {number}" if number > 1 else ""
+            texts[f"<ptx of {bare_name(self._short)}{suffix}>"] = text.replace(
+                self.name, self._short
             )
-            for number, text in enumerate(_linked_ptx(code), 1)
-        }
         if code.needs_cudadevrt:
             texts[str(_GRID_SYNC)] = _GRID_SYNC.read_text()
         if code._setup_functions:
@@ -62,7 +62,7 @@ class LoadedFunction:
             library,
             kernel,
             launch_shape(kernel, config.grid, config.block, None),
-            library.packed(kernel, parameters),
+            packed(kernel, parameters),
             shared=checked_shared(kernel, config.shmem_size or 0, target=driver.arch),
             stream=calls.stream(stream.handle),
             location=caller(),

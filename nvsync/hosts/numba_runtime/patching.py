@@ -30,7 +30,7 @@ def patch_numba(cuda: Any) -> None:
     )
     replacements: dict[Any, dict[str, Any]] = {
         driver: {
-            "ExperimentalDevice": _Device,
+            "ExperimentalDevice": _CoreDevice,
             "_to_core_stream": _core_stream,
             "_logger": driver.make_logger(),
         },
@@ -47,9 +47,8 @@ def patch_numba(cuda: Any) -> None:
         },
         dispatcher.CUDADispatcher: {
             "__init__": _with_lines(dispatcher.CUDADispatcher.__init__),
-            "enable_caching": lambda _: (
-                None
-            ),  # what is cached may lack lines, and must not get ours
+            # What is cached may lack lines, and must not get ours.
+            "enable_caching": lambda _: None,
         },
         codegen.CUDACodeLibrary: {"get_cufunc": _loaded},
         # cuda.core asks before NVRTC compiles linked source to PTX.
@@ -66,12 +65,12 @@ def _driver_call(name: str) -> Callable[..., Any]:
         process().unmodelled(name)
         raise LaunchError(f"{name} is not modelled")
 
-    getattr(binding, name)
+    getattr(binding, name)  # raises for a name that the real driver lacks too
     call: Callable[..., Any] = getattr(calls, name, unmodelled)
     return call
 
 
-class _Device:
+class _CoreDevice:
     def __init__(self, number: int) -> None:
         self.device_id, self.name, self.uuid = number, "nvsync's simulated GPU", f"{number:032x}"
         self.compute_capability = divmod(process().driver.arch.sm, 10)

@@ -15,11 +15,13 @@ from nvsync.launches import Dim3, TensorMap, launch_shape
 from nvsync.launches.allocations import Allocations, ForeignTensorError
 from nvsync.launches.triton import TritonKernel, UnmodelledDescriptorError
 from nvsync.sessions.callers import caller
+from nvsync.sessions.parameters import packed
 from nvsync.simulator.aggregates import Packer
 from nvsync.simulator.lanes import Array
 
 # The autotuner's launches leave no results.
 in_trial = ContextVar("in_trial", default=False)
+# Of tensors on a GPU. A chain of dependent launches shares them, so that those can race.
 _copies: dict[int, Array] = {}
 
 
@@ -56,7 +58,7 @@ def check_launch(compiled: Any, programs: Dim3, handle: int, values: Sequence[An
             library,
             function,
             launch_shape(function, grid, kernel.block, kernel.cluster),
-            library.packed(function, parameters),
+            packed(function, parameters),
             shared=kernel.shared,
             stream=stream,
             dependent=kernel.is_dependent,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import wraps
+from importlib import import_module
 from math import prod
 from types import SimpleNamespace
 from typing import Any
@@ -132,7 +133,7 @@ class _TritonDriver:
         return self._triton.backends.compiler.GPUTarget("cuda", self._arch.sm, 32)
 
     def get_active_torch_device(self) -> Any:
-        return __import__("torch").device("cpu")
+        return import_module("torch").device("cpu")
 
     def get_benchmarker(self) -> Callable[..., Any]:
         return _run_once

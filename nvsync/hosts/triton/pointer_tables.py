@@ -45,15 +45,17 @@ def _heap_start() -> int:
 
 def _live_tensors() -> Iterator[Any]:
     """The collector does not track an array, but it tracks most of what holds one."""
-    tracked, torch = gc.get_objects(), sys.modules.get("torch")
+    tracked = gc.get_objects()
+    torch: Any = sys.modules.get("torch")
+    torch_types = (torch.Tensor, torch.nn.Parameter) if torch else ()
     frames = [f.f_locals for f in _frames()]
     held = gc.get_referents(*tracked, *frames)
     held += gc.get_referents(*(each for each in held if type(each) in (dict, tuple)))
     for each in {id(each): each for each in (*held, *tracked)}.values():
-        if issubclass(type(each), np.ndarray):
+        if issubclass(type(each), np.ndarray) or (
+            type(each) in torch_types and each.layout is torch.strided and not each.is_meta
+        ):
             yield each
-        elif torch and type(each) in (torch.Tensor, torch.nn.Parameter):
-            yield from [each] * (each.layout is torch.strided and not each.is_meta)
 
 
 def _frames() -> Iterator[Any]:

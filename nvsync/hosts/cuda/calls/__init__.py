@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from nvsync.errors import NvsyncError
-from nvsync.hosts.cuda.call import MODELS, Call, Refusal, error
+from nvsync.hosts.cuda.call import Call, Refusal, error
 from nvsync.hosts.cuda.calls import (  # noqa: F401
     copies,
     devices,
@@ -20,6 +20,7 @@ from nvsync.hosts.cuda.calls import (  # noqa: F401
     modules,
     streams,
 )
+from nvsync.hosts.cuda.modelling import MODELS
 from nvsync.hosts.cuda.state import CudaProcess
 
 __all__ = ["MODELS", "answer", "unattended"]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
+from typing import NamedTuple
 
 from nvsync.hosts.cuda.allocations import Allocation
-from nvsync.hosts.cuda.call import Call, Int32, Refusal, models
+from nvsync.hosts.cuda.call import Call, Refusal
 from nvsync.hosts.cuda.calls.modules import variable_at
+from nvsync.hosts.cuda.modelling import Int32, models
 from nvsync.hosts.cuda.state import Work
 from nvsync.sessions import Stream
 from nvsync.simulator.problems import count
@@ -23,10 +25,10 @@ class CopySide:
 
     address: int
     pitch: int = 0
-    plane: int = 0  # in bytes too
+    slice_pitch: int = 0  # in bytes too
 
     def row(self, y: int, z: int) -> int:
-        return self.address + y * self.pitch + z * self.plane
+        return self.address + y * self.pitch + z * self.slice_pitch
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class CopyExtent:
             size, height = size * height, 1
         for z, y in product(range(depth), range(height)):
             yield size, *(end.row(y, z) for end in ends)
+
+
+class TransferWork(NamedTuple):
+    work: Work
+    involves_host: bool
 
 
 def _allocation(call: Call, end: CopySide, extent: CopyExtent, on_device: int) -> Allocation | None:
@@ -70,8 +77,7 @@ def _allocation(call: Call, end: CopySide, extent: CopyExtent, on_device: int) -
 
 def copy_work(
     call: Call, target: CopySide, source: CopySide, extent: CopyExtent, kind: int
-) -> tuple[Work, bool]:
-    """And whether the host has an end of it."""
+) -> TransferWork:
     if not 0 <= kind <= _DEFAULT:
         call.misuse("InvalidMemcpyDirection", f"{call.name} is given the kind {kind}")
     into = _allocation(call, target, extent, kind & _TO_DEVICE)
@@ -90,22 +96,18 @@ def copy_work(
                 call.guard(queue, at, size, reads=True)
                 call.guard(queue, to, size)
             elif into:
-                driver.write(
-                    to, bytes(wire.read(at, size)), stream=queue, call=name, location=location
-                )
+                data = bytes(wire.read(at, size))
+                driver.write(to, data, stream=queue, call=name, location=location)
             elif out_of:
-                wire.write(
-                    to, driver.read(at, size, stream=queue, call=name, location=location).data
-                )
+                found = driver.read(at, size, stream=queue, call=name, location=location)
+                wire.write(to, found.data)
             else:
                 wire.write(to, wire.read(at, size))
 
-    return work, not (into and out_of and into.is_on_device and out_of.is_on_device)
+    return TransferWork(work, not all(end and end.is_on_device for end in (into, out_of)))
 
 
-def fill_work(
-    call: Call, target: CopySide, extent: CopyExtent, pattern: bytes
-) -> tuple[Work, bool]:
+def fill_work(call: Call, target: CopySide, extent: CopyExtent, pattern: bytes) -> TransferWork:
     into = _allocation(call, target, extent, True)
     name, location = call.name, call.location
 
@@ -114,15 +116,15 @@ def fill_work(
             call.driver.write(to, pattern, size, stream=queue, call=name, location=location)
             call.guard(queue, to, size)
 
-    return work, into is not None and not into.is_on_device
+    return TransferWork(work, into is not None and not into.is_on_device)
 
 
-def _queue(call: Call, work: Work, involves_host: bool, handle: int) -> None:
+def _queue(call: Call, transfer: TransferWork, handle: int) -> None:
     """Between devices, even the plain form returns before the bytes have moved."""
     is_async = call.name.endswith("Async")
     stream = call.stream(handle if is_async else 0)
-    call.submit(stream, work)
-    if involves_host and not is_async:
+    call.submit(stream, transfer.work)
+    if transfer.involves_host and not is_async:
         call.require_uncaptured(stream)
         call.wait(stream.queue)
 
@@ -131,7 +133,7 @@ def _copy(
     call: Call, target: CopySide, source: CopySide, extent: CopyExtent, kind: int, stream: int
 ) -> None:
     if extent:
-        _queue(call, *copy_work(call, target, source, extent, kind), stream)
+        _queue(call, copy_work(call, target, source, extent, kind), stream)
 
 
 @models("cudaMemcpy", "cudaMemcpyAsync")
@@ -141,7 +143,7 @@ def copy(call: Call, target: int, source: int, size: int, kind: Int32, stream: i
 
 @models("cudaMemcpy2D", "cudaMemcpy2DAsync")
 def copy_2d(call: Call) -> None:
-    words = call.message.words
+    words = call.words
     target, source, extent = CopySide(*words[:2]), CopySide(*words[2:4]), CopyExtent(*words[4:6])
     _copy(call, target, source, extent, words[6] % 2**32, words[7])
 
@@ -157,9 +159,8 @@ def read_3d_copy(call: Call, address: int) -> tuple[CopySide, CopySide, CopyExte
     for array, x, y, z, base, pitch, _, rows in (words[8:16], words[:8]):
         if array:
             call.unmodelled("a copy with a CUDA array")
-        ends.append(
-            CopySide(CopySide(base + x, pitch, pitch * rows).row(y, z), pitch, pitch * rows)
-        )
+        whole = CopySide(base, pitch, pitch * rows)
+        ends.append(replace(whole, address=whole.row(y, z) + x))
     return ends[0], ends[1], CopyExtent(*words[16:]), kind
 
 
@@ -173,14 +174,7 @@ def copy_between(
     others = [] if call.name.endswith("Async") else [driver.default_stream(n) for n in devices]
     for other in others:
         driver.wait(own, driver.record(other))
-    _copy(
-        call,
-        CopySide(target),
-        CopySide(source),
-        CopyExtent(size),
-        _TO_DEVICE | _FROM_DEVICE,
-        stream,
-    )
+    copy(call, target, source, size, _TO_DEVICE | _FROM_DEVICE, stream)
     for other in others:
         driver.wait(other, driver.record(own))
 
@@ -209,7 +203,7 @@ def _in_symbol(call: Call, symbol: int, offset: int, kind: int, end: int) -> Cop
 
 def _fill(call: Call, target: CopySide, extent: CopyExtent, value: int, stream: int) -> None:
     if extent:
-        _queue(call, *fill_work(call, target, extent, bytes([value % 256])), stream)
+        _queue(call, fill_work(call, target, extent, bytes([value % 256])), stream)
 
 
 @models("cudaMemset", "cudaMemsetAsync")

@@ -8,9 +8,10 @@ import struct
 from cuda.bindings import runtime
 
 from nvsync.hosts.cuda import hardware
-from nvsync.hosts.cuda.call import Call, Int32, Refusal, models
+from nvsync.hosts.cuda.call import Call, Refusal
 from nvsync.hosts.cuda.calls.memory import release
-from nvsync.hosts.cuda.state import Device
+from nvsync.hosts.cuda.modelling import Int32, models
+from nvsync.hosts.cuda.state import CudaDevice
 
 RUNTIME_VERSION = 13000
 # CUTLASS works round older drivers by changing a bit of each tensor map, whose layout here is ours.
@@ -115,7 +116,7 @@ def reset(call: Call) -> None:
     for library in process.libraries.values():
         library.reset(device)
     process.kernels = {key: kernel for key, kernel in process.kernels.items() if key[1] != device}
-    process.devices[device] = Device(call.device.legacy)
+    process.devices[device] = CudaDevice(call.device.legacy)
     _peers(call).difference_update([pair for pair in _peers(call) if device in pair])
 
 
@@ -131,22 +132,22 @@ def flags(call: Call, out: int) -> None:
 
 @models("cudaDeviceSetLimit")
 def set_limit(call: Call, limit: Int32, value: int) -> None:
-    call.device.settings[limit] = value
+    call.device.limits[limit] = value
 
 
 @models("cudaDeviceGetLimit")
 def limit(call: Call, out: int, limit: Int32) -> None:
-    call.give("Q", out, call.device.settings.get(limit, _LIMITS.get(limit, 0)))
+    call.give("Q", out, call.device.limits.get(limit, _LIMITS.get(limit, 0)))
 
 
 @models("cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig")
 def set_preference(call: Call, value: Int32) -> None:
-    call.device.settings[call.name.replace("Set", "Get")] = value
+    call.device.preferences[call.name.replace("Set", "Get")] = value
 
 
 @models("cudaDeviceGetCacheConfig", "cudaDeviceGetSharedMemConfig")
 def preference(call: Call, out: int) -> None:
-    call.give("i", out, call.device.settings.get(call.name, 0))
+    call.give("i", out, call.device.preferences.get(call.name, 0))
 
 
 @models("cudaProfilerStart", "cudaProfilerStop", "cudaCtxResetPersistingL2Cache")

@@ -5,14 +5,13 @@ from __future__ import annotations
 import numpy as np
 from cuda.bindings import driver
 
-from nvsync.hosts.cuda.call import Call, Int32, Refusal, models
+from nvsync.hosts.cuda.call import Call, Refusal
+from nvsync.hosts.cuda.modelling import Int32, models
 from nvsync.simulator import tensors
 
 # By CUtensorMapDataType: the size of an element, and its kind as `tensors.LAYOUT` has it.
-_ELEMENTS = [
-    (int(each[1:]), each[0])
-    for each in "u1 u2 u4 i4 u8 i8 f2 f4 f8 b2 f4 f4 f4".split()  # noqa: SIM905
-]
+_TYPES = ("u1", "u2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "b2", "f4", "f4", "f4")
+_ELEMENTS = [(int(size), kind) for kind, size in map(tuple, _TYPES)]
 # By CUtensorMapSwizzle: its width and its atomicity.
 _SWIZZLES = {0: (0, 0), 1: (32, 0), 2: (64, 0), 3: (128, 0), 4: (128, 1), 6: (128, 2)}
 _NOT_FOUND = 1
@@ -24,7 +23,7 @@ def entry_point(call: Call, name: int, out: int) -> None:
     symbol = call.wire.string(name)
     address = symbol.startswith("cu") and "cuda" not in symbol and call.wire.export(symbol)
     call.give("Q", out, address)
-    if status := call.message.words[4 if "Version" in call.name else 3]:
+    if status := call.words[4 if "Version" in call.name else 3]:
         call.give("i", status, 0 if address else _NOT_FOUND)
 
 

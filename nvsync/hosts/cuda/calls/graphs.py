@@ -5,19 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
-from nvsync.hosts.cuda.call import Call, Refusal, models
+from nvsync.hosts.cuda.call import Call, Refusal
 from nvsync.hosts.cuda.calls import copies, launching, streams
 from nvsync.hosts.cuda.calls.copies import CopyExtent, CopySide
-from nvsync.hosts.cuda.state import Capture, CudaEvent, CudaGraph, GraphNode, Work
+from nvsync.hosts.cuda.modelling import models
+from nvsync.hosts.cuda.state import Capture, CudaGraph, GraphNode, StreamEvent, Work
 from nvsync.sessions import Mark, Stream
 
 
 @dataclass
-class Executable:
+class ExecutableGraph:
     """A graph as it was when it was instantiated, with each node after all that it waits for."""
 
-    steps: dict[GraphNode, tuple[Work | None, list[GraphNode]]]
-    lanes: dict[GraphNode, Stream] = field(default_factory=dict)  # by the node that starts each
+    nodes: dict[GraphNode, tuple[Work | None, list[GraphNode]]]
+    branches: dict[GraphNode, Stream] = field(default_factory=dict)  # by their first nodes
     last_end: Mark | None = None
 
 
@@ -25,8 +26,8 @@ def _graph(call: Call, handle: int) -> CudaGraph:
     return call.find(handle, CudaGraph, "a graph")
 
 
-def _executable(call: Call, handle: int) -> Executable:
-    return call.find(handle, Executable, "an executable graph")
+def _executable(call: Call, handle: int) -> ExecutableGraph:
+    return call.find(handle, ExecutableGraph, "an executable graph")
 
 
 def _nodes(call: Call, array: int, count: int) -> list[GraphNode]:
@@ -65,7 +66,7 @@ def is_capturing(call: Call, stream: int, out: int) -> None:
 def capture_info(call: Call, stream: int, out: int, number: int) -> None:
     is_capturing(call, stream, out)
     if capture := call.stream(stream).capture:
-        if any(call.message.words[3:7]):
+        if any(call.words[3:7]):
             call.unmodelled("reading a graph while it is captured")
         if number:
             call.give("Q", number, id(capture))
@@ -119,7 +120,7 @@ def list_nodes(call: Call, graph: int, out: int, count: int) -> None:
 
 def _add(call: Call, work: Work | None) -> None:
     """Every call that adds a node begins with the same four arguments."""
-    out, graph, after, count = call.message.words[:4]
+    out, graph, after, count = call.words[:4]
     node = GraphNode(work, call.thread.device, _nodes(call, after, count))
     _graph(call, graph).nodes.append(node)
     call.give("Q", out, _handle(call, node))
@@ -129,7 +130,7 @@ def _kernel_work(call: Call, parameters: int) -> Work:
     stub, *sizes, shared, arguments, extra = call.wire.get("Q7I2Q", parameters)
     if extra:
         call.unmodelled("a kernel node whose arguments are in `extra`")
-    how = launching.Configuration(tuple(sizes[:3]), tuple(sizes[3:]), shared)
+    how = launching.LaunchConfiguration(tuple(sizes[:3]), tuple(sizes[3:]), shared)
     return launching.launch_work(call, stub, how, arguments)
 
 
@@ -140,46 +141,42 @@ def add_empty(call: Call) -> None:
 
 @models("cudaGraphAddKernelNode")
 def add_kernel(call: Call) -> None:
-    _add(call, _kernel_work(call, call.message.words[4]))
+    _add(call, _kernel_work(call, call.words[4]))
 
 
 @models("cudaGraphAddMemcpyNode")
 def add_copy(call: Call) -> None:
-    _add(call, copies.copy_work(call, *copies.read_3d_copy(call, call.message.words[4]))[0])
+    _add(call, copies.copy_work(call, *copies.read_3d_copy(call, call.words[4])).work)
 
 
 @models("cudaGraphAddMemcpyNode1D")
 def add_plain_copy(call: Call) -> None:
-    target, source, size, kind = call.message.words[4:8]
-    _add(
-        call,
-        copies.copy_work(call, CopySide(target), CopySide(source), CopyExtent(size), kind % 2**32)[
-            0
-        ],
-    )
+    target, source, size, kind = call.words[4:8]
+    ends = CopySide(target), CopySide(source)
+    _add(call, copies.copy_work(call, *ends, CopyExtent(size), kind % 2**32).work)
 
 
 @models("cudaGraphAddMemsetNode")
 def add_fill(call: Call) -> None:
-    target, pitch, value, size, width, height = call.wire.get("2Q4sI2Q", call.message.words[4])
+    target, pitch, value, size, width, height = call.wire.get("2Q4sI2Q", call.words[4])
     extent = CopyExtent(width * size, height)
-    _add(call, copies.fill_work(call, CopySide(target, pitch), extent, value[:size])[0])
+    _add(call, copies.fill_work(call, CopySide(target, pitch), extent, value[:size]).work)
 
 
 @models("cudaGraphAddHostNode")
 def add_callback(call: Call) -> None:
-    _add(call, streams.callback_work(call, *call.wire.get("2Q", call.message.words[4])))
+    _add(call, streams.callback_work(call, *call.wire.get("2Q", call.words[4])))
 
 
 @models("cudaGraphAddEventRecordNode", "cudaGraphAddEventWaitNode")
-def add_event(call: Call) -> None:
-    event = call.find(call.message.words[4], CudaEvent, "an event")
-    _add(call, (streams.record_work if "Record" in call.name else streams.wait_work)(event))
+def add_stream_event(call: Call) -> None:
+    stream_event = call.find(call.words[4], StreamEvent, "an event")
+    _add(call, (streams.record_work if "Record" in call.name else streams.wait_work)(stream_event))
 
 
 @models("cudaGraphAddChildGraphNode")
 def add_child(call: Call) -> None:
-    _add(call, _launch_work(_instantiated(call, call.message.words[4])))
+    _add(call, _launch_work(_instantiated(call, call.words[4])))
 
 
 @models("cudaGraphAddDependencies")
@@ -199,16 +196,16 @@ def set_kernel(call: Call, node: int, parameters: int) -> None:
 
 @models("cudaGraphExecKernelNodeSetParams")
 def update_kernel(call: Call, executable: int, handle: int, parameters: int) -> None:
-    steps, node = _executable(call, executable).steps, call.find(handle, GraphNode, "a node")
-    if node not in steps:
+    nodes, node = _executable(call, executable).nodes, call.find(handle, GraphNode, "a node")
+    if node not in nodes:
         raise Refusal("InvalidValue")
-    steps[node] = _kernel_work(call, parameters), steps[node][1]
+    nodes[node] = _kernel_work(call, parameters), nodes[node][1]
 
 
-def _instantiated(call: Call, graph: int) -> Executable:
+def _instantiated(call: Call, graph: int) -> ExecutableGraph:
     sorter = TopologicalSorter({node: node.after for node in _graph(call, graph).nodes})
     try:
-        return Executable({node: (node.work, node.after) for node in sorter.static_order()})
+        return ExecutableGraph({node: (node.work, node.after) for node in sorter.static_order()})
     except CycleError:
         call.misuse("InvalidValue", "the graph has a cycle")
 
@@ -221,7 +218,7 @@ def instantiate(call: Call, out: int, graph: int) -> None:
 @models("cudaGraphExecUpdate")
 def update(call: Call, handle: int, graph: int, result: int) -> None:
     executable = _executable(call, handle)
-    executable.steps, executable.lanes = _instantiated(call, graph).steps, {}
+    executable.nodes, executable.branches = _instantiated(call, graph).nodes, {}
     call.give("24x", result)
 
 
@@ -235,28 +232,28 @@ def launch(call: Call, executable: int, stream: int) -> None:
     call.submit(call.stream(stream), _launch_work(_executable(call, executable)))
 
 
-def _launch_work(graph: Executable) -> Work:
+def _launch_work(graph: ExecutableGraph) -> Work:
     def work(call: Call, queue: Stream) -> None:
         driver = call.driver
         driver.wait(queue, graph.last_end)
         start, ends = driver.record(queue), dict[GraphNode, Mark]()
-        open_lanes: dict[GraphNode, Stream] = {}  # by the node that each ends with
-        for node, (step, after) in graph.steps.items():
-            # Staying in a predecessor's lane lets a dependent launch overlap that.
-            usable = (n for n in after if n in open_lanes and n.device == node.device)
+        open_branches: dict[GraphNode, Stream] = {}  # by the node that each ends with
+        for node, (node_work, after) in graph.nodes.items():
+            # Staying in a predecessor's branch lets a dependent launch overlap that.
+            usable = (n for n in after if n in open_branches and n.device == node.device)
             if previous := next(usable, None):
-                lane = open_lanes.pop(previous)
+                branch = open_branches.pop(previous)
             else:
-                if node not in graph.lanes:
-                    graph.lanes[node] = driver.stream(node.device, blocking=False)
-                driver.wait(lane := graph.lanes[node], start)
+                if node not in graph.branches:
+                    graph.branches[node] = driver.stream(node.device, blocking=False)
+                driver.wait(branch := graph.branches[node], start)
             for other in after:
                 if other is not previous:
-                    driver.wait(lane, ends[other])
-            if step:
-                call.perform(step, lane)
-            ends[node], open_lanes[node] = driver.record(lane), lane
-        for node in open_lanes:
+                    driver.wait(branch, ends[other])
+            if node_work:
+                call.perform(node_work, branch)
+            ends[node], open_branches[node] = driver.record(branch), branch
+        for node in open_branches:
             driver.wait(queue, ends[node])
         graph.last_end = driver.record(queue)
 

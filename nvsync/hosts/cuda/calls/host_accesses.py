@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from nvsync.hosts.cuda.call import Call, models
-from nvsync.hosts.cuda.library import FAULT
+from nvsync.hosts.cuda.call import Call
+from nvsync.hosts.cuda.modelling import models
+from nvsync.hosts.cuda.stand_in import FAULT
 from nvsync.simulator.tasks import HOST_CODE
 
 

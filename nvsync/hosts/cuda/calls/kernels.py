@@ -7,17 +7,19 @@ from math import prod
 from cuda.bindings import runtime
 
 from nvsync.hosts.cuda import hardware
-from nvsync.hosts.cuda.call import Call, Int32, Refusal, models
+from nvsync.hosts.cuda.call import Call, Refusal
 from nvsync.hosts.cuda.calls.modules import library_of
+from nvsync.hosts.cuda.modelling import Int32, models
 from nvsync.hosts.cuda.state import CudaKernel
 from nvsync.launches.shared_memory import static_bytes
 from nvsync.ptx.model import Function
 from nvsync.sessions import Library
+from nvsync.sessions.parameters import parameter_offsets
 from nvsync.target import MAX_THREADS
 
 _REGISTERS = 32  # PTX does not tell, and so few never limit the occupancy
 _SYSTEM_WIDE = {"sys", "volatile", "wt"}
-_Attribute = runtime.cudaFuncAttribute
+_ATTRIBUTES = runtime.cudaFuncAttribute
 
 
 def kernel_at(call: Call, stub: int, device: int | None = None) -> CudaKernel:
@@ -78,7 +80,7 @@ def parameter(call: Call, stub: int, index: int, offset: int, size: int) -> None
     kernel = kernel_at(call, stub)
     if index >= len(kernel.function.parameters):
         raise Refusal("InvalidValue")
-    call.give("Q", offset, kernel.library.layout(kernel.function)[0][index])
+    call.give("Q", offset, parameter_offsets(kernel.function)[index])
     if size:
         call.give("Q", size, kernel.function.parameters[index].size)
 
@@ -103,18 +105,18 @@ def attributes(call: Call, out: int, stub: int) -> None:
 @models("cudaFuncSetAttribute", "cudaKernelSetAttributeForDevice")
 def set_attribute(call: Call, stub: int, which: Int32, value: Int32, device: Int32) -> None:
     kernel = kernel_at(call, stub, call.checked_device(device) if "Device" in call.name else None)
-    axis = which - _Attribute.cudaFuncAttributeRequiredClusterWidth
-    if which == _Attribute.cudaFuncAttributeMaxDynamicSharedMemorySize:
+    axis = which - _ATTRIBUTES.cudaFuncAttributeRequiredClusterWidth
+    if which == _ATTRIBUTES.cudaFuncAttributeMaxDynamicSharedMemorySize:
         if not 0 <= value <= call.driver.arch.shared_bytes - kernel.static_shared:
             raise Refusal("InvalidValue")
         kernel.most_dynamic_shared = value
-    elif which == _Attribute.cudaFuncAttributePreferredSharedMemoryCarveout:
+    elif which == _ATTRIBUTES.cudaFuncAttributePreferredSharedMemoryCarveout:
         kernel.carveout = value
-    elif which == _Attribute.cudaFuncAttributeNonPortableClusterSizeAllowed:
+    elif which == _ATTRIBUTES.cudaFuncAttributeNonPortableClusterSizeAllowed:
         kernel.allows_large_clusters = bool(value)
     elif 0 <= axis < 3:
         kernel.cluster = (*kernel.cluster[:axis], value, *kernel.cluster[axis + 1 :])
-    elif which != _Attribute.cudaFuncAttributeClusterSchedulingPolicyPreference:
+    elif which != _ATTRIBUTES.cudaFuncAttributeClusterSchedulingPolicyPreference:
         call.unmodelled(f"the attribute {which} of {call.name}")
 
 

@@ -10,13 +10,15 @@ from mmap import PAGESIZE
 from cuda.bindings import runtime
 
 from nvsync.errors import InputError
-from nvsync.hosts.cuda.call import Call, Refusal, models
+from nvsync.hosts.cuda.call import Call, Refusal
 from nvsync.hosts.cuda.calls.kernels import kernel_at, occupancy
 from nvsync.hosts.cuda.hardware import MOST_MULTIPROCESSORS
+from nvsync.hosts.cuda.modelling import models
 from nvsync.hosts.cuda.state import CudaKernel, Work
 from nvsync.launches import LaunchShape, launch_shape
 from nvsync.reports import source_name
 from nvsync.sessions import MULTIPROCESSORS, Stream
+from nvsync.sessions.parameters import packed
 from nvsync.target import MAX_CLUSTER_CTAS, PORTABLE_CLUSTER_CTAS
 
 _ATTRIBUTE_BYTES = 72
@@ -38,7 +40,7 @@ _AFFECT_ONLY_SPEED = (
 
 
 @dataclass
-class Configuration:
+class LaunchConfiguration:
     grid: tuple[int, ...]
     block: tuple[int, ...]
     shared: int
@@ -55,7 +57,7 @@ def _dim3(xy: int, z: int) -> tuple[int, int, int]:
 
 @models("__cudaPushCallConfiguration")
 def push(call: Call) -> None:
-    call.thread.configurations.append(call.message.words)
+    call.thread.configurations.append(call.words)
 
 
 @models("__cudaPopCallConfiguration")
@@ -71,9 +73,9 @@ def pop(call: Call, grid: int, block: int, shared: int, stream: int) -> None:
 
 @models("__cudaLaunchKernel", "cudaLaunchKernel", "cudaLaunchCooperativeKernel")
 def launch(call: Call, stub: int) -> None:
-    words = call.message.words
+    words = call.words
     arguments, shared, stream = words[5:8]
-    how = Configuration(_dim3(*words[1:3]), _dim3(*words[3:5]), shared, stream)
+    how = LaunchConfiguration(_dim3(*words[1:3]), _dim3(*words[3:5]), shared, stream)
     how.is_cooperative = "Cooperative" in call.name
     _submit(call, stub, how, arguments)
 
@@ -104,9 +106,9 @@ def _largest_cluster(kernel: CudaKernel) -> int:
     return min(most, kernel.function.maxclusterrank or most)
 
 
-def _read_configuration(call: Call, address: int) -> Configuration:
+def _read_configuration(call: Call, address: int) -> LaunchConfiguration:
     *sizes, shared, stream, attributes, count = call.wire.get("6I3QI", address)
-    how = Configuration(tuple(sizes[:3]), tuple(sizes[3:]), shared, stream)
+    how = LaunchConfiguration(tuple(sizes[:3]), tuple(sizes[3:]), shared, stream)
     if count > _MOST_ATTRIBUTES or (count and not attributes):
         message = f"the launch's configuration has {count:,} attributes at {attributes:#x}"
         call.misuse("InvalidValue", message, "start from `cudaLaunchConfig_t config = {}`")
@@ -132,7 +134,7 @@ def require_harmless(call: Call, attribute: int, value: int) -> None:
         call.unmodelled(f"cudaLaunchAttribute{name}")
 
 
-def _submit(call: Call, stub: int, how: Configuration, arguments: int) -> None:
+def _submit(call: Call, stub: int, how: LaunchConfiguration, arguments: int) -> None:
     stream = call.stream(how.stream)
     if stream.queue.device != call.thread.device:
         message = (
@@ -143,22 +145,20 @@ def _submit(call: Call, stub: int, how: Configuration, arguments: int) -> None:
     call.submit(stream, launch_work(call, stub, how, arguments))
 
 
-def launch_work(call: Call, stub: int, how: Configuration, arguments: int) -> Work:
+def launch_work(call: Call, stub: int, how: LaunchConfiguration, arguments: int) -> Work:
     """The arguments are read now."""
     kernel = kernel_at(call, stub)
     shape, location = _checked_shape(call, kernel, how), call.location
-    offsets, size = kernel.library.layout(kernel.function)
-    parameters = bytearray(size)
-    pointers = call.wire.get(f"{len(offsets)}Q", arguments)
-    for offset, pointer, each in zip(offsets, pointers, kernel.function.parameters, strict=True):
-        parameters[offset : offset + each.size] = call.wire.read(pointer, each.size)
+    sizes = [parameter.size for parameter in kernel.function.parameters]
+    pointers = call.wire.get(f"{len(sizes)}Q", arguments)
+    parameters = packed(kernel.function, map(call.wire.read, pointers, sizes))
 
     def work(call: Call, queue: Stream) -> None:
         call.driver.launch(
             kernel.library,
             kernel.function,
             shape,
-            bytes(parameters),
+            parameters,
             shared=how.shared,
             stream=queue,
             dependent=how.is_dependent,
@@ -167,14 +167,14 @@ def launch_work(call: Call, stub: int, how: Configuration, arguments: int) -> Wo
         )
         call.process.guards.host_may_be_ordered |= kernel.can_signal_host
         if call.process.allocations.of_host:
-            words = struct.unpack_from(f"{size // 8}Q", parameters)
+            words = struct.unpack_from(f"{len(parameters) // 8}Q", parameters)
             for address in {*words, *call.process.managed_variables}:
                 call.guard(queue, address, PAGESIZE)  # how far it goes from there is not known
 
     return work
 
 
-def _checked_shape(call: Call, kernel: CudaKernel, how: Configuration) -> LaunchShape:
+def _checked_shape(call: Call, kernel: CudaKernel, how: LaunchConfiguration) -> LaunchShape:
     """A launch that a GPU refuses does nothing, which a program easily overlooks."""
     name, cluster = source_name(kernel.function.name), how.cluster
     refused = f"a GPU refuses this launch of {name}"

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from cuda.bindings import runtime
 
-from nvsync.hosts.cuda.allocations import Allocation, Kind
-from nvsync.hosts.cuda.call import Call, Int32, Refusal, models
+from nvsync.hosts.cuda.allocations import Allocation, MemoryKind
+from nvsync.hosts.cuda.call import Call, Refusal
 from nvsync.hosts.cuda.hardware import GLOBAL_BYTES
+from nvsync.hosts.cuda.modelling import Int32, models
 from nvsync.hosts.cuda.state import CudaStream, Work
 from nvsync.simulator.memory import round_up
 
@@ -25,13 +26,13 @@ _FREED_BY = {
 
 
 @dataclass
-class Pool:
+class MemoryPool:
     device: int
     release_threshold: int = 0
 
 
 def allocate(
-    call: Call, size: int, kind: Kind, device: int, flags: int = 0, name: str | None = None
+    call: Call, size: int, kind: MemoryKind, device: int, flags: int = 0, name: str | None = None
 ) -> Allocation:
     """It is named for the call and its place among all allocations, such as cudaMalloc#2."""
     call.require_alive(device)
@@ -62,7 +63,9 @@ def _name(call: Call) -> str:
     return f"{call.name}#{call.process.allocations.made}"
 
 
-def _give_new(call: Call, out: int, size: int, kind: Kind, device: int, flags: int = 0) -> None:
+def _give_new(
+    call: Call, out: int, size: int, kind: MemoryKind, device: int, flags: int = 0
+) -> None:
     call.give("Q", out, size and allocate(call, size, kind, device, flags).buffer.base)
 
 
@@ -96,7 +99,7 @@ def malloc_async(call: Call, out: int, size: int, handle: int) -> None:
 
 @models("cudaMallocFromPoolAsync")
 def malloc_from_pool(call: Call, out: int, size: int, pool: int, handle: int) -> None:
-    stream, device = call.stream(handle), call.find(pool, Pool, "a pool").device
+    stream, device = call.stream(handle), call.find(pool, MemoryPool, "a pool").device
     call.give("Q", out, size and _lease(call, size, device, stream))
 
 
@@ -214,11 +217,10 @@ def attach(call: Call, stream: int, address: int, size: int) -> None:
 
 
 @models("cudaDeviceGetDefaultMemPool", "cudaDeviceGetMemPool")
-def default_pool(call: Call, out: int, device: Int32) -> None:
-    settings = call.process.devices[call.checked_device(device)].settings
-    if Pool not in settings:
-        settings[Pool] = call.process.handle_for(Pool(device))
-    call.give("Q", out, settings[Pool])
+def default_pool(call: Call, out: int, number: Int32) -> None:
+    device = call.process.devices[call.checked_device(number)]
+    device.default_pool = device.default_pool or call.process.handle_for(MemoryPool(number))
+    call.give("Q", out, device.default_pool)
 
 
 @models("cudaMemPoolCreate")
@@ -226,19 +228,19 @@ def create_pool(call: Call, out: int, properties: int) -> None:
     _, exports, where, device = call.wire.get("4i", properties)
     if exports or where != runtime.cudaMemLocationType.cudaMemLocationTypeDevice:
         call.unmodelled("a pool that is shared or is not on a device")
-    call.give("Q", out, call.process.handle_for(Pool(call.checked_device(device))))
+    call.give("Q", out, call.process.handle_for(MemoryPool(call.checked_device(device))))
 
 
 @models("cudaMemPoolDestroy", "cudaMemPoolTrimTo")
 def trim_pool(call: Call, pool: int) -> None:
-    call.find(pool, Pool, "a pool")
+    call.find(pool, MemoryPool, "a pool")
     if call.name == "cudaMemPoolDestroy":
         del call.process.objects[pool]
 
 
 @models("cudaMemPoolSetAttribute", "cudaMemPoolGetAttribute")
 def pool_attribute(call: Call, handle: int, which: Int32, value: int) -> None:
-    pool = call.find(handle, Pool, "a pool")
+    pool = call.find(handle, MemoryPool, "a pool")
     is_threshold = which == runtime.cudaMemPoolAttr.cudaMemPoolAttrReleaseThreshold
     if "Get" in call.name:
         if not is_threshold:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from nvsync.errors import InputError
 from nvsync.hosts.cuda import fatbin
 from nvsync.hosts.cuda.allocations import Allocation
-from nvsync.hosts.cuda.call import Call, models
+from nvsync.hosts.cuda.call import Call
 from nvsync.hosts.cuda.calls.memory import allocate
+from nvsync.hosts.cuda.modelling import models
 from nvsync.hosts.cuda.state import CudaSymbol
 from nvsync.sessions import Library
 

@@ -1,12 +1,13 @@
-"""Streams, events and callbacks."""
+"""Streams, stream events and callbacks."""
 
 from __future__ import annotations
 
 from cuda.bindings import runtime
 
-from nvsync.hosts.cuda.call import Call, Int32, Refusal, error, models
+from nvsync.hosts.cuda.call import Call, Refusal, error
 from nvsync.hosts.cuda.calls.launching import require_harmless
-from nvsync.hosts.cuda.state import CudaEvent, CudaStream, Work
+from nvsync.hosts.cuda.modelling import Int32, models
+from nvsync.hosts.cuda.state import CudaStream, StreamEvent, Work
 from nvsync.sessions import Mark, Stream
 
 _HIGHEST_PRIORITY = -5
@@ -81,7 +82,7 @@ def query_stream(call: Call, handle: int) -> int:
     return _query(call, stream, stream.queue)
 
 
-def _query(call: Call, asked: CudaStream | CudaEvent, what: Stream | Mark) -> int:
+def _query(call: Call, asked: CudaStream | StreamEvent, what: Stream | Mark) -> int:
     """Work is not ready when first asked about, so that only a program that polls is ordered."""
     asked.polls += 1
     if not call.driver.has_waited_for(what) and (
@@ -94,68 +95,76 @@ def _query(call: Call, asked: CudaStream | CudaEvent, what: Stream | Mark) -> in
 
 
 @models("cudaEventCreate", "cudaEventCreateWithFlags")
-def create_event(call: Call, out: int, flags: Int32) -> None:
-    call.give("Q", out, call.process.handle_for(CudaEvent(flags if "With" in call.name else 0)))
+def create_stream_event(call: Call, out: int, flags: Int32) -> None:
+    call.give("Q", out, call.process.handle_for(StreamEvent(flags if "With" in call.name else 0)))
 
 
-def _event(call: Call, handle: int) -> CudaEvent:
-    return call.find(handle, CudaEvent, "an event")
+def _stream_event(call: Call, handle: int) -> StreamEvent:
+    return call.find(handle, StreamEvent, "an event")
 
 
 @models("cudaEventDestroy")
-def destroy_event(call: Call, handle: int) -> None:
+def destroy_stream_event(call: Call, handle: int) -> None:
     if not handle:
         raise Refusal("InvalidResourceHandle")
-    _event(call, handle)
+    _stream_event(call, handle)
     del call.process.objects[handle]
 
 
-def record_work(event: CudaEvent) -> Work:
+def record_work(stream_event: StreamEvent) -> Work:
     def work(call: Call, queue: Stream) -> None:
-        event.mark, event.captured, event.polls = call.driver.record(queue), None, 0
+        stream_event.mark, stream_event.captured, stream_event.polls = (
+            call.driver.record(queue),
+            None,
+            0,
+        )
 
     return work
 
 
-def wait_work(event: CudaEvent) -> Work:
-    return lambda call, queue: call.driver.wait(queue, event.mark)
+def wait_work(stream_event: StreamEvent) -> Work:
+    return lambda call, queue: call.driver.wait(queue, stream_event.mark)
 
 
 @models("cudaEventRecord", "cudaEventRecordWithFlags")
 def record(call: Call, handle: int, on: int, flags: Int32) -> None:
-    event, stream = _event(call, handle), call.stream(on)
+    stream_event, stream = _stream_event(call, handle), call.stream(on)
     if stream.capture and not ("With" in call.name and flags & runtime.cudaEventRecordExternal):
-        event.captured = stream.capture, stream.capture.tips[stream]
+        stream_event.captured = stream.capture, stream.capture.tips[stream]
     else:
-        call.submit(stream, record_work(event))
+        call.submit(stream, record_work(stream_event))
 
 
 @models("cudaStreamWaitEvent")
-def wait_event(call: Call, on: int, handle: int, flags: Int32) -> None:
-    event, stream = _event(call, handle), call.stream(on)
-    if event.captured and event.captured[0].tips and not flags & runtime.cudaEventWaitExternal:
-        stream.capture, tips = event.captured
+def wait_stream_event(call: Call, on: int, handle: int, flags: Int32) -> None:
+    stream_event, stream = _stream_event(call, handle), call.stream(on)
+    if (
+        stream_event.captured
+        and stream_event.captured[0].tips
+        and not flags & runtime.cudaEventWaitExternal
+    ):
+        stream.capture, tips = stream_event.captured
         stream.capture.tips[stream] = [*stream.capture.tips.get(stream, ()), *tips]
     else:
-        call.submit(stream, wait_work(event))
+        call.submit(stream, wait_work(stream_event))
 
 
 @models("cudaEventSynchronize")
-def synchronize_event(call: Call, handle: int) -> None:
-    if mark := _event(call, handle).mark:
+def synchronize_stream_event(call: Call, handle: int) -> None:
+    if mark := _stream_event(call, handle).mark:
         call.wait(mark)
 
 
 @models("cudaEventQuery")
-def query_event(call: Call, handle: int) -> int:
-    event = _event(call, handle)
-    return _query(call, event, event.mark) if event.mark else 0
+def query_stream_event(call: Call, handle: int) -> int:
+    stream_event = _stream_event(call, handle)
+    return _query(call, stream_event, stream_event.mark) if stream_event.mark else 0
 
 
 @models("cudaEventElapsedTime")
 def elapsed(call: Call, out: int, start: int, end: int) -> None:
-    for event in (_event(call, start), _event(call, end)):
-        if not event.mark or event.flags & runtime.cudaEventDisableTiming:
+    for stream_event in (_stream_event(call, start), _stream_event(call, end)):
+        if not stream_event.mark or stream_event.flags & runtime.cudaEventDisableTiming:
             raise Refusal("InvalidResourceHandle")
     call.give("f", out, _ELAPSED_MILLISECONDS)
 

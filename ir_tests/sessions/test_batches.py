@@ -1,7 +1,7 @@
 """Which queued tasks are explored together."""
 
 from nvsync.ptx.effects import Traits
-from nvsync.sessions.batches import stages
+from nvsync.sessions.batches import sequential_parts
 from nvsync.simulator.tasks import Task
 
 
@@ -10,7 +10,7 @@ class Polling(Task):
 
 
 def numbers(*batch):
-    return [[task.number for task in stage] for stage in stages(batch)]
+    return [[task.number for task in stage] for stage in sequential_parts(batch)]
 
 
 def test_a_grid_that_polls_is_explored_without_those_before_and_after_it():

@@ -65,9 +65,8 @@ def _exports(modelled: Collection[str]) -> str:
         if name.startswith("cu") and isinstance(value, function)
     )
     lines = {}
-    for name in sorted(
-        {*bound, *_UNBOUND.split(), *modelled} - {FAULT}
-    ):  # a name before its versions
+    names = {*bound, *_UNBOUND.split(), *modelled} - {FAULT}
+    for name in sorted(names):  # a name before its versions
         for version in _VERSIONS[: 1 if "cuda" in name else None]:
             for spelling in (name + version + stream for stream in ("", *PER_THREAD)):
                 if name in modelled:
