@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import cache
 
 from nvsync.api.subject import Subject
 from nvsync.reports import Collector, Repeat, Report, Search, never_ran, source_name, untried_pairs
 from nvsync.search.inputs import Inputs, Trial
-from nvsync.search.judging import Judgement
-from nvsync.search.outcomes import Flaw, Runner
-from nvsync.search.searching import Searcher, options_of, ranges_of
+from nvsync.search.runner import Runner
+from nvsync.search.searching import Searcher, SearchResults
 from nvsync.search.space import dimensions
+from nvsync.search.spelling import options_of, ranges_of
 from nvsync.simulator.problems import Problem
 
 _MOST_REPEATS = 4
@@ -34,53 +34,40 @@ def search_report(
     collector: Collector,
     report_on: Callable[[Trial], Report],
     *,
-    free: tuple[bool, bool],
+    varies_grid: bool,
+    varies_shared: bool,
     schedules: int | None,
     limits_steps: bool,
     budget: int | None,
     jobs: int,
     progress: Callable[[str], None] | None,
 ) -> Report:
-    """`report_on` checks one trial. `free` says whether the grid and shared memory may vary."""
-    varied = dimensions(inputs, grid=free[0], shared=free[1])
-    searcher = Searcher(Runner(inputs, collector, schedules), varied, limits_steps=limits_steps)
+    """`report_on` checks one trial."""
+    varied = dimensions(inputs, grid=varies_grid, shared=varies_shared)
+    runner = Runner(inputs, collector, schedules)
+    searcher = Searcher(runner, varied, limits_steps=limits_steps)
     results = searcher.search(budget, jobs, progress)
-    verdicts = results.verdicts
-    summary = Search(
-        verdicts.total(),
-        verdicts["dropped"],
-        verdicts["undecided"],
-        ranges_of(inputs, results.passed),
-        (),
-    )
-
-    def repeat(code: str, trial: Trial) -> Repeat:
-        options = options_of(inputs, trial)
-        return Repeat(code, options, _as_call(options))
+    verdicts, ranges = results.verdicts, ranges_of(inputs, results.passed)
+    summary = Search(verdicts.total(), verdicts["dropped"], verdicts["undecided"], ranges, ())
 
     if (failure := results.failure) and failure.flaw:
         report = report_on(trial := searcher.shrink(failure, failure.flaw))
         coverage = f"{report.coverage} {summary.coverage(has_failed=True)}"
-        summary = replace(summary, repeats=(repeat(failure.flaw.code, trial),))
+        summary = replace(summary, repeats=(_repeat(inputs, failure.flaw.code, trial),))
         return replace(report, coverage=coverage, search=summary)
 
-    repeats, problems = list[Repeat](), dict[int, dict[Flaw, Problem]]()
-
-    def problem_of(judgement: Judgement, flaw: Flaw) -> Problem:
-        if id(judgement) not in problems:
-            problems[id(judgement)] = searcher.problems(judgement)
-        return problems[id(judgement)][flaw]
-
+    repeats: list[Repeat] = []
+    problems = cache(lambda judgement: runner.problems(judgement.trial, judgement.outcome))
     for judgement, flaw, code in results.warnings.values():
-        problem, known = problem_of(judgement, flaw), len(collector.problems)
+        problem, known = problems(judgement)[flaw], len(collector.problems)
         if code in _EXCUSES:
             condition, cure = _EXCUSES[code]
             problem = Problem(code, f"{problem.message}, {condition}", cure, problem.parties)
         collector.add(problem)
         if varied and known < len(collector.problems) and len(repeats) < _MOST_REPEATS:
-            repeats.append(repeat(code, searcher.shrink(judgement, flaw)))
+            repeats.append(_repeat(inputs, code, searcher.shrink(judgement, flaw)))
     if (unfinished := results.unfinished) and unfinished.flaw and not results.passed:
-        problem, results.ran = problem_of(unfinished, unfinished.flaw), {*unfinished.outcome.ran}
+        problem, results.ran = problems(unfinished)[unfinished.flaw], {*unfinished.outcome.ran}
         if unfinished.verdict == "dropped":
             message = f"no launch ran to its end: {problem.message}"
             cure = "give the arguments that the kernel's preconditions tie together, or ranges"
@@ -88,10 +75,14 @@ def search_report(
         collector.add(problem)
     elif results.is_late:
         message = "the search has not ended in the time that it was given"
-        party = inputs.grid(results.passed[0]).first_party()
-        collector.add(
-            Problem("time-limit", message, "lower the budget, or raise the timeout", [party])
-        )
+        cure, grid = "lower the budget, or raise the timeout", inputs.grid(results.passed[0])
+        collector.add(Problem("time-limit", message, cure, [grid.first_party()]))
+    return _summed_up(subject, inputs, collector, results, replace(summary, repeats=tuple(repeats)))
+
+
+def _summed_up(
+    subject: Subject, inputs: Inputs, collector: Collector, results: SearchResults, summary: Search
+) -> Report:
     collector.add_repairs(subject.repairs, subject.file)
     ops, shape = inputs.steering.ops, inputs.shape
     return Report(
@@ -111,10 +102,11 @@ def search_report(
             subject.modules, [subject.kernel], (ops[n] for n in results.ran), subject.sources
         ),
         untried=untried_pairs(((ops[a], ops[b]) for a, b in results.untried), subject.sources),
-        search=replace(summary, repeats=tuple(repeats)),
+        search=summary,
     )
 
 
-def _as_call(options: dict[str, Any]) -> str:
+def _repeat(inputs: Inputs, code: str, trial: Trial) -> Repeat:
+    options = options_of(inputs, trial)
     keywords = (f"{name}={value!r}" for name, value in options.items() if value != {})
-    return f"nvsync.check({', '.join(['...', *keywords])})"
+    return Repeat(code, options, f"nvsync.check({', '.join(['...', *keywords])})")

@@ -24,7 +24,7 @@ class Collector:
 
     def __init__(self, ignore: str | Iterable[str] = ()) -> None:
         self._waivers = read_waivers(ignore)
-        self._kept, self._ignored = _Pile(), _Pile()
+        self._kept, self._ignored = _MergedProblems(), _MergedProblems()
 
     @property
     def problems(self) -> list[Problem]:
@@ -40,9 +40,6 @@ class Collector:
         other = Collector()
         other._waivers = self._waivers
         return other
-
-    def has(self, *severities: str, ignoring: str = "") -> bool:
-        return any(CLASSES[code][1] in severities for code in self._kept.codes - {ignoring})
 
     def ignores(self, problem: Problem) -> bool:
         return any(waiver.covers(problem.code, _places(problem)) for waiver in self._waivers)
@@ -76,10 +73,12 @@ class Collector:
         return self._ignored.findings(sources, launches or {})
 
 
-class _Pile:
+class _MergedProblems:
+    """Problems with one code at the same lines become one."""
+
     def __init__(self) -> None:
         self.problems: dict[object, Problem] = {}
-        self.codes: set[str] = set()
+        self._codes: set[str] = set()
         self.repairs: list[tuple[NvsyncWarning, Location]] = []
 
     def add(self, problem: Problem) -> None:
@@ -92,9 +91,9 @@ class _Pile:
             # A loop of launches repeats a fault: its first launches stand for the rest.
             if all(party.launch in launches for party in problem.parties):
                 known.parties = _by_line([*known.parties, *problem.parties])
-        elif len(self.problems) < MAX_FINDINGS or problem.code not in self.codes:
+        elif len(self.problems) < MAX_FINDINGS or problem.code not in self._codes:
             self.problems[key] = replace(problem)
-            self.codes.add(problem.code)
+            self._codes.add(problem.code)
 
     def findings(
         self, sources: Sources, launches: Mapping[int, LaunchLabel]

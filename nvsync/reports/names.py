@@ -35,23 +35,23 @@ def bare_name(symbol: str) -> str:
 def find_kernel(modules: Sequence[Module], name: str | None) -> Function:
     """By its name in the PTX, or by as much of its source name as tells it from the others."""
     kernels = {symbol: k for module in modules for symbol, k in module.kernels.items()}
-    if isinstance(name, str) and name not in kernels:
-        wanted = "".join(name.split())
-        matches = {s: k for s, k in kernels.items() if wanted in _spellings(s)}
-        exact = [k for s, k in matches.items() if wanted == "".join(source_name(s).split())]
-        if len(exact) == 1 or len(matches) == 1:
-            return (exact or [*matches.values()])[0]
-        if matches:
-            raise InputError(
-                f"several kernels are called {name!r}",
-                cure=f"name one of {', '.join(_told_apart(matches))}",
-            )
-    elif name is not None or len(kernels) == 1:
-        return choose_kernel(kernels, name)
-    return choose_kernel(_told_apart(kernels), name)
+    if not isinstance(name, str) or name in kernels:
+        return choose_kernel(_told_apart(kernels) if name is None else kernels, name)
+    wanted = "".join(name.split())
+    matches = {symbol: k for symbol, k in kernels.items() if wanted in _spellings(symbol)}
+    exact = [k for symbol, k in matches.items() if wanted == "".join(source_name(symbol).split())]
+    if len(exact) == 1 or len(matches) == 1:
+        return (exact or [*matches.values()])[0]
+    if matches:
+        raise InputError(
+            f"several kernels are called {name!r}",
+            cure=f"name one of {', '.join(_told_apart(matches))}",
+        )
+    return choose_kernel(_told_apart(kernels), name)  # its error lists them
 
 
 def _told_apart(kernels: dict[str, Function]) -> dict[str, Function]:
+    """By the shortest kind of name that differs for all of them."""
     for spell in (source_name, _demangled):
         spelled = {spell(symbol) or symbol: kernel for symbol, kernel in kernels.items()}
         if len(spelled) == len(kernels):

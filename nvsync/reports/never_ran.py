@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from nvsync.errors import Location
+from nvsync.ptx.flow import Op
 from nvsync.ptx.model import Function, Instruction, Module, Symbol
 from nvsync.reports.parts import Site
 from nvsync.reports.sites import inlined_stack, site_at
 from nvsync.reports.sources import Sources
-
-if TYPE_CHECKING:
-    from nvsync.ptx.flow import Op
 
 _ROLES = {
     opcode: role
@@ -43,9 +40,10 @@ def never_ran(
     covered = set()
     for function, file in reachable(modules, kernels):
         for instruction in function.instructions:
-            if role := role_of(instruction):
-                place = instruction.source and instruction.source.line and instruction.source
-                statement = file, place or id(instruction), instruction.mnemonic
+            if role := _role_of(instruction):
+                source = instruction.source
+                place = source if source and source.line else id(instruction)
+                statement = file, place, instruction.mnemonic
                 if id(instruction) in executed:
                     covered.add(statement)
                 else:
@@ -61,7 +59,7 @@ def never_ran(
     return tuple(lines[line] for line in sorted(lines))
 
 
-def role_of(instruction: Instruction) -> str | None:
+def _role_of(instruction: Instruction) -> str | None:
     """None for an instruction that no other thread can notice."""
     words = [word.partition("::")[0] for word in instruction.qualifiers]
     if any("wait" in word for word in words):

@@ -2,36 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING
 
-from nvsync.checker.timeline import MAX_EVENTS
+from nvsync.checker.timeline import MAX_EVENTS, Event
 from nvsync.reports.parts import Finding, Site
 from nvsync.reports.printable import escape
 from nvsync.reports.timeline_chart import render_chart
 
-if TYPE_CHECKING:
-    from nvsync.reports.report import Report
 
-
-def render_page(report: Report) -> str:
+def render_page(
+    *,
+    kernel: str,
+    verdict: str,
+    summary: str,
+    sizes: Mapping[str, Sequence[int]],
+    resident: int | None,
+    coverage: str,
+    findings: Sequence[Finding],
+    gaps: Mapping[str, list[str]],
+    events: Sequence[Event],
+) -> str:
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    shapes = {"grid": report.grid, "block": report.block, "cluster": report.cluster}
-    facts = [f"{name} {'&times;'.join(map(str, shape))}" for name, shape in shapes.items()]
-    if report.resident is not None:
-        facts.append(f"{report.resident} resident")
-    timeline = render_chart(report.timeline, report.findings)
-    if len(report.timeline) == MAX_EVENTS:
+    facts = [f"{name} {'&times;'.join(map(str, size))}" for name, size in sizes.items()]
+    if resident is not None:
+        facts.append(f"{resident} resident")
+    timeline = render_chart(events, findings)
+    if len(events) == MAX_EVENTS:
         timeline = f"<p><b>Only the first {MAX_EVENTS:,} events are shown.</b></p>{timeline}"
     return template.substitute(
-        kernel=escape(report.source_name or report.kernel),
-        verdict=report.verdict,
-        summary=report.summary(),
+        kernel=escape(kernel),
+        verdict=verdict,
+        summary=summary,
         facts=" &middot; ".join(facts),
-        coverage=escape(report.coverage),
-        findings="".join(_finding(*numbered) for numbered in enumerate(report.findings, 1)),
-        gaps="".join(_list(*titled) for titled in report.gaps().items()),
+        coverage=escape(coverage),
+        findings="".join(_finding(*numbered) for numbered in enumerate(findings, 1)),
+        gaps="".join(_list(*titled) for titled in gaps.items()),
         timeline=timeline,
     )
 

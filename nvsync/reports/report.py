@@ -70,7 +70,8 @@ class Report:
             for found, noun in ((self.errors, "error"), (self.warnings, "warning"))
             if found
         ]
-        counts += [f"{count(self.ignored_count, 'finding')} ignored"] * bool(self.ignored)
+        if self.ignored:
+            counts.append(f"{count(self.ignored_count, 'finding')} ignored")
         return ", ".join([self.verdict, *counts])
 
     def gaps(self) -> dict[str, list[str]]:
@@ -106,12 +107,11 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON. It leaves the timeline out."""
         fields = {name: value for name, value in vars(self).items() if name != "timeline"}
-        shapes = {name: list(fields[name]) for name in ("grid", "block", "cluster")}
         return {
             "version": FORMAT_VERSION,
             "verdict": self.verdict,
             **fields,
-            **shapes,
+            **self._sizes(),
             "findings": [finding.to_dict() for finding in self.findings],
             "ignored": [finding.to_dict() for finding in self.ignored],
             "ignored_count": self.ignored_count,
@@ -122,6 +122,19 @@ class Report:
 
     def to_html(self) -> str:
         """One self-contained page. It has a timeline if the check recorded one."""
-        from nvsync.reports.page import render_page
+        from nvsync.reports.page import render_page  # few checks need it
 
-        return render_page(self)
+        return render_page(
+            kernel=self.source_name or self.kernel,
+            verdict=self.verdict,
+            summary=self.summary(),
+            sizes=self._sizes(),
+            resident=self.resident,
+            coverage=self.coverage,
+            findings=self.findings,
+            gaps=self.gaps(),
+            events=self.timeline,
+        )
+
+    def _sizes(self) -> dict[str, list[int]]:
+        return {"grid": [*self.grid], "block": [*self.block], "cluster": [*self.cluster]}

@@ -5,18 +5,17 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
 from typing import TypeAlias
 
 from nvsync.checker.timeline import Event
 from nvsync.reports.parts import Finding
 from nvsync.reports.printable import escape
+from nvsync.simulator.lanes import runs
 
 _ROW = 20  # pixels, as in page.html
 _WIDTH = 900  # that a short run is stretched to
 _NARROWEST, _WIDEST = 12, 90  # of one step of time
-_MARK = 8
-_DIGIT = 7
+_MARK, _DIGIT = 8, 7  # the widths of an event's mark, and of a digit of a phase's number
 _NUMBER = re.compile("[0-9]+")
 _Phases: TypeAlias = "dict[int, list[Event]]"
 
@@ -56,33 +55,33 @@ class _Chart:
         warps = 1 + max((warp for event in events for warp in event.warps), default=0)
         in_order = sorted(barriers, key=lambda name: _NUMBER.sub(lambda n: n[0].zfill(9), name))
         names = [*(f"warp {warp}" for warp in range(warps)), *in_order]
-        shapes = [self._event(event) for event in events]
+        elements = [self._event(event) for event in events]
         for row, name in enumerate(in_order, warps):
-            shapes += self._phases(row, barriers[name].values())
+            elements += self._phases(row, barriers[name].values())
         labels = "".join(f'<div title="{escape(name)}">{escape(name)}</div>' for name in names)
         return (
             f'<h3>CTA {cta}</h3><div class="cta"><div class="labels">{labels}</div>'
             f'<svg width="{self._width}" height="{_ROW * len(names)}" role="img"'
-            f' aria-label="The events of CTA {cta}">{"".join(shapes)}</svg></div>'
+            f' aria-label="The events of CTA {cta}">{"".join(elements)}</svg></div>'
         )
 
     def _event(self, event: Event) -> str:
         left, right = self._x[event.start], self._x[event.end]
         finding = self._findings.get(event.ptx_line)
-        shapes = []
-        for first, last in _runs(event.warps):
+        elements = []
+        for first, last in runs(sum(1 << warp for warp in event.warps)):
             box = f'y="{_ROW * first + 3}" height="{_ROW * (last - first + 1) - 6}"'
             if right > left:
                 kind = "stuck" if event.end is None else "blocked"
-                shapes.append(f'<rect class="{kind}" x="{left}" width="{right - left}" {box}/>')
-            shapes.append(f'<rect class="mark" x="{left - _MARK // 2}" width="{_MARK}" {box}/>')
+                elements.append(f'<rect class="{kind}" x="{left}" width="{right - left}" {box}/>')
+            elements.append(f'<rect class="mark" x="{left - _MARK // 2}" width="{_MARK}" {box}/>')
         notes = [
             " ".join(filter(None, (event.kind, _phase_name(event)))),
             "never released" if event.end is None else "",
             str(event.location),
             f"see finding {finding}" if finding else "",
         ]
-        group = _group(f"{event.kind}{' blamed' * bool(finding)}", event, notes, shapes)
+        group = _group(f"{event.kind}{' blamed' * bool(finding)}", event, notes, elements)
         return f'<a href="#finding-{finding}">{group}</a>' if finding else group
 
     def _phases(self, row: int, phases: Iterable[list[Event]]) -> Iterator[str]:
@@ -93,29 +92,23 @@ class _Chart:
             width = max(self._x[event.end] for event in events) + _MARK // 2 - left
             is_stuck = any(event.end is None for event in events)
             kind, label = "stuck" if is_stuck else "phase", str(events[0].phase)
-            shapes = [
+            elements = [
                 f'<rect class="{kind}" x="{left}" y="{top + 3}" width="{width}" height="14"/>'
             ]
             if width >= _DIGIT * len(label):
-                shapes.append(f'<text x="{left + 1}" y="{top + 14}">{label}</text>')
+                elements.append(f'<text x="{left + 1}" y="{top + 14}">{label}</text>')
             notes = [_phase_name(events[0]), "never ends" if is_stuck else ""]
-            yield _group("barrier", events[0], notes, shapes)
+            yield _group("barrier", events[0], notes, elements)
 
 
 def _phase_name(event: Event) -> str:
     return event.object if event.phase is None else f"{event.object}, phase {event.phase}"
 
 
-def _group(classes: str, event: Event, notes: list[str], shapes: list[str]) -> str:
+def _group(classes: str, event: Event, notes: list[str], elements: list[str]) -> str:
     """Groups with the same `data-phase` light up together."""
     is_shared = "CTA" in event.object or "cluster" in event.object
     key = _phase_name(event) + ("" if is_shared else f" of CTA {event.cta}")
     phase = f' data-phase="{escape(key)}"' if event.object else ""
     title = "\n".join(map(escape, filter(None, notes)))
-    return f'<g class="{classes}"{phase}><title>{title}</title>{"".join(shapes)}</g>'
-
-
-def _runs(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
-    for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
-        members = [number for _, number in run]
-        yield members[0], members[-1]
+    return f'<g class="{classes}"{phase}><title>{title}</title>{"".join(elements)}</g>'

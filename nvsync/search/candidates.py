@@ -1,4 +1,8 @@
-"""The values worth trying for an input, from what the kernel compares, divides and wraps it by."""
+"""The values worth trying for an input, from what the kernel compares, divides and wraps it by.
+
+A *mark* is a value of the input at which some comparison turns. A *unit* is how much it must grow
+for one more lap, tile or CTA.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +17,11 @@ from nvsync.launches import Dim3
 from nvsync.ptx import model
 from nvsync.ptx.flow import Op
 from nvsync.search.fills import ZEROS, Fill
-from nvsync.search.inverses import Inverses, Number
+from nvsync.search.inverses import Inverses, Scalar
 from nvsync.search.origins import COUNTER, THREAD, Origin, sources_of
 from nvsync.search.steering import Steering
 
-Item = TypeVar("Item")
+_Candidate = TypeVar("_Candidate")
 
 # Rows that lie so far apart stay aligned, and no two sums of a few hundred of them are equal.
 PITCHES = tuple(16 * prime for prime in (257, 263, 269, 271, 277, 281, 283, 293))
@@ -31,7 +35,7 @@ class Candidates:
     def __init__(self, steering: Steering, block: Dim3) -> None:
         self._steering, self._threads = steering, prod(block)
         self._inverses = Inverses(steering, block, {})
-        self._marks: dict[Origin, list[Number]] = defaultdict(list)
+        self._marks: dict[Origin, list[Scalar]] = defaultdict(list)
         self._sentinels: dict[Origin, list[int]] = defaultdict(list)  # negative, and tested for
         self._units: dict[Origin, Counter[int]] = defaultdict(Counter)
         for op in steering.ops:
@@ -61,11 +65,8 @@ class Candidates:
         first = interleaved(*whole, [0, *near_marks], *partial, rings)
         return distinct([typical, *first, *self._sentinels[field], *threads, *later])
 
-    def floats(self, origin: Origin) -> list[float]:
-        marks = sorted({float(mark) for mark in self._marks[origin] if isfinite(mark)})
-        middles = [(low + high) / 2 for low, high in pairwise(marks)]
-        near = [mark + side * max(abs(mark) / 4, 0.5) for mark in marks for side in (1, -1)]
-        return distinct([1.0, 0.0, *interleaved(marks, middles, near), 0.5, -1.0, 2.0, 100.0])
+    def floats(self, field: Origin) -> list[float]:
+        return distinct([1.0, 0.0, *self._around_marks(field), 0.5, -1.0, 2.0, 100.0])
 
     def clusters(self, axis: int, size: int) -> list[int]:
         """`size` is the number of CTAs in one, along this axis."""
@@ -80,13 +81,14 @@ class Candidates:
         steering, threads = self._steering, self._threads
         is_float = steering.dtype(data).kind == "f"
         marks = self._float_marks(data) if is_float else self._near_marks(data)
-        marked = [
+        marked = [  # in every element, and in one of 16
             Fill("choice", numbers)
             for mark in marks[:_MOST_MARKS]
             for numbers in ((mark,), (mark, *[0 if mark else 1] * 15))
         ]
         mixed = [Fill("choice", (0, 1, *marks[:_MOST_MARKS]), seed) for seed in range(2)]
         if steering.is_offsets(data):
+            # The least and the greatest length of a row.
             gaps = [(1, 4), (0, 8), (1, 1), (threads, 3 * threads), (0, 2 * threads), (30, 34)]
             gaps += [(n, n) for n in self.sizes(data)[:_MOST_MARKS] if 0 < n <= _LARGEST_UNIT]
             return distinct([*(Fill("steps", (0, *each)) for each in gaps), ZEROS])
@@ -101,14 +103,20 @@ class Candidates:
         rising = [Fill("choice", (1,)), Fill("steps", (0, 1, 1)), Fill("steps", (1000, -1, -1))]
         return distinct(interleaved([*usual, ZEROS, *rising], marked, mixed))
 
-    def _float_marks(self, data: Origin) -> list[Number]:
-        marks = self._marks[data]
-        special = [inf, nan] * (
-            self._steering.is_tested_for_nan(data) or not all(map(isfinite, marks))
-        )
-        return [*special, *(mark for mark in marks if mark == -inf), *self.floats(data)[2:-4]]
+    def _around_marks(self, origin: Origin) -> list[float]:
+        """Floats at, between and beside its marks."""
+        marks = sorted({float(mark) for mark in self._marks[origin] if isfinite(mark)})
+        middles = [(low + high) / 2 for low, high in pairwise(marks)]
+        near = [mark + side * max(abs(mark) / 4, 0.5) for mark in marks for side in (1, -1)]
+        return [x for x in distinct(interleaved(marks, middles, near)) if x not in (0.0, 1.0)]
 
-    def _near_marks(self, data: Origin) -> list[Number]:
+    def _float_marks(self, data: Origin) -> list[Scalar]:
+        marks = self._marks[data]
+        is_special = self._steering.is_tested_for_nan(data) or not all(map(isfinite, marks))
+        special = [inf, nan] if is_special else []
+        return [*special, *(mark for mark in marks if mark == -inf), *self._around_marks(data)]
+
+    def _near_marks(self, data: Origin) -> list[Scalar]:
         marks = [int(mark) for mark in self._marks[data] if isfinite(mark)]
         return distinct(mark + step for step in (0, 1, -1) for mark in marks)
 
@@ -126,6 +134,7 @@ class Candidates:
         return sorted(set(laps))[:_MOST_MARKS]
 
     def _compare(self, op: Op, own: model.Operand, other: model.Operand) -> None:
+        """Notes the marks and units of the inputs behind `own`."""
         origins = self._steering.flow.of(op, own).origins
         if not origins - {THREAD, COUNTER}:
             return
@@ -133,7 +142,8 @@ class Candidates:
         if mark is not None:
             for guess in self._inverses.guesses(op, own, mark):
                 marks = self._marks[guess.origin]
-                marks += [guess.value] * (guess.value not in marks and len(marks) < _MOST_MARKS)
+                if guess.value not in marks and len(marks) < _MOST_MARKS:
+                    marks.append(guess.value)
                 is_exact = op.instruction.qualifiers[0] in ("eq", "ne") and COUNTER not in origins
                 if is_exact and isinstance(mark, int) and mark == guess.value < 0:
                     self._sentinels[guess.origin].append(mark)
@@ -180,9 +190,9 @@ class Candidates:
                 self._units[first.origin][round(unit)] += 1
 
 
-def distinct(items: Iterable[Item]) -> list[Item]:
+def distinct(items: Iterable[_Candidate]) -> list[_Candidate]:
     return list(dict.fromkeys(items))
 
 
-def interleaved(*lists: Iterable[Item]) -> list[Item]:
+def interleaved(*lists: Iterable[_Candidate]) -> list[_Candidate]:
     return [item for item in chain(*zip_longest(*lists)) if item is not None]

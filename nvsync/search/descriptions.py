@@ -45,22 +45,20 @@ class Description:
             _check_fit(used - 1, dtype)
             mixed = noise(used, self.seed).argsort(kind="stable")
             return np.append(mixed, np.arange(used, length)).astype(dtype)
-        low, high = (-1, 1) if dtype.kind == "f" else (0, min(_DEFAULT_HIGH, np.iinfo(dtype).max))
+        low: float
+        high: float
         if self.low is not None and self.high is not None:
-            _check_fit(self.low, dtype)
-            _check_fit(self.high, dtype)
-        values = between(
-            low if self.low is None else self.low,
-            high if self.high is None else self.high,
-            noise(length, self.seed),
-            dtype,
-        )
+            low, high = self.low, self.high
+            _check_fit(low, dtype)
+            _check_fit(high, dtype)
+        elif dtype.kind == "f":
+            low, high = -1, 1
+        else:
+            low, high = 0, min(_DEFAULT_HIGH, np.iinfo(dtype).max)
+        values = between(low, high, noise(length, self.seed), dtype)
         if self.kind == "sorted":
-            ordered = (
-                values.view(f"u{dtype.itemsize}")
-                if dtype.kind == "i" and (self.low or 0) >= 0
-                else values
-            )
+            is_unsigned = dtype.kind == "i" and low >= 0
+            ordered = values.view(f"u{dtype.itemsize}") if is_unsigned else values
             ordered[:used].sort()
             values[used:] = values[used - 1]
         return values
@@ -83,6 +81,7 @@ class Listed:
 
 
 def listed(array: Array) -> Listed:
+    """Without its last zeros."""
     end = 1 + max(np.flatnonzero(array.view(f"u{array.itemsize}"))[-1:], default=0)
     return Listed(array.dtype.name, array[:end].tobytes())
 

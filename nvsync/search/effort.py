@@ -18,6 +18,8 @@ _ASYNCHRONOUS, _BYTE, _FEWEST_SCHEDULES = 600, 1 / 400, 8
 
 
 class Allowance(NamedTuple):
+    """The effort that one launch may take: under its first schedule, and under all."""
+
     first_run: float
     all_runs: float
 

@@ -1,8 +1,11 @@
-"""Proposes trials: each input's candidates, and moves towards what has not happened yet."""
+"""Proposes trials: each input's candidates, and moves towards what has not happened yet.
+
+A *move* changes one input of an earlier trial, so that a comparison comes out another way.
+"""
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice, product
@@ -13,10 +16,14 @@ from nvsync.search.fills import Fill
 from nvsync.search.inputs import Setting, Trial
 from nvsync.search.inverses import Guess, Inverses
 from nvsync.search.origins import Origin, sources_of
-from nvsync.search.outcomes import ABOVE, BELOW, EQUAL, FALSE, TRUE, Nearest, Runner, TrialOutcome
+from nvsync.search.outcomes import TrialOutcome
+from nvsync.search.runner import Runner
 from nvsync.search.space import Dimension
+from nvsync.search.watching import ABOVE, BELOW, EQUAL, FALSE, TRUE, Nearest
 
-_PATIENCE, _MOST_LEADS, _MOST_COMBINATIONS = 64, 6, 1 << 18
+_PATIENCE = 64  # old trials that a strategy may offer before the next has its turn
+_MOST_STARTS, _MOST_GUESSES = 6, 6  # for one comparison
+_MOST_COMBINATIONS = 1 << 18
 
 
 class Guide:
@@ -26,24 +33,25 @@ class Guide:
         self._runner, self._dimensions = runner, {each.origin: each for each in dimensions}
         self._dice, self._proposed = Random(0), set[tuple[Setting, ...]]()
         self._best: Trial = {each.origin: each.candidates[0] for each in dimensions}
-        self._score = (0, 0.0)
+        self._score = (0, 0.0)  # of the best: it ran the most instructions, at the least effort
         self._kept: list[Trial] = []  # each did something that none before it had
         self._too_long: list[Trial] = []
         self._ran: set[int] = set()
-        self._orders: dict[int, int] = {}
-        self._ways: dict[int, int] = {}
-        self._leads: dict[int, set[tuple[int, ...]]] = {}  # for a condition, by its comparisons
+        self._compared: set[int] = set()
+        self._ways: dict[int, int] = {}  # that each condition has gone
+        # For each condition, the orders of its comparisons from which moves have been made.
+        self._starts: dict[int, set[tuple[int, ...]]] = defaultdict(set)
         self._moves: deque[tuple[int, Trial]] = deque()  # with the condition that each is to turn
-        self._streams = deque([self._together(), self._one_by_one(), self._mutations()])
+        self._strategies = deque([self._together(), self._one_by_one(), self._mutations()])
         self._rest = self._every_combination()
 
     def propose(self, most: int) -> list[Trial]:
         """Fewer, once everything has been tried."""
         trials = [*islice(filter(self._is_new, self._open_moves()), (most + 1) // 2)]
-        for _ in range(len(self._streams) * most):
+        for _ in range(len(self._strategies) * most):
             if len(trials) < most:
-                trials += islice(filter(self._is_new, islice(self._streams[0], _PATIENCE)), 1)
-                self._streams.rotate(-1)
+                trials += islice(filter(self._is_new, islice(self._strategies[0], _PATIENCE)), 1)
+                self._strategies.rotate(-1)
         for rest in (self._open_moves(), self._rest):
             trials += islice(filter(self._is_new, rest), most - len(trials))
         return trials
@@ -51,38 +59,35 @@ class Guide:
     def learn(self, trial: Trial, outcome: TrialOutcome, *, has_ended: bool) -> None:
         is_new = not outcome.ran <= self._ran
         self._ran |= outcome.ran
-        self._too_long += [trial] * any(flaw.code == "step-limit" for flaw in outcome.flaws)
+        if any(flaw.code == "step-limit" for flaw in outcome.flaws):
+            self._too_long.append(trial)
         for number, ways in outcome.conditions.items():
             is_new |= bool(ways & ~self._ways.get(number, 0))
             # What only a dropped launch did is still to be done.
             self._ways[number] = self._ways.get(number, 0) | ways * has_ended
-        if has_ended:
-            score = len(outcome.ran), -outcome.effort
-            self._score, self._best = max(
-                (self._score, self._best), (score, trial), key=lambda x: x[0]
-            )
-            self._kept += [trial] * is_new
-        wanted: dict[int, int] = {}
-        for number in outcome.conditions:
-            tests = [
-                each for each in self._runner.conditions[number] if each in outcome.comparisons
-            ]
-            lead = tuple(outcome.comparisons[each].orders for each in tests)
-            leads = self._leads.setdefault(number, set())
-            if (
-                self._is_open(number)
-                and lead not in leads
-                and len(leads) < _MOST_LEADS * len(tests)
-            ):
-                leads.add(lead)
-                wanted |= dict.fromkeys(tests, number)
-        for number, nearest in outcome.comparisons.items():
-            if number not in self._orders and not nearest.orders & EQUAL:
-                wanted.setdefault(number, -1)
-            self._orders[number] = self._orders.get(number, 0) | nearest.orders
-        for number, condition in wanted.items():
+        if has_ended and (score := (len(outcome.ran), -outcome.effort)) > self._score:
+            self._score, self._best = score, trial
+        if has_ended and is_new:
+            self._kept.append(trial)
+        for number, condition in self._comparisons_to_turn(outcome).items():
             moves = self._moves_at(trial, number, outcome.comparisons[number])
             self._moves += ((condition, move) for move in moves)
+        self._compared |= outcome.comparisons.keys()
+
+    def _comparisons_to_turn(self, outcome: TrialOutcome) -> dict[int, int]:
+        """Each with the open condition that it is for, or with -1 if it is only new."""
+        wanted: dict[int, int] = {}
+        for condition in filter(self._is_open, outcome.conditions):
+            tests = [n for n in self._runner.conditions[condition] if n in outcome.comparisons]
+            start = tuple(outcome.comparisons[number].orders for number in tests)
+            starts = self._starts[condition]
+            if start not in starts and len(starts) < _MOST_STARTS * len(tests):
+                starts.add(start)
+                wanted |= dict.fromkeys(tests, condition)
+        for number, nearest in outcome.comparisons.items():
+            if number not in self._compared and not nearest.orders & EQUAL:
+                wanted.setdefault(number, -1)
+        return wanted
 
     def _is_open(self, condition: int) -> bool:
         return self._ways.get(condition) != TRUE | FALSE
@@ -133,9 +138,8 @@ class Guide:
             trial = dict(kept[self._below(len(kept))])
             for _ in range(1 + turn % 3):
                 each = varied[self._below(len(varied))]
-                trial[each.origin] = each.candidates[
-                    self._below(1 + self._below(len(each.candidates)))
-                ]
+                at = self._below(1 + self._below(len(each.candidates)))
+                trial[each.origin] = each.candidates[at]
             yield trial
 
     def _every_combination(self) -> Iterator[Trial]:
@@ -149,17 +153,15 @@ class Guide:
     def _moves_at(self, trial: Trial, number: int, nearest: Nearest) -> Iterator[Trial]:
         """Changes one input so that the comparison's sides meet, or cross."""
         inputs = self._runner.inputs
-        op, inverses = (
-            inputs.steering.ops[number],
-            Inverses(inputs.steering, inputs.shape.block, trial),
-        )
+        op = inputs.steering.ops[number]
+        inverses = Inverses(inputs.steering, inputs.shape.block, trial)
         values = nearest.left, nearest.right
         for side, operand in enumerate(sources_of(op)[:2]):
             for step, order in ((0, EQUAL), (1, ABOVE), (-1, BELOW)):
                 if not nearest.orders & order:
                     target = values[1 - side] + (-step if side else step)
                     now, then = (inverses.guesses(op, operand, x) for x in (values[side], target))
-                    for before, after in islice(zip(now, then, strict=False), _MOST_LEADS):
+                    for before, after in islice(zip(now, then, strict=False), _MOST_GUESSES):
                         yield from self._moved(trial, after, after.value - before.value)
 
     def _moved(self, trial: Trial, guess: Guess, change: float) -> Iterator[Trial]:

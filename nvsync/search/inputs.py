@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,19 +15,19 @@ from nvsync.ptx.model import Function, Module
 from nvsync.reports import source_name
 from nvsync.search.descriptions import Description, Listed, listed, read_array, read_description
 from nvsync.search.fills import ZEROS, Fill
-from nvsync.search.footprints import TouchedMemory
 from nvsync.search.origins import SHARED_SIZE, Origin
 from nvsync.search.steering import Steering
+from nvsync.search.touched_memory import TouchedMemory
 from nvsync.simulator.arguments import MISSING, GivenFields, Growing
 from nvsync.simulator.machine import Limits
 from nvsync.simulator.tasks import Grid
 
 # A number for a field, for the clusters along an axis or for dynamic shared memory; or some data.
 Setting: TypeAlias = int | float | Fill | Description | Listed
-Trial: TypeAlias = Mapping[Origin, Setting]
+Trial: TypeAlias = Mapping[Origin, Setting]  # one launch of a search
 
 SHORT, LONG = 1 << 14, 1 << 21  # in elements, of an invented buffer
-_MEASUREMENTS = 8
+_MEASUREMENTS = 8  # runs that find how much of the described data is used
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,22 @@ class Inputs:
 
     def grid(self, trial: Trial, length: int = SHORT) -> Grid:
         """A fresh launch. An invented buffer has `length` elements."""
-        return self._grid(trial, self.arrays(trial, length))
+        return self._grid(trial, self._arrays(trial, length))
 
-    def arrays(self, trial: Trial, length: int = SHORT) -> dict[Origin, Any]:
+    def spelled_out(self, trial: Trial, length: int, *, is_whole: bool = False) -> Trial:
+        """With its data listed and its dynamic shared memory cut, as far as each is used."""
+        arrays = self._arrays(trial, length)
+        touched = TouchedMemory(self._grid(trial, arrays), self.limits)
+        own = {o.field for o, each in trial.items() if isinstance(each, Fill | Description)}
+        spelled = dict(trial)
+        for field, used in self._reach(touched, own & arrays.keys()).items():
+            array = arrays[field].start if isinstance(arrays[field], Growing) else arrays[field]
+            spelled[field.data] = listed(array[: max(used, SHORT if is_whole else 1)])
+        if SHARED_SIZE in trial and SHARED_SIZE not in self.steering.steers and not is_whole:
+            spelled[SHARED_SIZE] = touched.dynamic_shared
+        return spelled
+
+    def _arrays(self, trial: Trial, length: int = SHORT) -> dict[Origin, Any]:
         """By field. Described data is as long as the kernel turns out to need."""
         settings = {field.data: each for field, each in self.described.items()} | dict(trial)
         arrays: dict[Origin, Any] = {}
@@ -115,25 +128,10 @@ class Inputs:
             used = {field: max(used[field], reach[field]) for field in wanted}
         return arrays
 
-    def spelled_out(self, trial: Trial, length: int, *, is_whole: bool = False) -> Trial:
-        """With its data listed and its dynamic shared memory cut, as far as each is used."""
-        arrays = self.arrays(trial, length)
-        footprints = TouchedMemory(self._grid(trial, arrays), self.limits)
-        own = {o.field for o, each in trial.items() if isinstance(each, Fill | Description)}
-        spelled = dict(trial)
-        for field, used in self._reach(footprints, own & arrays.keys()).items():
-            array = arrays[field].start if isinstance(arrays[field], Growing) else arrays[field]
-            spelled[field.data] = listed(array[: max(used, SHORT if is_whole else 1)])
-        if SHARED_SIZE in trial and SHARED_SIZE not in self.steering.steers and not is_whole:
-            spelled[SHARED_SIZE] = footprints.dynamic_shared
-        return spelled
-
-    def _reach(self, footprints: TouchedMemory, fields: Any) -> dict[Origin, int]:
-        """In elements."""
+    def _reach(self, touched: TouchedMemory, fields: Iterable[Origin]) -> dict[Origin, int]:
+        """How many elements of each field's buffer are used."""
         sizes = {field: self.steering.dtype(field.data).itemsize for field in fields}
-        return {
-            f: -(-footprints.ends["global", self.label(f)] // size) for f, size in sizes.items()
-        }
+        return {f: -(-touched.ends["global", self.label(f)] // size) for f, size in sizes.items()}
 
     def _grid(self, trial: Trial, arrays: Mapping[Origin, Any]) -> Grid:
         for field, described in self.described.items():
@@ -149,11 +147,10 @@ class Inputs:
         for field, value in {**scalars, **arrays}.items():
             if not self.kernel.parameters[field.number].is_array:
                 values[field.number] = value
-            else:
-                values[field.number] = (
-                    GivenFields() if values[field.number] is MISSING else values[field.number]
-                )
-                values[field.number][field.offset] = value
+                continue
+            if values[field.number] is MISSING:
+                values[field.number] = GivenFields()
+            values[field.number][field.offset] = value
         for index, value in enumerate(values):
             if isinstance(value, GivenFields):
                 values[index] = self._struct(index, value)
@@ -172,12 +169,9 @@ class Inputs:
             if isinstance(value, int | float) and not isinstance(value, np.generic):
                 if field not in steering.flow.fields:
                     offsets = sorted(f.offset for f in steering.flow.fields if f.number == index)
-                    raise InputError(
-                        f"the kernel reads no field at {self.key(field)}",
-                        cure=f"use one of the offsets {', '.join(map(str, offsets))}"
-                        if offsets
-                        else None,
-                    )
+                    cure = f"use one of the offsets {', '.join(map(str, offsets))}"
+                    message = f"the kernel reads no field at {self.key(field)}"
+                    raise InputError(message, cure=cure if offsets else None)
                 struct[offset] = read_array(steering.dtype(field), [str(value)]).array[0]
         return struct
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Mapping
 from math import isfinite
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from nvsync.launches import Dim3
 from nvsync.ptx import model
@@ -17,9 +17,10 @@ from nvsync.ptx.model import TYPE_BYTES, Operand
 from nvsync.search.origins import Origin, addresses_of, sources_of, type_of
 from nvsync.search.steering import Steering
 
-Number = int | float
+Scalar: TypeAlias = int | float
 
 _DEEPEST, _MOST_VISITS, _LARGEST = 12, 64, 1 << 127
+# Their result can be the value of a source.
 _PASSED = frozenset(
     ("mov", "cvt", "abs", "min", "max", "selp", "and", "or", "rem", "shfl", "prmt", "redux")
 )
@@ -27,15 +28,16 @@ _PASSED = frozenset(
 
 class Guess(NamedTuple):
     origin: Origin
-    value: Number
+    value: Scalar
     offset: int = 0  # in bytes, of the element that the first thread loads
 
 
 class Inverses:
     def __init__(self, steering: Steering, block: Dim3, known: Mapping[Origin, object]) -> None:
+        """`known` has the values of the fields that count as constants."""
         self._steering, self._block, self._known = steering, block, known
 
-    def constant(self, op: Op, operand: Operand, depth: int = 0) -> Number | None:
+    def constant(self, op: Op, operand: Operand, depth: int = 0) -> Scalar | None:
         if isinstance(operand, model.Integer):
             bits = 8 * TYPE_BYTES[type_of(op)]
             if type_of(op)[0] == "u" and op.instruction.opcode == "mul":
@@ -58,7 +60,7 @@ class Inverses:
             return known if isinstance(known, int | float) else None
         return None
 
-    def guesses(self, op: Op, operand: Operand, wanted: Number) -> Iterator[Guess]:
+    def guesses(self, op: Op, operand: Operand, wanted: Scalar) -> Iterator[Guess]:
         """One for each way by which an input reaches the operand."""
         unvisited, seen = [(op, operand, wanted, 0)], set[Op]()
         while unvisited and len(seen) < _MOST_VISITS:
@@ -74,10 +76,12 @@ class Inverses:
                         yield Guess(origin, wanted, addresses[0].offset)
                 else:
                     unvisited += [
-                        (writer, *each, depth + 1) for each in self._before(writer, wanted)
+                        (writer, *each, depth + 1)
+                        for each in self._wanted_of_sources(writer, wanted)
                     ]
 
-    def _before(self, op: Op, wanted: Number) -> Iterator[tuple[Operand, Number]]:
+    def _wanted_of_sources(self, op: Op, wanted: Scalar) -> Iterator[tuple[Operand, Scalar]]:
+        """Each source, with the value at which it makes the result `wanted`."""
         sources = sources_of(op)
         constants = [self.constant(op, x) for x in sources]
         for at, operand in enumerate(sources):
@@ -89,7 +93,7 @@ class Inverses:
                     yield operand, max(-_LARGEST, min(value, _LARGEST))
 
 
-def _undone(op: Op, at: int, wanted: Number, constants: list[Number | None]) -> Number | None:
+def _undone(op: Op, at: int, wanted: Scalar, constants: list[Scalar | None]) -> Scalar | None:
     """What source number `at` must be."""
     opcode, other = op.instruction.opcode, constants[1 - at] if at < 2 else None
     is_float = type_of(op)[0] == "f"
@@ -114,8 +118,6 @@ def _undone(op: Op, at: int, wanted: Number, constants: list[Number | None]) -> 
     if opcode == "div":
         return wanted * (other or 1)
     distance = min(max(int(other or 0), 0), 64)
-    return {
-        "shr": int(wanted) << distance,
-        "bfe": int(wanted) << distance,
-        "shl": int(wanted) >> distance,
-    }.get(opcode)
+    if opcode in ("shr", "bfe"):
+        return int(wanted) << distance
+    return int(wanted) >> distance if opcode == "shl" else None

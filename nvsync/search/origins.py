@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from nvsync.ptx import model
 from nvsync.ptx.flow import Op, flatten, split_operands
@@ -15,7 +15,9 @@ from nvsync.search.definitions import Definitions
 class Origin(NamedTuple):
     """Something that a value can depend on."""
 
-    kind: str  # field, data (what a field points to), cta, grid, or one of those below
+    # field: a parameter, or a part of a struct. data: what a field points to.
+    # cta, grid: the CTA's index and the grid's size, along an axis. Or one of the constants below.
+    kind: str
     number: int = 0  # of the parameter, or the axis
     offset: int = 0  # within the parameter
 
@@ -28,11 +30,14 @@ class Origin(NamedTuple):
         return self._replace(kind="data")
 
 
-THREAD, COUNTER, POLL, SHARED_SIZE = map(Origin, ("thread", "counter", "poll", "shared"))
+THREAD = Origin("thread")  # its index in the CTA
+COUNTER = Origin("counter")  # of a loop
+POLL = Origin("poll")  # what a strong load or a wait returns
+SHARED_SIZE = Origin("shared")  # of dynamic shared memory
 WRITTEN = Origin("written")  # loaded from where the kernel stores
 
-Origins = frozenset[Origin]
-Base = Origin | str  # a field, or a variable by its name
+Origins: TypeAlias = frozenset[Origin]
+Pointee: TypeAlias = Origin | str  # a buffer by the field that points to it, or a variable's name
 
 _MOVES = frozenset(("mov", "selp", "shfl", "cvta"))
 _KEEP_BASE = _MOVES | {"add", "sub", "mad", "and", "or", "xor", "cvt", "mapa"}
@@ -42,10 +47,12 @@ _SPECIALS = {"%ctaid": "cta", "%clusterid": "cta", "%nctaid": "grid", "%ncluster
 
 
 class Provenance(NamedTuple):
+    """What a value depends on, and how."""
+
     origins: Origins = frozenset()
     copies: Origins = frozenset()  # those that it may be, bit for bit
     factors: Origins = frozenset()  # those that have been multiplied by another variable
-    bases: frozenset[Base] = frozenset()  # what it may point into
+    bases: frozenset[Pointee] = frozenset()  # what it may point into
 
 
 def joined(values: Iterable[Provenance]) -> Provenance:
@@ -89,7 +96,7 @@ class OriginFlow:
         stores = (
             op for op in definitions.ops if op.instruction.opcode == "st" and addresses_of(op)
         )
-        self._slots = {self._slot(op, addresses_of(op)[0]) for op in stores} - {None}
+        self._stored_to = {self._fixed_place(op, addresses_of(op)[0]) for op in stores} - {None}
         self._stale, self._queued = deque(definitions.ops), set(definitions.ops)
         while self._stale:
             self._queued.remove(op := self._stale.popleft())
@@ -135,15 +142,16 @@ class OriginFlow:
     def _visit(self, op: Op) -> None:
         opcode, addresses = op.instruction.opcode, addresses_of(op)
         if opcode == "call":
-            return self._call(op)
+            self._call(op)
+            return
         others = [self.of(op, x) for x in sources_of(op) if not isinstance(x, model.Address)]
         if opcode == "cp" and len(addresses) > 1 and "tensor" not in op.instruction.qualifiers:
             self._store(op, addresses[0], self._load(op, addresses[1]))
         elif opcode in _STORES and addresses:
             self._store(op, addresses[0], joined([*others, Provenance(frozenset([WRITTEN]))]))
-        if opcode in _LOADS and addresses and self._load_fields(op, addresses[0]):
-            return None
         if opcode in _LOADS and addresses:
+            if self._load_fields(op, addresses[0]):
+                return
             value = self._load(op, addresses[0])
         elif opcode in ("mbarrier", "clusterlaunchcontrol"):
             value = _from(POLL)
@@ -153,7 +161,6 @@ class OriginFlow:
             value = joined((value, Provenance(self.of(op, guard).origins - {THREAD})))
         for slot in op.writes:
             self._write((op, slot), value)
-        return None
 
     def _computed(self, op: Op, operands: list[Provenance]) -> Provenance:
         opcode, whole = op.instruction.opcode, joined(operands)
@@ -186,6 +193,7 @@ class OriginFlow:
         return False
 
     def _load_fields(self, op: Op, address: model.Address) -> bool:
+        """Returns whether it loads from the kernel's parameters."""
         names = [parameter.name for parameter in self._kernel.parameters]
         place = self._constant_address(op, address.base)
         if not place or place.name not in names:
@@ -217,16 +225,12 @@ class OriginFlow:
                 break
         return None
 
-    def _slot(self, op: Op, address: model.Address) -> model.Symbol | None:
+    def _fixed_place(self, op: Op, address: model.Address) -> model.Symbol | None:
         """A fixed place in a variable. One that is stored to as such is a cell of its own."""
         place = self._constant_address(op, address.base)
-        if (
-            "param" in op.instruction.qualifiers
-            or not place
-            or not isinstance(
-                op.instruction.operands[op.instruction.opcode == "st"], model.Register
-            )
-        ):
+        moved = op.instruction.operands[1 if op.instruction.opcode == "st" else 0]
+        is_one_register = isinstance(moved, model.Register)
+        if not place or not is_one_register or "param" in op.instruction.qualifiers:
             return None
         return model.Symbol(self._name(op, place.name), place.offset + address.offset)
 
@@ -235,8 +239,11 @@ class OriginFlow:
 
     def _load(self, op: Op, address: model.Address) -> Provenance:
         cells = self._cells(op, address)
-        if op.instruction.opcode == "ld" and (slot := self._slot(op, address)) in self._slots:
-            cells = [slot]
+        if (
+            op.instruction.opcode == "ld"
+            and (place := self._fixed_place(op, address)) in self._stored_to
+        ):
+            cells = [place]
         if is_strong(op) and "shared" not in op.instruction.qualifiers:
             return _from(POLL)
         data = _from(*(cell.data for cell in cells if isinstance(cell, Origin)))
@@ -246,8 +253,10 @@ class OriginFlow:
     def _store(self, op: Op, address: model.Address, value: Provenance) -> None:
         if "param" in op.instruction.qualifiers or "local" in op.instruction.qualifiers:
             value = value._replace(origins=value.origins - {WRITTEN})
-        slot = self._slot(op, address)
-        for cell in [*self._cells(op, address), *[slot] * (slot in self._slots)]:
+        cells = self._cells(op, address)
+        if (place := self._fixed_place(op, address)) in self._stored_to:
+            cells.append(place)
+        for cell in cells:
             self._write(cell, value)
 
     def _call(self, op: Op) -> None:

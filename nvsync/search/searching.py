@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from math import inf
-from multiprocessing import get_context
 from time import monotonic
-from typing import Any
 
-from nvsync.search.descriptions import Listed
-from nvsync.search.effort import Allowance, Meter
-from nvsync.search.fills import ZEROS
+from nvsync.search.effort import Allowance
 from nvsync.search.guide import Guide
-from nvsync.search.inputs import SHORT, Inputs, Trial
-from nvsync.search.judging import Judge, Judgement
-from nvsync.search.origins import SHARED_SIZE, Origin
-from nvsync.search.outcomes import Flaw, Runner, TrialOutcome
+from nvsync.search.inputs import SHORT, Trial
+from nvsync.search.judging import Judge
+from nvsync.search.outcomes import Flaw, Judgement, TrialOutcome
+from nvsync.search.runner import Runner
 from nvsync.search.shrinking import shrunk
 from nvsync.search.space import Dimension
-from nvsync.simulator.problems import Problem
+from nvsync.search.workers import batch_runner
 
 DEFAULT_BUDGET = 256
 _EFFORT_OF_SEARCHING, _EFFORT_OF_SHRINKING = 5e6, 2e6
@@ -31,11 +24,9 @@ _FIRST_LAUNCH, _LATER_LAUNCH = Allowance(1.5e6, 3e6), Allowance(1e6, 2e5)
 _LAUNCH_THAT_POLLS = Allowance(3e5, 2e5)
 _BATCH, _MOST_SHRINKS = 8, 96
 
-Evaluate = Callable[[Sequence[Trial], Allowance], Iterator[TrialOutcome]]
-
 
 @dataclass
-class Results:
+class SearchResults:
     """`warnings` has the first launch that showed each, with the code to give it."""
 
     verdicts: Counter[str] = field(default_factory=Counter)
@@ -44,10 +35,10 @@ class Results:
     warnings: dict[object, tuple[Judgement, Flaw, str]] = field(default_factory=dict)
     passed: list[Trial] = field(default_factory=list)
     ran: set[int] = field(default_factory=set)
-    untried: dict[tuple[int, int], None] = field(default_factory=dict)  # in all that ran both
+    untried: dict[tuple[int, int], None] = field(default_factory=dict)
     schedules: int = 0
     steps: int = 0
-    is_late: bool = False
+    is_late: bool = False  # the timeout has ended the search
 
     def add(self, judgement: Judgement) -> None:
         outcome = judgement.outcome
@@ -58,6 +49,7 @@ class Results:
             self.failure = judgement
         elif judgement.verdict == "passed":
             self.passed.append(judgement.trial)
+            # A pair stays untried unless some launch ran both, and tried both orders.
             kept = (p for p in self.untried if p in outcome.untried or not outcome.ran >= {*p})
             new = (pair for pair in outcome.untried if not self.ran >= {*pair})
             self.untried = dict.fromkeys([*kept, *new])
@@ -84,24 +76,25 @@ class Searcher:
             self._first = _FIRST_LAUNCH._replace(first_run=inf)
         if all(len(each.candidates) == 1 for each in dimensions):
             self._first = self._first._replace(all_runs=inf)
-        self._judge = Judge(runner, dimensions, self._run)
-        self._effort = self._searched = 0.0
+        self._judge = Judge(self._inputs, dimensions, self._run)
+        self._effort = 0.0
+        self._effort_of_search = 0.0  # without that of shrinking
 
     def search(
         self, budget: int | None, jobs: int, progress: Callable[[str], None] | None
-    ) -> Results:
-        guide, results, launches = Guide(self._runner, self._dimensions), Results(), 0
+    ) -> SearchResults:
+        guide, results, launches = Guide(self._runner, self._dimensions), SearchResults(), 0
         most, most_effort = (budget, inf) if budget else (DEFAULT_BUDGET, _EFFORT_OF_SEARCHING)
-        with _evaluator(self._runner, jobs) as evaluate:
+        with batch_runner(self._runner, min(jobs, _BATCH)) as run_batch:
             # The first launch goes alone, as it shows how long one takes.
             while trials := guide.propose(min(_BATCH if launches else 1, most - launches)):
-                trials = [*map(self._judge.tied, trials)]
-                outcomes = evaluate(trials, self._allowance if launches else self._first)
+                trials = [*map(self._judge.counts.tied, trials)]
+                outcomes = run_batch(trials, self._allowance if launches else self._first)
                 for trial, outcome in zip(trials, outcomes, strict=True):
                     launches, self._effort = launches + 1, self._effort + outcome.effort
                     judgement = self._judge.judge(trial, outcome)
                     results.add(judgement)
-                    self._searched = self._effort
+                    self._effort_of_search = self._effort
                     guide.learn(trial, outcome, has_ended=judgement.verdict == "passed")
                     if progress:
                         progress(f"launch {launches:,} of at most {most:,}")
@@ -119,7 +112,7 @@ class Searcher:
     def shrink(self, judgement: Judgement, flaw: Flaw) -> Trial:
         """An error must stay one. A race that was excused may come of any inputs."""
         is_error, length = judgement.verdict == "failed", judgement.outcome.length
-        most_effort, tries = self._searched + _EFFORT_OF_SHRINKING, 0
+        most_effort, tries = self._effort_of_search + _EFFORT_OF_SHRINKING, 0
 
         def fails(trial: Trial, is_needed: bool) -> bool:
             nonlocal tries
@@ -136,11 +129,6 @@ class Searcher:
 
         return shrunk(judgement.trial, length, self._inputs, self._dimensions, fails)
 
-    def problems(self, judgement: Judgement) -> dict[Flaw, Problem]:
-        """A worker cannot hand these over, so the launch runs again."""
-        grid = self._inputs.grid(judgement.trial, judgement.outcome.length)
-        return self._runner.explore(grid, Meter(judgement.outcome.allowance))[1]
-
     def _allow(self, first_run: float) -> None:
         self._allowance = max(self._allowance, self._allowance._replace(first_run=first_run))
 
@@ -155,68 +143,3 @@ class Searcher:
         outcome = self._runner.run(trial, allowance or self._allowance, length)
         self._effort += outcome.effort
         return outcome
-
-
-def options_of(inputs: Inputs, trial: Trial) -> dict[str, Any]:
-    """The keywords of `check` that give the launch of a shrunk trial."""
-    options: dict[str, Any] = {}
-    if any(origin.kind == "cta" for origin in trial):
-        grid = list(inputs.shape_of(trial).grid)
-        while len(grid) > 1 and grid[-1] == 1:
-            grid.pop()
-        options["grid"] = grid
-    if SHARED_SIZE in trial:
-        options["shared"] = trial[SHARED_SIZE]
-    options["args"] = {
-        inputs.key(origin): setting if isinstance(setting, int | float) else str(setting)
-        for origin, setting in sorted(trial.items(), key=lambda item: item[0][1:])
-        if origin.kind in ("field", "data") and setting != ZEROS
-        if not (
-            isinstance(setting, Listed) and not any(setting.data) and not inputs.is_given(origin)
-        )
-    }
-    return options
-
-
-def ranges_of(inputs: Inputs, trials: Sequence[Trial]) -> dict[str, str]:
-    ranges = {}
-    for origin in trials[0] if trials else ():
-        settings: set[Any] = {trial[origin] for trial in trials}
-        if origin.kind == "cta":
-            settings = {inputs.shape_of(trial).grid[origin.number] for trial in trials}
-        if origin.kind == "data":
-            text = f"with {len(settings)} kind{'s' * (len(settings) > 1)} of data"
-        elif origin == SHARED_SIZE and origin not in inputs.steering.steers:
-            text = "as needed"
-        elif len(settings) > 1:
-            text = f"{min(settings)}..{max(settings)} ({len(settings)} values)"
-        else:
-            text = str(min(settings))
-        ranges[_name(inputs, origin)] = text
-    return ranges
-
-
-def _name(inputs: Inputs, origin: Origin) -> str:
-    if origin.kind == "cta":
-        return f"grid.{'xyz'[origin.number]}"
-    return "dynamic shared memory" if origin == SHARED_SIZE else inputs.label(origin)
-
-
-@contextmanager
-def _evaluator(runner: Runner, jobs: int) -> Iterator[Evaluate]:
-    """Workers are forked, so they have the kernel and its arguments without a copy."""
-    if jobs == 1:
-        yield lambda trials, allowance: (runner.run(trial, allowance) for trial in trials)
-        return
-    pool = ProcessPoolExecutor(min(jobs, _BATCH), get_context("fork"), _adopted.append, (runner,))
-    try:
-        yield lambda trials, allowance: pool.map(partial(_run_adopted, allowance), trials)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-_adopted: list[Runner] = []  # in a worker
-
-
-def _run_adopted(allowance: Allowance, trial: Trial) -> TrialOutcome:
-    return _adopted[0].run(trial, allowance)

@@ -10,6 +10,7 @@ from nvsync.search.inputs import Inputs, Setting, Trial
 from nvsync.search.space import Dimension
 
 _SMALLEST_TRIED = 10
+_TURNS = {"data": 0, "cta": 1}  # scalars are shrunk last
 
 
 def shrunk(
@@ -24,22 +25,20 @@ def shrunk(
     `fails` is told whether the answer is needed, or may be no to save time.
     """
 
-    def take(change: Trial, is_needed: bool = False) -> bool:
+    def take(change: Trial, *, is_needed: bool = False) -> bool:
         nonlocal trial
         if is_taken := fails({**trial, **change}, is_needed):
             trial = {**trial, **change}
         return is_taken
 
-    for dimension in sorted(
-        dimensions, key=lambda each: ("data", "cta", each.origin.kind).index(each.origin.kind)
-    ):
+    for dimension in sorted(dimensions, key=lambda each: _TURNS.get(each.origin.kind, 2)):
         origin = dimension.origin
         if dimension.allowed and isinstance(value := trial[origin], int):
             _lower(dimension, value, lambda smaller: take({origin: smaller}))  # noqa: B023
         elif isinstance(trial[origin], Fill) and trial[origin] != ZEROS:
             take({origin: ZEROS})
     spelled = inputs.spelled_out(trial, length)
-    if not take(spelled, True):  # the failing schedule reaches further than the plain one
+    if not take(spelled, is_needed=True):  # the failing schedule reaches further than the plain one
         trial = inputs.spelled_out(trial, length, is_whole=True)
     for dimension in dimensions:
         origin = dimension.origin
@@ -49,7 +48,7 @@ def shrunk(
             ):
                 pass
             if isinstance(data, Listed) and len(data.array) == len({*data.array}) > _SMALLEST_TRIED:
-                take({origin: Description("permutation")}, True)
+                take({origin: Description("permutation")}, is_needed=True)
     return trial
 
 

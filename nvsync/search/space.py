@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import cycle, islice
 from math import isfinite, prod
 
 from nvsync.launches.shared_memory import static_bytes
@@ -12,6 +12,7 @@ from nvsync.search.candidates import PITCHES, Candidates, distinct, interleaved
 from nvsync.search.descriptions import Description
 from nvsync.search.inputs import Inputs, Setting
 from nvsync.search.origins import SHARED_SIZE, Origin
+from nvsync.search.steering import Steering
 from nvsync.simulator.program import MAX_SHARED_BYTES
 from nvsync.target import TARGETS
 
@@ -52,21 +53,22 @@ def dimensions(inputs: Inputs, *, grid: bool, shared: bool) -> list[Dimension]:
             found.append(Dimension(Origin("cta", axis), counts, range(1, most + 1)))
     if shared and inputs.steering.dynamic_shared:
         most = _most_shared(inputs)
-        sizes = [16 << 10, most, 1 << 10, 4 << 10, 48 << 10] * (
-            SHARED_SIZE in inputs.steering.steers
-        )
-        found.append(Dimension(SHARED_SIZE, distinct(min(size, most) for size in sizes or [most])))
+        is_read = SHARED_SIZE in inputs.steering.steers
+        sizes = [16 << 10, most, 1 << 10, 4 << 10, 48 << 10] if is_read else [most]
+        found.append(Dimension(SHARED_SIZE, distinct(min(size, most) for size in sizes)))
     return found
 
 
 def _arguments(inputs: Inputs, candidates: Candidates) -> Iterator[Dimension]:
-    steering, pitches = inputs.steering, 0
+    steering, pitches = inputs.steering, cycle(PITCHES)
     for field, described in inputs.described.items():
         if isinstance(described, range):
-            yield _within(Dimension(field, [], described, False), candidates)
+            yield _within(field, described, candidates)
         elif isinstance(described, Description):
             seeds = range(_SEEDS if field.data in steering.steers else 1)
-            yield Dimension(field.data, [replace(described, seed=n) for n in seeds], None, False)
+            yield Dimension(
+                field.data, [replace(described, seed=n) for n in seeds], is_invented=False
+            )
     for field in sorted(steering.flow.fields):
         if inputs.is_given(field):
             continue
@@ -74,30 +76,30 @@ def _arguments(inputs: Inputs, candidates: Candidates) -> Iterator[Dimension]:
             if field.data in steering.steers and field not in steering.synchronizing:
                 yield Dimension(field.data, [*candidates.fills(field.data)])
         elif field in steering.steers:
-            dtype = steering.dtype(field)
-            if dtype.kind == "f":
-                most = 65504.0 if dtype.itemsize == 2 else 3e38
-                yield Dimension(field, [x for x in candidates.floats(field) if abs(x) <= most])
-                continue
-            allowed = range(1 << min(8 * dtype.itemsize, 63))
-            if any(field in value.factors for value in steering.addresses.values()):
-                allowed = allowed[:_LARGEST_FACTOR]
-            elif field in steering.in_addresses:
-                allowed = allowed[:_LARGEST_INDEX]
-            sizes = [size for size in candidates.sizes(field) if size < allowed.stop]
-            if (
-                steering.is_pitch(field)
-                and field not in steering.in_branches
-                and dtype.itemsize > 1
-            ):
-                sizes, pitches = [PITCHES[pitches % len(PITCHES)]], pitches + 1
-            yield Dimension(field, [*sizes], allowed)
+            yield _scalar(field, steering, candidates, pitches)
 
 
-def _within(dimension: Dimension, candidates: Candidates) -> Dimension:
-    assert dimension.allowed
-    allowed = dimension.allowed
-    guided = [dimension.nearest(size) for size in candidates.sizes(dimension.origin)]
+def _scalar(
+    field: Origin, steering: Steering, candidates: Candidates, pitches: Iterator[int]
+) -> Dimension:
+    dtype = steering.dtype(field)
+    if dtype.kind == "f":
+        most = 65504.0 if dtype.itemsize == 2 else 3e38
+        return Dimension(field, [x for x in candidates.floats(field) if abs(x) <= most])
+    allowed = range(1 << min(8 * dtype.itemsize, 63))
+    if any(field in value.factors for value in steering.addresses.values()):
+        allowed = allowed[:_LARGEST_FACTOR]
+    elif field in steering.in_addresses:
+        allowed = allowed[:_LARGEST_INDEX]
+    if steering.is_pitch(field) and field not in steering.in_branches and dtype.itemsize > 1:
+        return Dimension(field, [next(pitches)], allowed)
+    return Dimension(field, [n for n in candidates.sizes(field) if n < allowed.stop], allowed)
+
+
+def _within(field: Origin, allowed: range, candidates: Candidates) -> Dimension:
+    """The user's range: its edges and the values that the kernel suggests, and then all others."""
+    dimension = Dimension(field, [], allowed, is_invented=False)
+    guided = [dimension.nearest(size) for size in candidates.sizes(field)]
     edges = [*allowed[:9], allowed[-1]]
     every = islice(allowed, _MOST_VALUES)
     values = distinct(each for each in [*interleaved(edges, guided), *every] if each is not None)

@@ -14,10 +14,10 @@ from nvsync.ptx.model import TYPE_BYTES, Function, Module
 from nvsync.search.definitions import Definitions
 from nvsync.search.origins import (
     POLL,
-    Base,
     Origin,
     OriginFlow,
     Origins,
+    Pointee,
     Provenance,
     addresses_of,
     is_strong,
@@ -39,13 +39,15 @@ class Comparison(NamedTuple):
     left: Origins
     right: Origins
 
-    def pits(self, origin: Origin, kinds: Iterable[str]) -> bool:
+    def compares(self, origin: Origin, kinds: Iterable[str]) -> bool:
         """Whether `origin` is compared with something of one of these kinds."""
         sides = (self.left, self.right), (self.right, self.left)
         return any(origin in own and any(o.kind in kinds for o in other) for own, other in sides)
 
 
 class Steering:
+    """`in_branches`, `in_addresses` and `in_barriers` are the origins that steer each."""
+
     def __init__(self, modules: Sequence[Module], kernel: Function) -> None:
         self.kernel, self.definitions = kernel, Definitions(modules, kernel)
         self.flow, self.ops = OriginFlow(self.definitions, kernel), self.definitions.ops
@@ -63,12 +65,16 @@ class Steering:
         ]
         self.pointers = self._pointers()
         self.dynamic_shared = _dynamic_shared(modules, self.definitions)
-        self.in_branches = _union(self.condition(op) for op in self.ops if not _is_pure(op))
+        self.in_branches = _union(
+            self.condition(op) for op in self.ops if op.instruction.opcode not in _PURE
+        )
         self.in_addresses = _union(value.origins for value in self.addresses.values())
         self.in_addresses |= _union(
             self.operands(op) for op in self.ops if op.instruction.opcode == "tensormap"
         )
-        self.in_barriers = _union(map(self.operands, filter(_synchronizes, self.ops)))
+        self.in_barriers = _union(
+            self.operands(op) for op in self.ops if op.instruction.opcode in _SYNCHRONIZATION
+        )
         self.steers = self.in_branches | self.in_addresses | self.in_barriers
 
     def condition(self, op: Op) -> Origins:
@@ -78,9 +84,12 @@ class Steering:
         return joined(self.flow.of(op, x) for x in (op.instruction.guard, target)).origins
 
     def operands(self, op: Op) -> Origins:
-        """Apart from the value that an exchange among lanes carries."""
-        first = op.instruction.opcode in ("shfl", "vote", "match", "redux")
-        sources = sources_of(op)[first:][: -1 if "red" in op.instruction.qualifiers else None]
+        """What its sources depend on, apart from addresses and a value that threads exchange."""
+        sources = sources_of(op)
+        if op.instruction.opcode in ("shfl", "vote", "match", "redux"):
+            sources = sources[1:]
+        if "red" in op.instruction.qualifiers:
+            sources = sources[:-1]
         return _union(
             self.flow.of(op, x).origins for x in sources if not isinstance(x, model.Address)
         )
@@ -88,7 +97,7 @@ class Steering:
     def address(self, op: Op) -> Provenance:
         return self.addresses.get(op, Provenance())
 
-    def buffers(self, op: Op) -> frozenset[Base]:
+    def buffers(self, op: Op) -> frozenset[Pointee]:
         return frozenset(
             b for b in self.address(op).bases if isinstance(b, str) or b in self.pointers
         )
@@ -131,7 +140,7 @@ class Steering:
         return any(
             field in value.factors and not self.pointers.isdisjoint(value.bases)
             for value in self.addresses.values()
-        ) and not any(each.pits(field, ("thread", "cta")) for each in self.comparisons)
+        ) and not any(each.compares(field, ("thread", "cta")) for each in self.comparisons)
 
     def is_offsets(self, data: Origin) -> bool:
         """Whether its elements are both addresses and each other's bounds, as row starts are."""
@@ -146,7 +155,7 @@ class Steering:
     def is_count(self, field: Origin) -> bool:
         """Whether it says how many others to wait for."""
         return field in self.in_barriers - self.in_branches - self.in_addresses or any(
-            each.pits(field, [POLL.kind])
+            each.compares(field, [POLL.kind])
             and (each.op.block in self.waits or each.op.instruction.qualifiers[0] in ("eq", "ne"))
             for each in self.comparisons
         )
@@ -234,15 +243,15 @@ class Steering:
     def _pointers(self) -> Origins:
         """A 64-bit field is a size unless an address starts from it."""
         fields = self.flow.fields
-        sure: set[Base] = {f for f in fields if self.kernel.parameters[f.number].pointer}
-        counted: set[Base] = set()
+        sure: set[Pointee] = {f for f in fields if self.kernel.parameters[f.number].pointer}
+        counted: set[Pointee] = set()
         for op in self.ops:
             opcode = op.instruction.opcode
             if opcode == "cvta":
                 sure |= self.flow.of(op, sources_of(op)[0]).copies
             elif opcode in _ARITHMETIC:
                 counted |= joined(self.flow.of(op, x) for x in sources_of(op)[:2]).copies
-        doubtful: set[Base] = set()
+        doubtful: set[Pointee] = set()
         for op in (op for op in self.ops if op.instruction.opcode == "add"):
             sides = [self.flow.of(op, x).bases - counted for x in sources_of(op)]
             if all(sides) and sides[0].isdisjoint(sides[1]):  # a pointer, and a distance in bytes
@@ -271,14 +280,6 @@ def _dynamic_shared(modules: Sequence[Module], definitions: Definitions) -> set[
 
 def _union(sets: Iterable[Origins]) -> Origins:
     return frozenset().union(*sets)
-
-
-def _is_pure(op: Op) -> bool:
-    return op.instruction.opcode in _PURE
-
-
-def _synchronizes(op: Op) -> bool:
-    return op.instruction.opcode in _SYNCHRONIZATION
 
 
 def _line(op: Op) -> tuple[int, int]:

@@ -12,7 +12,11 @@ from nvsync.simulator.tasks import Grid
 
 
 class TouchedMemory:
-    """With `by_cta`, it also lists each CTA's plain accesses to global memory."""
+    """With `by_cta`, it also lists each CTA's plain accesses to global memory.
+
+    `touched` has the buffer, the offset and whether it writes, by CTA. `stored` has the bytes that
+    each CTA left, or None if they are unknown, by buffer and offset.
+    """
 
     def __init__(self, grid: Grid, limits: Limits, *, by_cta: bool = False) -> None:
         self.ends: dict[tuple[str, str], int] = defaultdict(int)  # by space and name, in bytes
