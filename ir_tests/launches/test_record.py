@@ -123,3 +123,10 @@ def test_a_tensor_map_past_the_driver_s_limits_is_refused(array, options, messag
 def test_a_tensor_map_s_box_becomes_python_integers():
     box = nvsync.TensorMap(RAW, box=[np.int64(16)]).box
     assert box == (16,) and type(box[0]) is int
+
+
+def test_what_is_no_array_is_named():
+    with pytest.raises(nvsync.InputError, match="an array with a shape, not Tensor"):
+        nvsync.TensorMap(Tensor(RAW), box=(16,))
+    with pytest.raises(nvsync.InputError, match=r"an array or an integer \(.u64\), not bytearray"):
+        describe_launch([read_module(ptx())], [bytearray(4)])

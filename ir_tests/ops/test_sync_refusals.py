@@ -194,3 +194,9 @@ def test_an_arrival_in_asm_that_discards_its_token_gets_its_ptx_isa():
     b, *_ = start_kernel(arch="sm_80")
     nvsync.asm(b, "mbarrier.arrive.shared.b64 _, [$0];", shared.array(b, I64))
     assert ".version 7.1" in finish(b).ptx
+
+
+@pytest.mark.parametrize(("scope", "level"), [("cta", "gl"), ("sys", "gl"), ("gpu", "cta")])
+def test_membar_refuses_a_scope_and_a_level_that_differ(scope, level):
+    with pytest.raises(nvsync.BuilderError, match="is not the level"):
+        fence.membar(start()[0], scope=scope, level=level)

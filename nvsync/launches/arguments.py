@@ -94,4 +94,6 @@ def scalar_bytes(parameter: Variable, value: object) -> bytes:
         except (FloatingPointError, OverflowError):
             raise InputError(f"takes an f{8 * parameter.size}, which cannot hold {value}") from None
     kind = "a float" if parameter.type.startswith("f") else "an integer"
+    if takes_address(parameter) and not isinstance(value, Real):
+        kind = "an array or an integer"
     raise InputError(f"takes {kind} (.{parameter.type}), not {type(value).__name__}")

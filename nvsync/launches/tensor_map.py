@@ -79,7 +79,12 @@ class TensorMap:
                     cure=f"use one of {', '.join(map(repr, get_args(choices)))}",
                 )
         shape = getattr(self.array, "shape", None)
-        if shape is None or not 1 <= len(shape) <= 5:
+        if shape is None:
+            raise InputError(
+                f"a tensor map needs an array with a shape, not {type(self.array).__name__}",
+                cure="pass one of NumPy, CuPy or PyTorch, whose from_dlpack wraps any other",
+            )
+        if not 1 <= len(shape) <= 5:
             raise InputError("a tensor map needs an array of one to five dimensions")
         sizes = self.box if isinstance(self.box, tuple | list) else ()
         fit = all(isinstance(size, Integral) and 1 <= int(size) <= 256 for size in sizes)

@@ -110,7 +110,7 @@ def _listed(name: str, valid: dict[object, object], value: object) -> object:
         return valid[value]
     except (KeyError, TypeError):
         given = f"a run-time {value.type}" if isinstance(value, ir.NamedValue) else f"{value!r:.60}"
-        cure = f"use one of {', '.join(map(repr, valid))}"
+        cure = f"use one of {', '.join(repr(each) for each in valid if each is not None)}"
         raise BuilderError(f"{name} cannot be {given}", cure=cure) from None
 
 

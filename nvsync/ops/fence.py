@@ -7,7 +7,7 @@ accesses that take different paths to the same memory, such as a store and a bul
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from llvmlite import ir
 
@@ -63,6 +63,13 @@ _TENSORMAP_ACQUIRE = OpRecord(
 )
 
 
+class _Unstated(str):
+    """A default that can be told from the same word given by the caller."""
+
+
+_DEFAULT_LEVEL: Any = _Unstated("gl")
+
+
 @emits(_THREAD, fallback=ANY)
 def thread(
     b: ir.IRBuilder,
@@ -89,14 +96,14 @@ def membar(
     b: ir.IRBuilder,
     *,
     scope: Literal["cta", "gpu", "sys"] | None = None,
-    level: Literal["cta", "gl", "sys"] = "gl",
+    level: Literal["cta", "gl", "sys"] = _DEFAULT_LEVEL,
 ) -> ir.Value:
     """The old spelling of an "sc" fence. With the default, "gpu", it is `__threadfence()`.
 
     `level` is the scope as the instruction spells it.
     """
     spelled = "gl" if scope == "gpu" else scope or level
-    if level not in ("gl", spelled):
+    if level is not _DEFAULT_LEVEL and level != spelled:
         raise BuilderError(f"the scope {scope!r} is not the level {level!r}", cure="give only one")
     return emit(b, _MEMBAR, level=spelled)
 
