@@ -40,7 +40,6 @@ class Algebra:
         self._terms: dict[Hashable, Term] = {}
         self._free_bit = FIRST_FREE_BIT
         self._symbols: dict[int, Term] = {}  # by their own bit
-        self._replaced: dict[tuple[Term, Term], dict[Term, Term]] = {}
         self.zero, self.one = self.constant(0), self.constant(1)
 
     def _add(self, key: Hashable, term: Term) -> Term:
@@ -380,12 +379,7 @@ class Algebra:
         return replacements[term]
 
     def replace(self, term: Term, symbol: Term, by: Term) -> Term:
-        if not (symbol.symbols and term.symbols & symbol.data):
-            return term
-        # Every pair of accesses in a loop asks for the same guards in the same later turn.
-        return self.substitute(
-            term, self._replaced.setdefault((symbol, by), {symbol: by}), symbol.data
-        )
+        return self.substitute(term, {symbol: by}, symbol.data) if symbol.symbols else term
 
     def _rebuild(self, term: Term, args: list[Term]) -> Term:
         match term.op:
