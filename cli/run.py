@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 
 import click
 
@@ -49,8 +50,12 @@ def command(
     if write_baseline is not None:
         Baseline.require_replaceable(write_baseline)
     output = sys.stderr.fileno() if reporting.as_json else None
-    report = run_program((program, *args), settings, progress=progress, stdout=output)
+    report, has_ended = run_program((program, *args), settings, progress=progress, stdout=output)
     if write_baseline is not None:
-        known = Baseline.of(report.findings)
-        replace_file(write_baseline, bytes(known))
+        if has_ended or not Path(write_baseline).exists():
+            known = Baseline.of(report.findings)
+            replace_file(write_baseline, bytes(known))
+        else:  # it may hold findings of launches that this run has not reached
+            why = "the program failed or was interrupted; delete it to write it anyway"
+            click.echo(f"nvsync: {write_baseline!r} stays as it was: {why}", err=True)
     reporting.finish(known.applied(report))

@@ -161,6 +161,29 @@ def test_a_baseline_survives_moved_lines_and_folders_but_hides_nothing_new(tmp_p
     assert (done.returncode, codes(report), report["ignored_count"]) == (1, ["data-race"], 1)
 
 
+@pytest.mark.parametrize(
+    ("call", "quoted"), [("race_at_the_stated_line", "second"), ("race_in_text", None)]
+)
+def test_a_baseline_tells_apart_the_lines_of_a_file_with_any_suffix(call, quoted, tmp_path):
+    (file := tmp_path / "saxpy.kernel").write_text("first\nsecond\n")
+
+    def at(line, option):
+        environment = os.environ | {"FILE": str(file), "LINE": str(line)}
+        return checked(PROGRAM, call, options=[option, tmp_path / "b.json"], env=environment)[1]
+
+    assert at(1, "--write-baseline")["ignored_count"] == 1
+    (finding,) = at(2, "--baseline")["findings"]
+    assert finding["sites"][0]["source"] == quoted
+
+
+def test_a_program_that_fails_leaves_the_baseline(tmp_path):
+    options = ["--write-baseline", known := tmp_path / "known.json"]
+    checked(PROGRAM, "faulty", "exit_7", options=options)
+    done, _ = checked(PROGRAM, "exit_7", options=options)
+    assert "data-race" in known.read_text()
+    assert done.returncode == 7 and "stays as it was" in done.stderr
+
+
 def test_a_baseline_holds_nothing_undecided(tmp_path):
     options = ["--max-steps=100", "--write-baseline", tmp_path / "known.json"]
     assert checked(PROGRAM, "count_for_ever", options=options)[0].returncode == 3

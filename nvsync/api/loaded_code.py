@@ -13,9 +13,13 @@ from nvsync.toolchain.binary import Binary
 
 
 class LoadedCode:
-    def __init__(self, driver: Driver, source: Binary | Source, arch: Target | None = None) -> None:
+    """It `is_own` if it comes from a module that this process has built."""
+
+    def __init__(
+        self, driver: Driver, source: Binary | Source, arch: Target | None = None, *, is_own: bool
+    ) -> None:
         texts, _, binary = read_ptx(source, arch)
-        self.library = driver.load(texts, binary.warnings if binary else ())
+        self.library = driver.load(texts, binary.warnings if binary else (), is_own=is_own)
         self.variables: dict[Buffer, OwnedBuffer] = {}
         self._ir = binary.ir if binary else ""
         self._subjects: dict[str | None, Subject] = {}

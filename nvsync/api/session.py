@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable, Sequence
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -222,7 +223,8 @@ class Session:
     def _load(self, source: Binary | SourceLike) -> LoadedCode:
         key = source if isinstance(source, Binary) else read_source(source)
         if key not in self._loaded:
-            self._loaded[key] = LoadedCode(self._driver, key, self._arch)
+            is_own = not isinstance(source, Binary | Source | str | bytes | PathLike)
+            self._loaded[key] = LoadedCode(self._driver, key, self._arch, is_own=is_own)
         return self._loaded[key]
 
     def _stream(self, stream: Stream | None, device: int | None = None) -> Stream:

@@ -1,11 +1,15 @@
-"""Gives `nvsync.launch` and `nvsync.load` a simulated GPU, and what they compile its lines."""
+"""Gives `nvsync.launch` and `nvsync.load` a simulated GPU, and turns on line tables."""
 
 from __future__ import annotations
 
 from functools import partialmethod
 from typing import Any
+from weakref import WeakValueDictionary
 
 from nvsync.hosts.intercepting import process
+
+# Those that come from modules which the program has built, by their `id`.
+own_binaries = WeakValueDictionary[int, Any]()
 
 
 def patch_device(module: Any) -> None:
@@ -23,8 +27,18 @@ def patch_launching(module: Any) -> None:
 
 
 def patch_compiling(module: Any) -> None:
-    compile_ = module.compile_quietly
-    module.compile_quietly = lambda *args, **options: compile_(*args, **options | {"lines": True})
+    compile_quietly = module.compile_quietly
+
+    def compile_with_lines(source: Any, *args: Any, **options: Any) -> Any:
+        from llvmlite import ir
+
+        binary = compile_quietly(source, *args, **options | {"lines": True})
+        parts = source if isinstance(source, list | tuple) else [source]
+        if all(isinstance(part, ir.Module) for part in parts):
+            own_binaries[id(binary)] = binary
+        return binary
+
+    module.compile_quietly = compile_with_lines
 
 
 def patch_settings(module: Any) -> None:

@@ -28,8 +28,11 @@ def run_program(
     *,
     progress: Callable[[str], None] | None = None,
     stdout: int | None = None,
-) -> SessionReport:
-    """A program that dies of a signal has 128 and the signal's number as its exit code."""
+) -> tuple[SessionReport, bool]:
+    """And whether it has run to its end: it has exited with 0, and nothing has interrupted it.
+
+    A program that dies of a signal has 128 and the signal's number as its exit code.
+    """
     name, *arguments = command
     words = [*_start_of(name), *arguments]
     is_python = bool(_PYTHON.fullmatch(Path(words[0]).name)) or words[0] == sys.executable
@@ -51,7 +54,8 @@ def run_program(
         script = next((word for word in command if is_python and word.endswith(".py")), name)
         report = run.report(script, is_late=supervisor.is_late)
     ending = f" The program exited with code {code}." if code else ""
-    return replace(report, program_exit_code=code, coverage=report.coverage + ending)
+    report = replace(report, program_exit_code=code, coverage=report.coverage + ending)
+    return report, not (code or run.interrupted)
 
 
 def _standing_in(program: Path, run: Run) -> AbstractContextManager[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from nvsync.api.loaded_code import LoadedCode, argument_names
 from nvsync.hosts.intercepting import process
+from nvsync.hosts.native import own_binaries
 from nvsync.launches import Launch, LaunchShape
 from nvsync.ptx.model import Function
 from nvsync.runtime.device import stream_handle
@@ -27,7 +28,8 @@ class SimulatedKernel:
         driver, loaded = self._process.driver, self._process.loaded
         with driver.lock:
             if binary not in loaded:
-                loaded[binary] = LoadedCode(driver, binary), WeakSet()
+                is_own = id(binary) in own_binaries
+                loaded[binary] = LoadedCode(driver, binary, is_own=is_own), WeakSet()
             code, users = loaded[binary]
             if not users:  # a GPU would load it anew
                 for variable in code.library.unload():

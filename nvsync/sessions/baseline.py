@@ -97,6 +97,8 @@ def _site(site: Site) -> tuple[str, ...]:
     is_ptx = not has_file or site.location.line == site.ptx_line
     opcode, source = _OPCODE.findall(site.instruction)[0], site.source
     text = source if source and not (is_ptx and opcode in source) else opcode
+    if not (source or is_ptx):  # the opcode alone would accept a new fault on another line
+        text = f"line {site.location.line}" if site.location.line else ""
     file = Path(site.location.file).name if has_file else ""
     return site.launch.kernel if site.launch else "", file, " ".join(text.split())
 

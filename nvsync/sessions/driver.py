@@ -48,11 +48,21 @@ class Driver:
         self._order, self._leases = self._pending.order, self._pending.leases
         self._is_stopped = False
 
-    def load(self, texts: Mapping[str, str], repairs: Iterable[NvsyncWarning] = ()) -> Library:
+    def load(
+        self,
+        texts: Mapping[str, str],
+        repairs: Iterable[NvsyncWarning] = (),
+        *,
+        is_own: bool = False,
+    ) -> Library:
+        """If this process has built the first text, any file that its lines name may be quoted."""
         with self.lock:
             named = {self._ledger.unique_name(name, text): text for name, text in texts.items()}
+            library = Library(named, self.memory)
+            if is_own:
+                self._ledger.trust(library.modules[0].files.values())
             self._ledger.enter_repairs(repairs, next(iter(named)))
-            return Library(named, self.memory)
+            return library
 
     def variable(self, library: Library, name: str, device: int = 0) -> Buffer:
         with self.lock:

@@ -27,6 +27,7 @@ class Ledger:
     def __init__(self, ignore: Sequence[str], journal: Journal | None) -> None:
         self._ignore, self._journal = ignore, journal
         self._texts, self._sources = dict[str, str](), Sources({})
+        self._trusted: dict[str, str] = {}  # the text of each file
         self.labels = Labels()
         self.start_anew()
 
@@ -44,8 +45,14 @@ class Ledger:
         is_free, stem = self._texts.get(name, text) == text, name.removesuffix(">")
         unique = name if is_free else f"{stem} {len(self._texts)}{name[len(stem) :]}"
         self._texts[unique] = text
-        self._sources = Sources(self._texts)
+        self._sources = Sources(self._trusted | self._texts)
         return unique
+
+    def trust(self, files: Iterable[str]) -> None:
+        """Findings may quote them, whatever their names."""
+        reader = Sources({}, is_trusted=True)
+        self._trusted |= {file: "\n".join(reader.lines(file)) for file in files}
+        self._sources = Sources(self._trusted | self._texts)
 
     def enter_launch(self, library: Library, kernel: Function, location: Location | None) -> None:
         self._leave_parent()

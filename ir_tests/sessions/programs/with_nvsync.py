@@ -45,6 +45,22 @@ def faulty():
         nvsync.launch(swap_kernel(waits=False), np.arange(64, dtype=np.int32))  # the launch
 
 
+def race_at_the_stated_line(as_text=False):
+    """With `as_text`, it compiles the module's text, whose file names nobody vouches for."""
+    module = ir.Module()
+    kernel = nvsync.kernel(module, "race", {"data": I32.as_pointer(1)}, block=64)
+    b = ir.IRBuilder(kernel.append_basic_block())
+    nvsync.record_lines(b)
+    with nvsync.source_line(os.environ["FILE"], int(os.environ["LINE"])):
+        b.store(nvsync.sreg.tid(b), kernel.args[0])
+    b.ret_void()
+    nvsync.launch(nvsync.compile(str(module) if as_text else module), np.zeros(1, np.int32))
+
+
+def race_in_text():
+    race_at_the_stated_line(as_text=True)
+
+
 def in_children():
     child = multiprocessing.get_context("fork").Process(target=faulty)
     child.start()

@@ -39,7 +39,7 @@ class LoadedFunction:
             texts[str(_GRID_SYNC)] = _GRID_SYNC.read_text()
         if code._setup_functions:
             process().unmodelled("the setup callback of linked code")
-        self._library = process().driver.load(texts)
+        self._library = process().driver.load(texts, is_own=True)
 
     def set_shared_memory_carveout(self, carveout: int) -> None:
         pass

@@ -31,7 +31,8 @@ def check_launch(compiled: Any, programs: Dim3, handle: int, values: Sequence[An
     key = "triton", compiled.hash
     if key not in own.loaded:
         described = TritonKernel(compiled)
-        own.loaded[key] = described, own.driver.load({f"<ptx of {described.name}>": described.ptx})
+        texts = {f"<ptx of {described.name}>": described.ptx}
+        own.loaded[key] = described, own.driver.load(texts, is_own=True)
     kernel, library = own.loaded[key]
     function, grid = library.kernels[kernel.name], kernel.grid(programs)
     if not kernel.is_dependent:
