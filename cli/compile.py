@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os.path import realpath
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,8 @@ from nvsync.api.compiling import compiling_each
 from nvsync.api.files import replace_file
 from nvsync.source import read_argument
 
+from .inputs import replaced_input
+from .notices import notify
 from .progress import with_progress
 
 _KINDS = ("ll", "ptx", "cubin")
@@ -103,11 +104,11 @@ def _compile_each(
     with compiling_each(map(Path, files), finish=write, **options) as results:
         for path, result in zip(with_progress(paths), results, strict=True):
             if isinstance(result, nvsync.NvsyncError):
-                click.echo(result.render("error"), err=True)
+                notify(result.render("error"))
                 succeeded = False
                 continue
             for warning in result.warnings:
-                click.echo(warning.render("warning"), err=True)
+                notify(warning.render("warning"))
             _describe(result, kind, path, verbose)
     return succeeded
 
@@ -134,17 +135,15 @@ def _paths_in(folder: str, files: tuple[str, ...], kind: str) -> list[str]:
 def _check_outputs(paths: list[str], files: tuple[str, ...], kind: str) -> None:
     if paths == ["-"] and kind == "cubin" and sys.stdout.isatty():
         raise click.UsageError("a cubin is not for a terminal: give -o OUT")
-    inputs = {realpath(file) for file in files if file != "-" and Path(file).is_file()}
-    for path in paths:
-        if path != "-" and realpath(path) in inputs:
-            raise click.UsageError(f"the result would replace the input {path}")
+    if paths != ["-"] and (path := replaced_input(paths, files)):
+        raise click.UsageError(f"the result would replace the input {path}")
 
 
 @contextmanager
 def _printed_warnings() -> Iterator[None]:
     def show(warning: Warning | str, *_: object) -> None:
         text = warning.render("warning") if isinstance(warning, nvsync.NvsyncWarning) else warning
-        click.echo(text, err=True)
+        notify(str(text))
 
     with warnings.catch_warnings(action="always", category=nvsync.NvsyncWarning):
         warnings.showwarning = show  # type: ignore[assignment]
@@ -169,7 +168,7 @@ def _describe(binary: nvsync.Binary, kind: str, path: str, verbose: bool) -> Non
     for kernel in binary.kernels.values() if verbose else ():
         usage = f"{kernel.registers} registers, {kernel.shared_bytes} bytes of shared memory"
         prefix = "" if path == "-" else f"{path}: "
-        click.echo(f"{prefix}{kernel.name}: {usage}", err=True)
+        notify(f"{prefix}{kernel.name}: {usage}")
 
 
 def _contents(binary: nvsync.Binary, kind: str) -> bytes:

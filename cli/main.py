@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from typing import Any, NoReturn
 import click
 
 import nvsync
+
+from .notices import notify
 
 # Each is the module that defines `command`. Only the one that runs is imported.
 _COMMANDS = ("check", "compile", "info", "ops", "place", "run", "upgrade")
@@ -48,9 +51,8 @@ def _reported() -> Iterator[None]:
     except nvsync.NvsyncError as error:
         _exit(2, error.render("error"))
     except click.ClickException as error:
-        with suppress(OSError):
-            error.show()
-        _exit(error.exit_code)
+        error.show(shown := io.StringIO())
+        _exit(error.exit_code, shown.getvalue().rstrip("\n"))
     except BrokenPipeError:  # the reader, such as `head`, has left
         _exit(141)
     except OSError as error:
@@ -63,7 +65,8 @@ def _reported() -> Iterator[None]:
 
 def _exit(code: int, message: str = "") -> NoReturn:
     with suppress(OSError):
-        click.echo(message, err=True, nl=bool(message))
+        if message:
+            notify(message)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

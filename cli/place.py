@@ -14,6 +14,7 @@ from nvsync.errors import NvsyncError, NvsyncWarning, PlacementError
 from nvsync.source import read_argument
 from nvsync.target import DIALECTS, Dialect
 
+from .notices import notify
 from .options import shape_option
 
 _JSON_VERSION = 1
@@ -55,22 +56,18 @@ def command(
         click.echo(json.dumps(_report(placed, errors), indent=2))
     else:
         for place in placed.removed:
-            click.echo(
-                f"{place.file}:{place.line}: removed a barrier that orders nothing", err=True
-            )
+            notify(f"{place.file}:{place.line}: removed a barrier that orders nothing")
         for note in (*placed.added, *placed.left_alone):
-            click.echo(note, err=True)
+            notify(str(note))
     for warning in placed.warnings:
-        click.echo(warning.render("warning"), err=True)
+        notify(warning.render("warning"))
     for error in errors:
-        click.echo(error.render("error"), err=True)
+        notify(error.render("error"))
     if errors:
         sys.exit(1)
     removed = f", {len(placed.removed)} removed" * prune
     count = len(placed.added)
-    click.echo(
-        f"{placed.source.name}: {count} barrier{'s' * (count != 1)} added{removed}", err=True
-    )
+    notify(f"{placed.source.name}: {count} barrier{'s' * (count != 1)} added{removed}")
 
 
 def _report(placed: Placed, errors: list[PlacementError]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-import click
+from .notices import notify
 
 _SECONDS = 2.0
 
@@ -14,6 +14,6 @@ def with_progress(files: list[str]) -> Iterator[str]:
     reported = time.monotonic()
     for done, path in enumerate(files):
         if time.monotonic() - reported >= _SECONDS:
-            click.echo(f"{done} of {len(files)} files done", err=True)
+            notify(f"{done} of {len(files)} files done")
             reported = time.monotonic()
         yield path

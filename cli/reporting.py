@@ -19,6 +19,8 @@ from nvsync.api.files import replace_file
 from nvsync.reports import Report
 from nvsync.reports.sources import SOURCE_SUFFIXES
 
+from .inputs import replaced_input
+from .notices import notify
 from .options import Decorator, count_option
 
 _PROGRESS_SECONDS = 5
@@ -56,12 +58,8 @@ class Reporting:
 
     def spare(self, path: str) -> None:
         """Refuses to let the page replace an input. `-` is stdin."""
-        with suppress(OSError, ValueError):
-            status = os.fstat(sys.stdin.fileno()) if path == "-" else Path(path).stat()
-            page = Path(self.html or "")
-            is_input = page.is_file() and os.path.samestat(status, page.stat())
-            if is_input:
-                raise click.UsageError(f"--html would replace the input {self.html!r}")
+        if self.html and replaced_input([self.html], [path]):
+            raise click.UsageError(f"--html would replace the input {self.html!r}")
 
     def finish(self, report: Report) -> NoReturn:
         """Prints the report, writes its page, and exits with its code."""
@@ -105,4 +103,4 @@ class _Progress:
         if monotonic() - self._last >= _PROGRESS_SECONDS:
             self._last = monotonic()
             with suppress(OSError):  # a closed stderr must not cost the verdict
-                click.echo(f"nvsync: after {self._last - self._start:.0f} s: {text}", err=True)
+                notify(f"nvsync: after {self._last - self._start:.0f} s: {text}")

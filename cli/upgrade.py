@@ -17,6 +17,7 @@ from nvsync.errors import InputError, Location, NvsyncError, NvsyncWarning
 from nvsync.source import read_argument
 from nvsync.target import DIALECTS, Dialect
 
+from .notices import notify
 from .progress import with_progress
 
 _JSON_VERSION = 1
@@ -80,7 +81,7 @@ def command(
             _write(result, path if in_place and result.changed else output)
         except NvsyncError as error:
             failed += 1
-            click.echo(error.render("error"), err=True)
+            notify(error.render("error"))
             reports.append(_report(path, error=_diagnostic(error)))
             continue
         changed += result.changed
@@ -94,7 +95,7 @@ def command(
 
         click.echo(json.dumps({"version": _JSON_VERSION, "to": to, "files": reports}, indent=2))
     summary = f"{_count(changed, 'file')} {verb}, {len(files) - changed - failed} unchanged"
-    click.echo(summary + (f", {failed} failed" if failed else ""), err=True)
+    notify(summary + (f", {failed} failed" if failed else ""))
     sys.exit(2 if failed else int(check and changed > 0))
 
 
@@ -134,13 +135,13 @@ def _print(data: bytes) -> None:
 
 def _tell(result: Upgraded, verb: str) -> None:
     for warning in result.warnings:
-        click.echo(warning.render("warning"), err=True)
+        notify(warning.render("warning"))
     if result.changed and result.source.is_bitcode:
-        click.echo(f"{result.source.name}: bitcode, which LLVM upgrades as it loads", err=True)
+        notify(f"{result.source.name}: bitcode, which LLVM upgrades as it loads")
     elif result.changed:
         kinds = count_changes(result)
         counts = ", ".join(_count(kinds[kind], kind) for kind in ("call", "declaration"))
-        click.echo(f"{result.source.name}: {verb} {counts}", err=True)
+        notify(f"{result.source.name}: {verb} {counts}")
 
 
 def _count(number: int, noun: str) -> str:

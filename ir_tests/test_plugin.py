@@ -39,6 +39,15 @@ def test_numbering_labels_banner_and_line_ends_do_not_matter():
     assert normalize_ptx(PTX.format(**FIRST)) == normalize_ptx(saved)
 
 
+@pytest.mark.parametrize(
+    "directive",
+    [".loc 1 2 3", ".loc 1 2 3, function_name $L+4, inlined_at 1 5 0", '.file 2 "a//b.py", 0, 7'],
+)
+def test_an_instruction_counts_on_the_line_of_a_line_table(directive):
+    plain = PTX.format(**FIRST)
+    assert normalize_ptx(plain.replace("ret;", f"{directive} ret;")) == normalize_ptx(plain)
+
+
 def test_another_data_flow_matters():
     other = PTX.format(**FIRST | {"compared": 1})
     assert normalize_ptx(PTX.format(**FIRST)) != normalize_ptx(other)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from nvsync.printable import printable_lines
+
 __all__ = [
     "BuilderError",
     "CompileError",
@@ -50,7 +52,7 @@ class _Diagnostic(Exception):
         function = self.location and self.location.function and f"in {self.location.function}"
         parts = (self.location, severity, function, self.message)
         text = ": ".join(str(part) for part in parts if part)
-        return f"{text}\n  help: {self.cure}" if self.cure else text
+        return printable_lines(f"{text}\n  help: {self.cure}" if self.cure else text)
 
 
 class NvsyncError(_Diagnostic):

@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from _thread import get_ident
+from collections.abc import Callable
 from types import FrameType
 
 # An import, a cached property (which Python 3.11 locks), and the start of a worker process.
@@ -23,17 +24,39 @@ def guard_forks() -> None:
 
 def _await_steps() -> None:
     """Returns with the interpreter's import lock, so that no import starts before the fork."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
     _imp.acquire_lock()
-    while time.monotonic() < deadline and any(
-        thread != get_ident() and _is_in_a_step(frame)
-        for thread, frame in sys._current_frames().items()
-    ):
+    if not _any_in_a_step():
+        return
+    # Python has already listed the hooks to run before this fork, but not those to run after it.
+    # A module that is imported meanwhile, such as logging, would release a lock it had not taken.
+    register, missed = os.register_at_fork, []
+
+    def register_and_note(**hooks: Callable[[], object]) -> None:
+        register(**hooks)
+        missed.append(hooks.get("before"))
+
+    os.register_at_fork = register_and_note  # type: ignore[assignment]
+    try:
+        _wait_without_the_import_lock()
+    finally:
+        os.register_at_fork = register
+    for hook in filter(None, reversed(missed)):
+        hook()
+
+
+def _wait_without_the_import_lock() -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline and _any_in_a_step():
         _imp.release_lock()
         try:
             time.sleep(0.001)
         finally:
             _imp.acquire_lock()
+
+
+def _any_in_a_step() -> bool:
+    frames = sys._current_frames().items()
+    return any(thread != get_ident() and _is_in_a_step(frame) for thread, frame in frames)
 
 
 def _is_in_a_step(frame: FrameType | None) -> bool:

@@ -223,17 +223,44 @@ def test_the_block_defaults_to_its_bound():
 
 def test_check_and_simulate_take_the_same_options():
     check, simulate = (signature(verb).parameters for verb in (nvsync.check, nvsync.simulate))
-    assert simulate.keys() <= check.keys()
+    assert simulate.keys() == check.keys()
     body = "ld.param.u64 a, [k_param_0]; ld.param.u32 v, [k_param_1]; red.global.add.u32 [a], v;"
     out, options = np.zeros(1, np.int32), {"args": {"k_param_1": 3}, "cooperative": True}
+    options |= {"shared": None, "schedules": 2, "ignore": "same-value-store", "search": False}
     assert nvsync.check(kernel(body), out, **options).ok
     nvsync.simulate(kernel(body), out, timeout=60, **options)
     assert out[0] == 64 * 3
     with pytest.raises(nvsync.InputError, match="parameter 0 of k is not given"):
         nvsync.simulate(kernel(body), **options)
+    with pytest.raises(nvsync.InputError, match="search with check"):
+        nvsync.simulate(kernel(body), out, 3, search=True)
     for verb in (nvsync.check, nvsync.simulate):
         with pytest.raises(nvsync.InputError, match="all its 2 CTAs"):
             verb(kernel(body), out, grid=2, resident=1, **options)
+
+
+class Tensor:
+    """Of another library."""
+
+    def __init__(self, array):
+        self.shape, self.dtype = array.shape, array.dtype
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize("wrap", [lambda array: array, Tensor])
+def test_check_and_simulate_take_the_same_tables_and_structs(wrap):
+    text = """.version 8.0\n.target sm_90\n.address_size 64
+    .entry k(.param .u64 table, .param .align 8 .b8 pair[16], .param .align 64 .b8 map[128]) {
+        .reg .b64 a; .reg .b32 v;
+        ld.param.u64 a, [table]; ld.u64 a, [a]; st.u32 [a], 5;
+        ld.param.u64 a, [pair]; ld.param.u32 v, [pair+8]; st.u32 [a], v;
+    }"""
+    first, second = np.zeros(1, np.int32), np.zeros(1, np.int32)
+    tiles = nvsync.TensorMap(wrap(np.zeros((8, 8), np.float32)), box=(8, 8))
+    args = [wrap(first)], (wrap(second), np.int32(6)), tiles
+    assert nvsync.check(text, *args, block=1).ok
+    nvsync.simulate(text, *args, block=1)
+    assert (first[0], second[0]) == (5, 6)
 
 
 def test_a_usage_error_keeps_its_exit_code_when_stderr_is_closed():

@@ -151,6 +151,7 @@ def test_a_forked_child_has_workers_of_its_own():
         ("nvsync.toolchain.pool", "nvsync.compile(storing(1), 'sm_90')"),
         ("nvsync.toolchain.disk", "nvsync.Cache(sys.argv[1])"),
         ("nvsync.ops.emit", "nvsync.barrier"),
+        ("logging", "nvsync.compile_many([storing(1)], 'sm_90')"),  # it registers hooks of its own
     ],
 )
 def test_a_fork_during_another_threads_first_call(tmp_path, module, call):
@@ -170,7 +171,9 @@ def test_a_fork_during_another_threads_first_call(tmp_path, module, call):
             {call}
             os._exit(0)
         sys.exit(os.wait()[1] != 0)"""
-    assert subprocess.call([sys.executable, "-W", "ignore", "-c", host, tmp_path]) == 0
+    words = [sys.executable, "-W", "ignore", "-c", host, tmp_path]
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_a_host_with_no_standard_streams_may_still_write_to_them():

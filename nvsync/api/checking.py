@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from nvsync.api.options import deadline_of, limits_of, require_integer
+from nvsync.api.host_views import host_views
+from nvsync.api.options import deadline_of, limits_of, require_efforts
 from nvsync.api.simulating import blame_bad_ptx, prepare
 from nvsync.api.subject import Subject, read_subject
 from nvsync.checker.exploring import Explorer
 from nvsync.checker.timeline import Event
-from nvsync.errors import InputError
 from nvsync.launches import Sizes
-from nvsync.launches.host_memory import host_as_numpy
 from nvsync.reports import (
     Collector,
     Finding,
@@ -94,18 +91,14 @@ def check(
     Raises:
         InputError: The source, the shape or an argument is bad. IR also raises what `compile` does.
     """
-    require_integer("schedules", 1 if schedules is None else schedules, 1)
-    require_integer("budget", 1 if budget is None else budget, 1)
-    require_integer("jobs", jobs, 1)
-    if not search and (budget or jobs > 1):
-        raise InputError("a budget and jobs are for a search", cure="add search=True (--search)")
+    require_efforts(schedules, search, budget, jobs)
     deadline, collector = deadline_of(timeout), Collector(ignore)
     subject = read_subject(source, arch, kernel)
     inputs = Inputs(
         subject.modules,
         subject.kernel,
         subject.names,
-        [*map(_as_given, subject.in_order(arguments, args))],
+        [MISSING if x is None else host_views(x) for x in subject.in_order(arguments, args)],
         subject.shape(grid, block, cluster, resident, cooperative, widest_block=True),
         0 if shared is None else shared,
         resident,
@@ -134,12 +127,6 @@ def check(
         jobs=jobs,
         progress=progress,
     )
-
-
-def _as_given(value: Any) -> Any:
-    if value is None:
-        return MISSING
-    return value if isinstance(value, np.ndarray) else host_as_numpy(value)
 
 
 def _report(

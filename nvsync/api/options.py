@@ -19,6 +19,15 @@ def require_integer(name: str, value: object, least: int, most: int | None = Non
         raise InputError(f"{name} must be an integer {bounds}, not {value!r}")
 
 
+def require_efforts(schedules: int | None, search: bool, budget: int | None, jobs: int) -> None:
+    for name, value in (("schedules", schedules), ("budget", budget)):
+        if value is not None:
+            require_integer(name, value, 1)
+    require_integer("jobs", jobs, 1)
+    if not search and (budget or jobs > 1):
+        raise InputError("a budget and jobs are for a search", cure="add search=True (--search)")
+
+
 def deadline_of(timeout: float | None) -> float:
     """On the clock of `time.monotonic`."""
     if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):

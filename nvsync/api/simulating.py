@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nvsync.api.options import deadline_of, limits_of, require_integer
+from nvsync.api.host_views import host_views
+from nvsync.api.options import deadline_of, limits_of, require_efforts, require_integer
 from nvsync.api.subject import Subject, read_subject
 from nvsync.errors import CompileError, InputError, LaunchError, NvsyncError
-from nvsync.launches import LaunchShape, Sizes, checked_arguments, checked_shared
-from nvsync.ptx.model import Variable
+from nvsync.launches import LaunchShape, Sizes, checked_shared
+from nvsync.launches.arguments import checked_argument, require_count
+from nvsync.ptx.model import Function
+from nvsync.simulator.aggregates import is_aggregate
 from nvsync.simulator.arguments import Arguments, holds_address
 from nvsync.simulator.machine import Machine
 from nvsync.simulator.memory import Memory
@@ -36,7 +39,7 @@ def simulate(
     grid: Sizes | None = None,
     block: Sizes | None = None,
     cluster: Sizes | None = None,
-    shared: int = 0,
+    shared: int | None = 0,
     arch: str | Target | None = None,
     resident: int | None = None,
     max_steps: int = 100_000_000,
@@ -46,25 +49,34 @@ def simulate(
     args: Sequence[Any] | Mapping[int | str, Any] = (),
     timeout: float | None = None,
     progress: Callable[[str], None] | None = None,
+    schedules: int | None = None,
+    timeline: bool = False,
+    ignore: str | Iterable[str] = (),
+    search: bool = False,
+    budget: int | None = None,
+    jobs: int = 1,
 ) -> None:
     """Does what `launch` does, with no GPU. NumPy arrays change in place, and only on success.
 
-    It runs one schedule and looks for no races. The options are those of `check`, but every
-    argument must be given, and None is a null pointer.
+    The options are those of `check`. It runs one schedule and looks for no races, so `schedules`,
+    `timeline` and `ignore` change nothing, and `search` is refused. Every argument must be given,
+    and None is a null pointer.
 
     Raises:
         InputError: The source, the shape or an argument is bad.
         LaunchError: The kernel deadlocks, traps, misuses memory or runs too long; or a value that
             the simulator cannot know reaches a branch, an address or an array.
     """
+    if search:
+        raise InputError("simulate runs only the launch that is given", cure="search with check")
+    require_efforts(schedules, search, budget, jobs)
     deadline = deadline_of(timeout)
     subject = read_subject(source, arch, kernel)
     for repair in () if isinstance(source, Binary) else subject.repairs:
         warnings.warn(repair, stacklevel=2)
-    checked = checked_arguments(subject.kernel, subject.all_given(arguments, args))
-    values = [*map(_as_bits, subject.kernel.parameters, checked)]
+    values = _values(subject.kernel, subject.all_given(arguments, args))
     shape = subject.shape(grid, block, cluster, resident, cooperative)
-    task, given = prepare(subject, values, shape, shared, resident)
+    task, given = prepare(subject, values, shape, 0 if shared is None else shared, resident)
     memory = task.program.image.memory
     machine = Machine(memory, [task], limits_of(max_steps, deadline, progress))
     if problems := machine.run(stop_at_fault=True):
@@ -112,7 +124,17 @@ def blame_bad_ptx(subject: Subject, problems: Iterable[Problem]) -> None:
             return
 
 
-def _as_bits(parameter: Variable, value: object) -> object:
-    """The simulator takes bytes for a pointer as the memory that it points to."""
-    is_address = isinstance(value, bytes) and holds_address(parameter)
-    return int.from_bytes(value, "little") if is_address else value  # type: ignore[arg-type]
+def _values(kernel: Function, given: Sequence[Any]) -> list[Any]:
+    """As strict as `launch`, but bytes, structs and tables are taken as `check` takes them."""
+    require_count(kernel, given)
+    values = []
+    for index, (parameter, value) in enumerate(zip(kernel.parameters, given, strict=True)):
+        if is_aggregate(value) or (isinstance(value, bytes) and parameter.is_array):
+            values.append(host_views(value))
+            continue
+        checked = checked_argument(kernel, index, value)
+        # The simulator would take bytes for a pointer as the memory that it points to.
+        if isinstance(checked, bytes) and holds_address(parameter):
+            checked = int.from_bytes(checked, "little")
+        values.append(checked)
+    return values

@@ -22,12 +22,16 @@ Argument: TypeAlias = bytes | HostArray | TensorMap | Any
 
 
 def checked_arguments(kernel: Function, args: Sequence[Any]) -> tuple[Argument, ...]:
+    require_count(kernel, args)
+    return tuple(checked_argument(kernel, index, value) for index, value in enumerate(args))
+
+
+def require_count(kernel: Function, args: Sequence[Any]) -> None:
     if len(args) != len(kernel.parameters):
         kinds = ", ".join(map(parameter_kind, kernel.parameters))
         raise InputError(
             f"{kernel.name} takes {len(kernel.parameters)} arguments ({kinds}), not {len(args)}"
         )
-    return tuple(checked_argument(kernel, index, value) for index, value in enumerate(args))
 
 
 def checked_argument(kernel: Function, index: int, value: Any) -> Argument:

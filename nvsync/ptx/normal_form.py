@@ -5,8 +5,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from nvsync.ptx.syntax import STRING
+
+_PLACE = r"\d+\s+\d+\s+\d+"
 _NOISE = re.compile(
-    r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)|^[ \t]*\.(?:loc|file)\b[^\n]*'
+    r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)'
+    rf"|\.loc\s+{_PLACE}(?:\s*,\s*function_name\s[^,]*,\s*inlined_at\s+{_PLACE})?"
+    rf"|\.file\s+\d+(?:\s*{STRING})+(?:\s*,\s*\w+)*"
     r"|^[ \t]*\.section\s+\.debug\w*\s*\{[^}]*\}",
     re.DOTALL | re.MULTILINE,
 )

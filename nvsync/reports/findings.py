@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from nvsync.errors import Location, NvsyncWarning
+from nvsync.printable import printable
 from nvsync.reports.parts import Finding, LaunchLabel, Site
-from nvsync.reports.printable import printable
 from nvsync.reports.sites import place_of, site_of, stack_of
 from nvsync.reports.sources import Sources
 from nvsync.reports.waivers import read_waivers

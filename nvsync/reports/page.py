@@ -8,7 +8,7 @@ from string import Template
 
 from nvsync.checker.timeline import MAX_EVENTS, Event
 from nvsync.reports.parts import Finding, Site
-from nvsync.reports.printable import escape
+from nvsync.reports.quoting import escape
 from nvsync.reports.timeline_chart import render_chart
 
 

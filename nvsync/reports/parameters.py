@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from nvsync.errors import InputError, Location
+from nvsync.printable import printable
 from nvsync.ptx.model import Function
 from nvsync.reports.names import bare_name, source_name
-from nvsync.reports.printable import printable
 from nvsync.reports.sites import inlined_stack
 from nvsync.reports.sources import Sources
 from nvsync.simulator.problems import count

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from nvsync.errors import Location
-from nvsync.reports.printable import one_line, printable
+from nvsync.printable import printable
+from nvsync.reports.quoting import one_line
 from nvsync.simulator.codes import ProblemKind, Severity
 from nvsync.simulator.problems import Threads, count
 

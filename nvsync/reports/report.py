@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nvsync.checker.timeline import Event
+from nvsync.printable import printable
 from nvsync.reports.parts import SITES_SHOWN, Finding, Site
-from nvsync.reports.printable import printable
 from nvsync.reports.search_summary import Search
 from nvsync.simulator.problems import count
 

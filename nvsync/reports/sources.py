@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nvsync.errors import Location
-from nvsync.reports.printable import printable
+from nvsync.printable import printable
 from nvsync.source import read_file
 
 _SUFFIXES = """c cc cl cpp cu cuf cuh cxx c++ d f f03 f08 f90 f95 fut h hh hip hpp hxx inc inl ipp

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from nvsync.checker.timeline import Event
 from nvsync.reports.parts import Finding
-from nvsync.reports.printable import escape
+from nvsync.reports.quoting import escape
 from nvsync.simulator.lanes import runs
 
 _ROW = 20  # pixels, as in page.html
