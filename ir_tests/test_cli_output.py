@@ -5,13 +5,13 @@ import pytest
 import nvsync
 from ir_tests.support import run_cli
 
-ESCAPE = "\x1b[2J"
+ESCAPE = "\x1bc"  # resets the terminal
 KERNEL = "define ptx_kernel void @k() {\n  ret void\n}\n"
+SYMBOL = '@"f\\1Bc"'
 LEGACY = "declare void @llvm.nvvm.barrier0()\n"
 FILES = {
     "comment.ll": f"define void @f() {{\n  nonsense ; {ESCAPE}\n}}\n",
-    "symbol.ll": 'declare void @"f\\1B[2J"()\n'
-    + KERNEL.replace("ret", 'call void @"f\\1B[2J"() ret'),
+    "symbol.ll": f"declare void {SYMBOL}()\n" + KERNEL.replace("ret", f"call void {SYMBOL}() ret"),
     f"{ESCAPE}.ll": KERNEL + LEGACY,
 }
 
@@ -32,13 +32,13 @@ FILES = {
 def test_a_control_character_is_spelled_out(tmp_path, words):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
-    assert "\\x1b[2J" in run_cli(*words.split(), cwd=tmp_path).stderr
+    assert "\\x1bc" in run_cli(*words.split(), cwd=tmp_path).stderr
 
 
 def test_an_error_spells_it_out_too():
     with pytest.raises(nvsync.InputError) as raised:
         nvsync.check(FILES["comment.ll"])
-    assert "\\x1b[2J" in str(raised.value) and ESCAPE not in str(raised.value)
+    assert "\\x1bc" in str(raised.value) and ESCAPE not in str(raised.value)
 
 
 def test_a_result_does_not_replace_the_file_behind_stdin(tmp_path):

@@ -239,6 +239,14 @@ def test_check_and_simulate_take_the_same_options():
             verb(kernel(body), out, grid=2, resident=1, **options)
 
 
+@pytest.mark.parametrize("verb", [nvsync.check, nvsync.simulate])
+def test_the_limits_of_a_launch_are_those_of_the_binary_s_gpu(verb):
+    text = ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry k() .reqntid 32 { ret; }"
+    verb(nvsync.compile(text, "sm_90"), cluster=2, shared=200_000)
+    with pytest.raises(nvsync.InputError, match="cluster"):
+        verb(nvsync.compile(text, "sm_80"), cluster=2)
+
+
 class Tensor:
     """Of another library."""
 

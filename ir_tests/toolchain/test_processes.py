@@ -166,11 +166,11 @@ def test_a_fork_during_another_threads_first_call(tmp_path, module, call):
         sys.addaudithook(linger)
         threading.Thread(target=lambda: {call}).start()
         assert loading.wait(30)
-        if not os.fork():
+        if not (child := os.fork()):
             signal.alarm(30)
             {call}
             os._exit(0)
-        sys.exit(os.wait()[1] != 0)"""
+        sys.exit(os.waitpid(child, 0)[1] != 0)"""
     words = [sys.executable, "-W", "ignore", "-c", host, tmp_path]
     done = subprocess.run(words, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Binary", "Cache", "KernelInfo", "compile", "compile_many"]
 
-Sources: TypeAlias = "SourceLike | Sequence[SourceLike]"
+OneOrMany: TypeAlias = "SourceLike | Sequence[SourceLike]"
 
 _Result = TypeVar("_Result")
 _default_cache = Cache()
@@ -41,7 +41,7 @@ class Options(TypedDict, total=False):
 
 
 def compile(
-    source: Sources,
+    source: OneOrMany,
     arch: str | Target | None = None,
     *,
     opt_level: int | None = None,
@@ -93,7 +93,7 @@ def compile(
 
 @overload
 def compile_many(
-    sources: Iterable[Sources],
+    sources: Iterable[OneOrMany],
     arch: str | Target | None = None,
     *,
     jobs: int | None = None,
@@ -102,7 +102,7 @@ def compile_many(
 ) -> list[Binary]: ...
 @overload
 def compile_many(
-    sources: Iterable[Sources],
+    sources: Iterable[OneOrMany],
     arch: str | Target | None = None,
     *,
     jobs: int | None = None,
@@ -110,7 +110,7 @@ def compile_many(
     **options: Unpack[Options],
 ) -> Sequence[Binary | NvsyncError]: ...
 def compile_many(
-    sources: Iterable[Sources],
+    sources: Iterable[OneOrMany],
     arch: str | Target | None = None,
     *,
     jobs: int | None = None,
@@ -136,7 +136,7 @@ def compile_many(
 
 @contextmanager
 def compiling_each(
-    sources: Iterable[Sources],
+    sources: Iterable[OneOrMany],
     arch: str | Target | None,
     finish: Callable[[int, Binary | NvsyncError], _Result],
     *,
@@ -156,7 +156,7 @@ def compiling_each(
     arch = local_target() if arch is None else Target.parse(arch)
     batch = pool.CompileBatch()
 
-    def compile_one(index: int, source: Sources) -> _Result:
+    def compile_one(index: int, source: OneOrMany) -> _Result:
         try:
             binary = compile_quietly(source, arch, **options)
         except NvsyncError as error:
@@ -175,7 +175,7 @@ def compiling_each(
 
 
 def compile_quietly(
-    source: Sources,
+    source: OneOrMany,
     arch: str | Target | None,
     *,
     opt_level: int | None = None,
@@ -231,7 +231,7 @@ def _build(job: Job) -> Binary:
     return build(job)
 
 
-def read_sources(source: Sources) -> tuple[Source, ...]:
+def read_sources(source: OneOrMany) -> tuple[Source, ...]:
     if not isinstance(source, list | tuple):
         return (read_source(source),)
     if not source:

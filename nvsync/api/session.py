@@ -146,9 +146,7 @@ class Session:
         subject = code.subject(kernel)
         function = subject.kernel
         shape = subject.shape(grid, block, cluster, resident, cooperative)
-        shared = checked_shared(
-            function, shared, target=subject.modules[0].target, modules=subject.modules
-        )
+        shared = checked_shared(function, shared, target=subject.arch, modules=subject.modules)
         tables: list[Buffer] = []
         try:
             parameters = self._parameters(subject, args, tables)

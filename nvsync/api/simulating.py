@@ -99,7 +99,7 @@ def prepare(
     modules = subject.modules
     require_integer("shared", shared, 0, MAX_SHARED_BYTES)
     shared = shared or subject.shared
-    checked_shared(subject.kernel, shared, target=modules[0].target, modules=modules)
+    checked_shared(subject.kernel, shared, target=subject.arch, modules=modules)
     program = Program(Image(modules, Memory()), subject.kernel, int(shared))
     given = Arguments(program, values, subject.names)
     unknown = given.unknown if given.unknown.any() else None

@@ -40,6 +40,12 @@ class Subject:
     repairs: Sequence[NvsyncWarning]
     ir: str
     shared: int = 0  # the dynamic shared memory that its compiler asks for
+    binary_arch: str | None = None
+
+    @property
+    def arch(self) -> str:
+        """Of the GPU, which may be newer than the PTX's own target."""
+        return self.binary_arch or self.modules[0].target
 
     @cached_property
     def names(self) -> list[str | None]:
@@ -74,9 +80,8 @@ class Subject:
         *,
         widest_block: bool = False,
     ) -> LaunchShape:
-        target = self.modules[0].target
         shape = launch_shape(
-            self.kernel, grid, block, cluster, target=target, widest_block=widest_block
+            self.kernel, grid, block, cluster, target=self.arch, widest_block=widest_block
         )
         if resident is not None:
             require_integer("resident", resident, prod(shape.cluster or ()))
@@ -165,6 +170,7 @@ def read_subject(
         next(iter(own or texts)),
         binary.warnings if binary else (),
         binary.ir if binary else "",
+        binary_arch=binary.arch if binary else None,
     )
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from nvsync.api.compiling import Sources, compile_quietly, read_sources
+from nvsync.api.compiling import OneOrMany, compile_quietly, read_sources
 from nvsync.errors import CompileError, TargetError, ToolchainError
 from nvsync.target import TARGETS
 
 __all__ = ["targets"]
 
 
-def targets(source: Sources) -> set[str]:
+def targets(source: OneOrMany) -> set[str]:
     """The names of the targets for which `compile(source, name)` succeeds.
 
     The pre-flight rules most others out at once. Each remaining target is really compiled for,

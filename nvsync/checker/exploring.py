@@ -82,9 +82,10 @@ class Explorer:
         timeline: bool = False,
         commits: bool = True,
         listener: events.Listener | None = None,
+        every_run: events.Listener | None = None,
     ) -> Exploration:
         """Memory then holds the plain run's results, if it `commits`. `listener` hears that run."""
-        batch = _BatchRuns(self, tasks, timeline)
+        batch = _BatchRuns(self, tasks, timeline, every_run)
         results, self.past = batch.explore(listener)
         if commits:
             self.memory.commit(results)
@@ -96,8 +97,15 @@ class Explorer:
 
 
 class _BatchRuns:
-    def __init__(self, explorer: Explorer, tasks: Sequence[Task], draws: bool) -> None:
+    def __init__(
+        self,
+        explorer: Explorer,
+        tasks: Sequence[Task],
+        draws: bool,
+        every_run: events.Listener | None,
+    ) -> None:
         self._explorer, self._tasks, self._draws = explorer, tasks, draws
+        self._every_run = every_run
         self.found, self._leads = Exploration(), Leads()
         self._limits = explorer.limits
         self._alike: dict[JointStore, Problem | None] = {}
@@ -171,7 +179,7 @@ class _BatchRuns:
         policy.monitor = Monitor(self._tasks, explorer.past, outcome, policy.chooses)
         timeline = Timeline() if self._draws and found.is_clean else None
         follow = policy.follow if isinstance(policy, Exhaustive) else policy.monitor
-        everybody = _to_all([each for each in (follow, timeline, listener) if each])
+        everybody = _to_all([x for x in (follow, timeline, listener, self._every_run) if x])
         machine = Machine(explorer.memory, self._tasks, self._limits, policy, everybody)
         faults: list[Problem] = []
         try:

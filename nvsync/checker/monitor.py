@@ -21,7 +21,7 @@ from nvsync.checker.clocks import (
     Clock,
 )
 from nvsync.checker.engines import CommitGroups
-from nvsync.checker.ordering import Order, Releases, Setting, Step
+from nvsync.checker.ordering import Order, Releases, RunTraits, Step
 from nvsync.checker.outcome import RunOutcome
 from nvsync.checker.past import Layer, Past
 from nvsync.checker.phases import MBarrierPhases, NamedPhases
@@ -55,7 +55,7 @@ class Monitor:
         if past.layers:  # earlier batches may have had other scopes
             scopes.add(Scope.GPU)
         sequences = {scope for each in traits for scope in each.sequences}
-        self._setting = Setting(tuple(sorted(scopes)), tuple(sorted(sequences)))
+        self._traits = RunTraits(tuple(sorted(scopes)), tuple(sorted(sequences)))
         self.cells: dict[Region, VersionedCells] = {}
         self._running: dict[Roster, Running] = {}
         self._started: dict[Task, tuple[int, Clock, list[Layer]]] = {}
@@ -142,7 +142,7 @@ class Monitor:
     def _start(self, event: events.Start) -> None:
         first_key, start, layers = self._started[event.roster.task]
         self._running[event.roster] = Running(
-            Order(event.roster, first_key, start, self._setting), layers
+            Order(event.roster, first_key, start, self._traits), layers
         )
 
     def _fork(self, event: events.Fork) -> None:

@@ -36,7 +36,7 @@ _NEAR_SCOPES = (Scope.CTA, Scope.CLUSTER)
 _SPARE_COLUMNS = 8
 
 
-class Setting(NamedTuple):
+class RunTraits(NamedTuple):
     """What all the tasks of a run can do."""
 
     scopes: tuple[Scope, ...]  # in which threads can synchronize through global memory
@@ -73,9 +73,9 @@ class Order(Forked):
     column for each mbarrier, with the number of its phases that have ended.
     """
 
-    def __init__(self, roster: Roster, first_key: int, start: Clock, setting: Setting) -> None:
+    def __init__(self, roster: Roster, first_key: int, start: Clock, traits: RunTraits) -> None:
         task = self.task = roster.task
-        self.first_key, self.start, self.setting = first_key, start, setting
+        self.first_key, self.start, self.traits = first_key, start, traits
         self.enrol(roster)
         self.width, self.ranks, self.tracks = task.width, task.ranks, task.traits.tracks
         self.size = self.columns = len(self.tracks) * self.ranks * self.width
@@ -122,7 +122,7 @@ class Order(Forked):
 
     def domains(self, rank: int, scope: Scope, is_global: bool = False) -> Iterator[Domain]:
         """Those that `scope` spans, for something in global memory or else in the cluster."""
-        for level in self.setting.scopes if is_global else _NEAR_SCOPES[: self.ranks]:
+        for level in self.traits.scopes if is_global else _NEAR_SCOPES[: self.ranks]:
             if level <= scope:
                 is_far = level > Scope.CLUSTER
                 yield Domain(

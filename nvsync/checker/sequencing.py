@@ -27,7 +27,7 @@ class Forced(Forked):
             step.bits,
             clocks.imported(self._writes, order.key) if is_global else self._writes,
         )
-        planes = [_planes(order, step.rank, scope) for scope in order.setting.sequences]
+        planes = [_planes(order, step.rank, scope) for scope in order.traits.sequences]
         views = [clock.content for _, clock in order.views(step)]
         if not any(past in held for past, _ in planes for held in (order.own, *views)):
             return
@@ -43,7 +43,7 @@ class Forced(Forked):
 
 
 def follow_forced(order: Order, step: Step, scope: Scope) -> None:
-    planes = [_planes(order, step.rank, each) for each in order.setting.sequences if each <= scope]
+    planes = [_planes(order, step.rank, each) for each in order.traits.sequences if each <= scope]
     for bits, clock in order.views(step):
         known = clocks.on(clock, *(due for _, due in planes))
         order.acquire(step.rank, bits, clocks.of_planes((EXECUTED, VISIBLE), known))

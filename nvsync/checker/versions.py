@@ -149,7 +149,7 @@ class VersionedCells(Forked):
         mode, key = event.mode, order.key if self.is_global else -1
         is_few = event.actor.lanes.count <= _MOST_SIGNALS
         signals = mode.writes and (is_few or mode.releases or order.has_fenced or bool(patterns))
-        self._has_signals |= signals or bool(order.setting.sequences)
+        self._has_signals |= signals or bool(order.traits.sequences)
         if not self._has_signals:
             self._log.append((event._replace(values=(), found=()), key, stamp))
             return
@@ -159,7 +159,7 @@ class VersionedCells(Forked):
             is_strong = new.continues
             if mode.observes:
                 passing.find(old.releases if is_strong else _in_time(old.releases), step, place)
-            if order.setting.sequences and not self.keeps_all:
+            if order.traits.sequences and not self.keeps_all:
                 cell.forced.pass_on(order, step, self.is_global, new.writer is not None)
             if new.writer:
                 if mode.updates:
