@@ -84,8 +84,11 @@ ld.relaxed.gpu.u32 v, [to];"""
 STORE = "st.global.u32 [a], t;"
 UPDATE = "ld.global.u32 v, [a]; add.u32 v, v, 1; st.global.u32 [a], v;"
 WAIT = "W: ld.acquire.gpu.u32 v, [from]; setp.ne.u32 p, v, 0; @p bra W;"
+LOOK_UP = "mad.wide.s32 a, i, 4, to; ld.global.u32 i, [a];"
+SLOT = "mov.u32 v, tile; mad.lo.u32 v, i, 4, v; st.shared.u32 [v], t;"
 CASES = {
     "scatter": (SCATTER, "verified equal-indices"),
+    "scatter through a table": (f"{INDEX} {LOOK_UP} {SLOT}", "verified equal-indices"),
     "overlapping rows": (f"{INDEX} add.u32 i, i, t; {OUT} {STORE}", "verified equal-indices"),
     "too few bins": (f"{INDEX} and.b32 i, i, 7; {OUT} {STORE}", "failed data-race"),
     "stride": (f"{CTA} mad.lo.u32 i, i, size, t; {OUT} st.global.u32 [a], t;", "verified"),
@@ -108,6 +111,55 @@ CASES = {
 @pytest.mark.parametrize(("body", "expected"), CASES.values(), ids=CASES)
 def test_only_faults_are_errors(body, expected):
     assert " ".join(codes(search(body))) == expected
+
+
+def test_an_index_into_a_given_table_may_be_equal_to_another():
+    report = search(f"{INDEX} {LOOK_UP} {SLOT}", args={"out": np.arange(64, dtype=np.int32)})
+    assert codes(report) == ("verified", "equal-indices")
+
+
+@pytest.mark.parametrize("less_one", ["add.s32 i, i, -1; {} [a];", "{} [a + -4];"])
+def test_indices_may_count_from_one(less_one):
+    load = less_one.format("mad.wide.s32 a, i, 4, to; ld.global.u32 v,")
+    report = search(f"{INDEX} {load}", args={"out": np.zeros(64, np.int32)}, budget=2)
+    assert report.ok and not report.search.dropped
+
+
+FIND = "mov.u32 i, 0; L: mad.wide.u32 a, i, 4, from; ld.global.u32 v, [a]; setp.ne.u32 p, v, 77;"
+HOP = "mov.u32 v, t; L: mov.u32 i, v; mad.wide.s32 a, i, 4, from; ld.global.u32 v, [a];"
+
+
+@pytest.mark.parametrize("goes_on", ["ne.s32 p, v, -1", "ge.s32 p, v, 0", "ne.s32 p, v, i"])
+def test_links_lead_to_an_end(goes_on):
+    walk = f"{HOP} setp.{goes_on}; @p bra L;"
+    report = search(f"{walk} mad.wide.u32 a, t, 4, to; st.global.u32 [a], i;")
+    assert report.ok and report.search.launches > 2
+    assert not (report.search.dropped or report.search.undecided)
+    in_place = search(f"{walk} mad.wide.u32 a, t, 4, from; st.global.u32 [a], v;", budget=2)
+    assert codes(in_place) == ("failed", "data-race")
+
+
+def test_the_first_launch_is_given_up_if_invented_data_makes_it_endless():
+    report = search(f"{FIND} add.u32 i, i, 1; and.b32 i, i, 7; @p bra L;", budget=2)
+    assert report.ok and report.search.undecided == 1 and report.steps < 100_000
+
+
+def test_a_launch_full_of_races_is_cut_short():
+    laps = """mov.u32 own, t; L: mad.wide.u32 a, own, 4, from; ld.global.u32 i, [a];"""
+    body = f"{laps} {OUT} {UPDATE} add.u32 own, own, 64; setp.lt.u32 p, own, 8192; @p bra L;"
+    report = search(body, budget=2, ignore="equal-indices")
+    assert (report.ok, report.ignored_count, report.search.undecided) == (True, 1, 1)
+
+
+def test_a_grid_barrier_needs_no_more_than_the_resident_ctas():
+    body = """mov.u32 i, %ctaid.y; mov.u32 v, %nctaid.x; mov.u32 own, %ctaid.x;
+    mad.lo.u32 i, i, v, own; mov.u32 other, %nctaid.y; mul.lo.u32 other, other, v;
+    setp.ne.u32 p, t, 0; @p ret; mad.wide.u32 a, i, 4, to; st.global.u32 [a], t;
+    red.release.gpu.add.u32 [from], 1;
+    W: ld.acquire.gpu.u32 v, [from]; setp.lt.u32 p, v, other; @p bra W;"""
+    report = search(body, resident=2, cooperative=True)
+    assert report.ok and report.search.dropped == 1
+    assert codes(search(body, resident=2, grid=(2, 2))) == ("failed", "deadlock")
 
 
 def test_a_warning_has_its_launch():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -25,6 +26,7 @@ class Collector:
     def __init__(self, ignore: str | Iterable[str] = ()) -> None:
         self._waivers = read_waivers(ignore)
         self._kept, self._ignored = _MergedProblems(), _MergedProblems()
+        self.times: Counter[str] = Counter()  # that each code was added, with its repeats
 
     @property
     def problems(self) -> list[Problem]:
@@ -46,6 +48,7 @@ class Collector:
 
     def add(self, problem: Problem, *, stops: bool = False) -> None:
         """If it `stops` threads, ignoring it leaves the rest of their work unchecked."""
+        self.times[problem.code] += 1
         if not self.ignores(problem):
             self._kept.add(problem)
             return

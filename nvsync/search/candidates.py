@@ -27,7 +27,7 @@ _Candidate = TypeVar("_Candidate")
 PITCHES = tuple(16 * prime for prime in (257, 263, 269, 271, 277, 281, 283, 293))
 
 _MOST_UNITS, _MOST_MARKS, _LARGEST_UNIT, _LONGEST_RING = 4, 24, 1 << 14, 1024
-_TYPICAL_UNIT = 256
+_TYPICAL_UNIT, _MOST_ENDS = 256, 2
 _SCALING = frozenset(("mov", "cvt", "add", "sub", "mul", "mad", "shl"))
 
 
@@ -36,7 +36,7 @@ class Candidates:
         self._steering, self._threads = steering, prod(block)
         self._inverses = Inverses(steering, block, {})
         self._marks: dict[Origin, list[Scalar]] = defaultdict(list)
-        self._sentinels: dict[Origin, list[int]] = defaultdict(list)  # negative, and tested for
+        self._sentinels: dict[Origin, list[int]] = defaultdict(list)  # tested for equality
         self._units: dict[Origin, Counter[int]] = defaultdict(Counter)
         for op in steering.ops:
             if op.instruction.opcode in ("setp", "set", "min", "max"):
@@ -63,7 +63,8 @@ class Candidates:
         threads = [self._threads * k + step for k in (1, 2) for step in (0, 1, -1)]
         later = [lap * unit for lap in range(10, 35) for unit in units]
         first = interleaved(*whole, [0, *near_marks], *partial, rings)
-        return distinct([typical, *first, *self._sentinels[field], *threads, *later])
+        negative = [mark for mark in self._sentinels[field] if mark < 0]
+        return distinct([typical, *first, *negative, *threads, *later])
 
     def floats(self, field: Origin) -> list[float]:
         return distinct([1.0, 0.0, *self._around_marks(field), 0.5, -1.0, 2.0, 100.0])
@@ -87,21 +88,36 @@ class Candidates:
             for numbers in ((mark,), (mark, *[0 if mark else 1] * 15))
         ]
         mixed = [Fill("choice", (0, 1, *marks[:_MOST_MARKS]), seed) for seed in range(2)]
+        if steering.is_links(data):
+            return self._links(data)
         if steering.is_offsets(data):
-            # The least and the greatest length of a row.
-            gaps = [(1, 4), (0, 8), (1, 1), (threads, 3 * threads), (0, 2 * threads), (30, 34)]
-            gaps += [(n, n) for n in self.sizes(data)[:_MOST_MARKS] if 0 < n <= _LARGEST_UNIT]
-            return distinct([*(Fill("steps", (0, *each)) for each in gaps), ZEROS])
+            return self._row_starts(data)
         if data in steering.in_addresses:
-            apart = [Fill("shuffle", (run,), data.number) for run in (threads, 4 * threads, 32, 1)]
-            close = [Fill("random", (0, high), data.number) for high in (threads - 1, 3, 15, 1000)]
-            return distinct([*apart, *interleaved(close, marked, mixed), ZEROS])
+            least, seed = self._inverses.least_index(data), data.number
+            apart = [Fill("shuffle", (least, run), seed) for run in (threads, 4 * threads, 32, 1)]
+            close = [Fill("random", (least, least + n), seed) for n in (threads - 1, 3, 15, 1000)]
+            return distinct([*interleaved(apart, close, marked, mixed), ZEROS])
         bits = 8 * steering.dtype(data).itemsize
         ranges = [(0, 9), (-100, 100), (0, 1), (0, 4 * threads)]
         ranges += [(-1, 1)] if is_float else [(0, (1 << bits) - 1)]
         usual = [Fill("random", each, data.number) for each in ranges]
         rising = [Fill("choice", (1,)), Fill("steps", (0, 1, 1)), Fill("steps", (1000, -1, -1))]
         return distinct(interleaved([*usual, ZEROS, *rising], marked, mixed))
+
+    def _links(self, data: Origin) -> list[Fill]:
+        """Every path ends: at a value that the kernel tests for, or at a link to itself."""
+        marks = [int(mark) for mark in self._marks[data] if isfinite(mark)]
+        if not marks:
+            return [Fill("steps", (0, 1, 1)), *(Fill("links", (0,), n) for n in range(2)), ZEROS]
+        ends = distinct(self._sentinels[data] or [n if n > 0 else -1 for n in marks])[:_MOST_ENDS]
+        forests = [Fill("links", (end,), seed) for seed in range(2) for end in ends]
+        return interleaved([Fill("choice", (end,)) for end in ends], forests)
+
+    def _row_starts(self, data: Origin) -> list[Fill]:
+        threads = self._threads
+        lengths = [(1, 4), (0, 8), (1, 1), (threads, 3 * threads), (0, 2 * threads), (30, 34)]
+        lengths += [(n, n) for n in self.sizes(data)[:_MOST_MARKS] if 0 < n <= _LARGEST_UNIT]
+        return distinct([*(Fill("steps", (0, least, most)) for least, most in lengths), ZEROS])
 
     def _around_marks(self, origin: Origin) -> list[float]:
         """Floats at, between and beside its marks."""
@@ -145,7 +161,7 @@ class Candidates:
                 if guess.value not in marks and len(marks) < _MOST_MARKS:
                     marks.append(guess.value)
                 is_exact = op.instruction.qualifiers[0] in ("eq", "ne") and COUNTER not in origins
-                if is_exact and isinstance(mark, int) and mark == guess.value < 0:
+                if is_exact and isinstance(mark, int) and mark == guess.value:
                     self._sentinels[guess.origin].append(mark)
         for scale in self._scales(op, own if mark is not None else other, mark is None):
             self._note_unit(op, own, scale)

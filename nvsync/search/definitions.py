@@ -40,6 +40,11 @@ class Definitions:
 
         return closure([op], earlier)
 
+    def feeds_itself(self, op: Op, opcodes: frozenset[str]) -> bool:
+        """Whether it reads what it wrote a lap ago, through instructions with these opcodes."""
+        passed = (each for each in self.slice(op, opcodes) if each.instruction.opcode in opcodes)
+        return any(op in self.writers(each, slot) for each in passed for slot in each.reads)
+
     def _link(self, routine: Routine) -> None:
         """A set of writes is an integer, with a bit for each."""
         writes = [(op, slot) for op in routine.ops for slot in op.writes]

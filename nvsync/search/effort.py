@@ -15,6 +15,7 @@ STEP = 16
 _LAUNCH, _INSTRUCTION, _ELEMENT = 5000, 30, 1 / 32
 _ACCESS, _OTHER_EVENT, _PLAIN_LANE, _STRONG_LANE = 50, 450, 1 / 4, 5
 _ASYNCHRONOUS, _BYTE, _FEWEST_SCHEDULES = 600, 1 / 400, 8
+_RACE = 2500  # each time that two accesses are found to race
 
 
 class Allowance(NamedTuple):
@@ -32,10 +33,13 @@ class Meter:
     """Listens to a launch's first run, which stands for the others."""
 
     def __init__(self, allowance: Allowance) -> None:
-        self.allowance, self._effort = allowance, 0.0
+        self.allowance, self._effort, self._races = allowance, 0.0, 0
         self._extents: dict[Region, int] = {}
 
-    def hear(self, event: object) -> None:
+    def hear(self, event: object, races: int) -> None:
+        """`races` counts those so far."""
+        self._effort += _RACE * (races - self._races)
+        self._races = races
         if isinstance(event, Access):
             lanes = event.actor.lanes.count * len(event.actor.roster.clusters)
             self._effort += _ACCESS + lanes * (_STRONG_LANE if event.mode.scope else _PLAIN_LANE)

@@ -10,6 +10,7 @@ from math import prod
 from nvsync.search.candidates import PITCHES
 from nvsync.search.fills import Fill
 from nvsync.search.inputs import LONG, Inputs, Trial
+from nvsync.search.inverses import Inverses
 from nvsync.search.origins import Origin, Origins
 from nvsync.search.outcomes import Flaw, Judgement, TrialOutcome
 from nvsync.search.preconditions import Preconditions
@@ -60,13 +61,18 @@ class Excuses:
         """Variants in which these inputs cannot make addresses meet, each in another way."""
         steering, ops = self._steering, race.ops_in(self._steering)[:2]
         is_global = any(isinstance(base, Origin) for op in ops for base in steering.buffers(op))
+        least = Inverses(steering, self._inputs.shape.block, {}).least_index
         if colliding := _colliding(trial, indices):
-            yield {**trial, **dict.fromkeys(colliding, Fill("steps", (0, 1, 1)))}
-        data = [origin for origin in indices if origin.kind == "data"]
+            trial = {**trial, **{o: Fill("steps", (least(o), 1, 1)) for o in colliding}}
+            yield trial
+        own = {origin for op in ops for origin in steering.address(op).origins}
+        data = [origin for origin in indices if origin.kind == "data" and origin in own]
         if data and (is_global or len({*ops}) == 1):
             gap = 4 * prod(self._inputs.shape.block) + 3  # more than a CTA adds to an index
             step = gap * len(data)
-            apart = {o: Fill("steps", (at * gap, step, step)) for at, o in enumerate(data)}
+            apart = {
+                o: Fill("steps", (least(o) + at * gap, step, step)) for at, o in enumerate(data)
+            }
             yield {**trial, **apart}
         fields = [o for o in indices if o.kind == "field" and isinstance(trial[o], int)]
         fields = [field for field in fields if steering.dtype(field).itemsize > 1]

@@ -18,7 +18,8 @@ class Fill:
     random: the least and the greatest element.
     choice: those that an element is drawn from.
     steps: the first element, and the least and greatest distance to the next.
-    shuffle: the length of the runs within which 0, 1, 2 and so on are mixed up.
+    links: the value that ends a path. Any other element is the index of an earlier one.
+    shuffle: the least element, and the length of the runs within which it and the next are mixed.
     """
 
     kind: str
@@ -40,10 +41,13 @@ class Fill:
         elif self.kind == "steps":
             gaps = between(self.numbers[1], self.numbers[2], bits, np.dtype(np.int64))
             values = (gaps.cumsum() - gaps + int(self.numbers[0])).astype(dtype)
+        elif self.kind == "links":
+            earlier = bits % np.arange(1, length + 1, dtype=np.uint64)  # counted from 1
+            values = np.where(earlier, (earlier - 1).astype(dtype), _elements(self.numbers, dtype))
         else:
-            run = int(self.numbers[0])
+            least, run = map(int, self.numbers)
             rows = bits[: length // run * run].reshape(-1, run).argsort(kind="stable")
-            values = (rows + run * np.arange(len(rows))[:, None]).ravel().astype(dtype)
+            values = (least + rows + run * np.arange(len(rows))[:, None]).ravel().astype(dtype)
         for index, value in self.patches:
             values[index : index + 1] = _elements((value,), dtype)
         return values

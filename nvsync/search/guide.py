@@ -178,7 +178,7 @@ class Guide:
 
     def _refills(self, origin: Origin, current: Fill, guess: Guess) -> Iterator[Fill]:
         steering = self._runner.inputs.steering
-        if isfinite(guess.value) and not steering.is_offsets(origin):
+        if isfinite(guess.value) and not steering.has_structure(origin):
             patch = max(guess.offset, 0) // steering.dtype(origin).itemsize, guess.value
             yield replace(current, patches=(*current.patches, patch))
             yield Fill("choice", (guess.value,))

@@ -20,6 +20,7 @@ from nvsync.search.steering import Steering
 Scalar: TypeAlias = int | float
 
 _DEEPEST, _MOST_VISITS, _LARGEST = 12, 64, 1 << 127
+_LARGEST_FIRST_INDEX = 1024
 # Their result can be the value of a source.
 _PASSED = frozenset(
     ("mov", "cvt", "abs", "min", "max", "selp", "and", "or", "rem", "shfl", "prmt", "redux")
@@ -79,6 +80,19 @@ class Inverses:
                         (writer, *each, depth + 1)
                         for each in self._wanted_of_sources(writer, wanted)
                     ]
+
+    def least_index(self, data: Origin) -> int:
+        """The least element that leads to no place before a buffer: 1 if indices count from 1."""
+        indexed = (op for op, value in self._steering.addresses.items() if data in value.origins)
+        needed = (
+            int(guess.value)
+            for op in indexed
+            for address in addresses_of(op)
+            if address.base
+            for guess in self.guesses(op, address.base, -address.offset)
+            if guess.origin == data and 0 < guess.value <= _LARGEST_FIRST_INDEX
+        )
+        return max(needed, default=0)
 
     def _wanted_of_sources(self, op: Op, wanted: Scalar) -> Iterator[tuple[Operand, Scalar]]:
         """Each source, with the value at which it makes the result `wanted`."""

@@ -12,6 +12,8 @@ from nvsync.search.steering import Steering
 from nvsync.search.watching import Nearest
 from nvsync.simulator.codes import CLASSES
 
+RACES = ("data-race", "weak-ordering", "narrow-scope", "missing-wait")
+
 
 class Flaw(NamedTuple):
     """A problem, without its message."""
@@ -27,7 +29,7 @@ class Flaw(NamedTuple):
 
     @property
     def is_race(self) -> bool:
-        return self.code in ("data-race", "weak-ordering", "narrow-scope", "missing-wait")
+        return self.code in RACES
 
     @property
     def pair(self) -> frozenset[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import prod
 
 from nvsync.ptx.effects import is_contested
 from nvsync.ptx.flow import Op
@@ -32,8 +33,10 @@ class Preconditions:
                 return not (steering.ends_wait(op) or self._depends_on_schedule(trial, outcome, op))
             case "out-of-bounds":
                 return self._explains_overrun(trial, op)
-            case "deadlock":  # as when a hash table is full
-                return any(map(self._follows_invented_data, filter(is_strong, ops)))
+            case "deadlock":
+                probes = filter(is_strong, ops)  # as of a hash table that is full
+                is_full = any(map(self._follows_invented_data, probes))
+                return is_full or self._exceeds_resident(trial)
             case "misaligned" | "bad-operand" | "wrong-space":
                 used = steering.address(op).origins | steering.operands(op)
                 return any(origin.kind != "cta" for origin in used & self._invented)
@@ -49,10 +52,16 @@ class Preconditions:
             return origin.kind == "data"
 
         sides = [
-            {*filter(is_index, steering.address(op).origins & self._invented)}
+            {*filter(is_index, steering.indices(op) & self._invented)}
             for op in race.ops_in(steering)[:2]
         ]
         return sorted(set().union(*sides)) if all(sides) else []
+
+    def _exceeds_resident(self, trial: Trial) -> bool:
+        """Each axis of an invented grid fits, but their product may not."""
+        is_invented = any(origin.kind == "cta" for origin in self._invented)
+        ctas = prod(self._inputs.shape_of(trial).grid)
+        return is_invented and ctas > (self._inputs.resident or ctas)
 
     def _follows_invented_data(self, op: Op) -> bool:
         origins = self._steering.address(op).origins

@@ -11,7 +11,7 @@ from nvsync.search.effort import STEP, Allowance, Meter, TooLong
 from nvsync.search.fills import Fill
 from nvsync.search.inputs import LONG, SHORT, Inputs, Trial
 from nvsync.search.origins import COUNTER, THREAD, type_of
-from nvsync.search.outcomes import Flaw, TrialOutcome
+from nvsync.search.outcomes import RACES, Flaw, TrialOutcome
 from nvsync.search.steering import condition_of
 from nvsync.search.watching import COMPARED_TYPES, Watcher
 from nvsync.simulator.operands import Decoder
@@ -75,7 +75,7 @@ class Runner:
         explorer = Explorer(grid.program.image.memory, limits, collector)
 
         def hear(event: object) -> None:
-            meter.hear(event)
+            meter.hear(event, sum(collector.times[code] for code in RACES))
             explorer.schedules = self._schedules or meter.schedules
 
         try:

@@ -19,7 +19,7 @@ from nvsync.search.space import Dimension
 from nvsync.search.workers import batch_runner
 
 DEFAULT_BUDGET = 256
-_EFFORT_OF_SEARCHING, _EFFORT_OF_SHRINKING = 5e6, 2e6
+_EFFORT_OF_SEARCHING, _EFFORT_OF_SHRINKING = 5e6, 4e6
 _FIRST_LAUNCH, _LATER_LAUNCH = Allowance(1.5e6, 3e6), Allowance(1e6, 2e5)
 _LAUNCH_THAT_POLLS = Allowance(3e5, 2e5)
 _BATCH, _MOST_SHRINKS = 8, 96
@@ -72,7 +72,11 @@ class Searcher:
         self._first = _FIRST_LAUNCH
         if not limits_steps:
             self._allowance = self._allowance._replace(first_run=inf)
-        if not limits_steps or all(each.origin.kind != "field" for each in dimensions):
+        # Unless the search can have made it long, or endless, the first launch is the user's own.
+        exits = self._inputs.steering.in_loop_exits
+        varied = {each.origin for each in dimensions}
+        may_be_long = any(o.kind == "field" or (o.kind == "data" and o in exits) for o in varied)
+        if not limits_steps or not may_be_long:
             self._first = _FIRST_LAUNCH._replace(first_run=inf)
         if all(len(each.candidates) == 1 for each in dimensions):
             self._first = self._first._replace(all_runs=inf)

@@ -42,7 +42,7 @@ def shrunk(
         trial = inputs.spelled_out(trial, length, is_whole=True)
     for dimension in dimensions:
         origin = dimension.origin
-        if dimension.is_invented and not inputs.steering.is_offsets(origin):
+        if dimension.is_invented and not inputs.steering.has_structure(origin):
             while isinstance(data := trial[origin], Listed) and any(
                 take({origin: each}) for each in _sparser(data)
             ):

@@ -31,6 +31,7 @@ _ARITHMETIC = ("mul", "mad", "shl", "shr", "div", "rem", "min", "max")
 _PURE = frozenset(
     (*_ARITHMETIC, "mov", "add", "sub", "cvt", "setp", "selp", "and", "or", "xor", "not")
 )
+_INDEXING = frozenset(("ld", "ldu", "mov", "selp", "cvt", "add", "mul", "mad", "shl", "shr", "and"))
 _LOGIC = frozenset(("and", "or", "xor", "not", "mov", "selp", "vote", "bar", "barrier"))
 
 
@@ -58,6 +59,7 @@ class Steering:
             and "param" not in op.instruction.qualifiers
             and op.instruction.opcode != "tcgen05"
         }
+        self._loads = [op for op in self.addresses if op.instruction.opcode in ("ld", "ldu")]
         self.comparisons = [
             Comparison(op, *(self.flow.of(op, x).origins for x in sources_of(op)[:2]))
             for op in self.ops
@@ -97,6 +99,18 @@ class Steering:
     def address(self, op: Op) -> Provenance:
         return self.addresses.get(op, Provenance())
 
+    def indices(self, op: Op) -> Origins:
+        """What its address depends on, with the data that picks which of that is loaded."""
+
+        def picking(origin: Origin) -> list[Origin]:
+            loads = (each for each in self._loads if origin.field in self.buffers(each))
+            found = _union(self.address(each).origins for each in loads)
+            # Rows that follow each other pick no element twice.
+            return [each for each in found if each.kind == "data" and not self.is_offsets(each)]
+
+        own = self.address(op).origins
+        return own | closure((each for each in own if each.kind == "data"), picking)
+
     def buffers(self, op: Op) -> frozenset[Pointee]:
         return frozenset(
             b for b in self.address(op).bases if isinstance(b, str) or b in self.pointers
@@ -115,8 +129,7 @@ class Steering:
             loaded, parameter = self.flow.fields[origin], self.kernel.parameters[origin.number]
             uses = uses if parameter.is_array or parameter.type[0] == "b" else []
         else:
-            loads = (op for op in self.addresses if origin.field in self.buffers(op))
-            kinds = [type_of(op) for op in loads if op.instruction.opcode in ("ld", "ldu")]
+            kinds = [type_of(op) for op in self._loads if origin.field in self.buffers(op)]
             loaded = next(iter(kinds + uses), "b32")
         # A wide load may be split into narrower elements.
         kind = next((each for each in uses if TYPE_BYTES[each] <= TYPE_BYTES[loaded]), loaded)
@@ -152,6 +165,17 @@ class Steering:
         )
         return data in self.in_addresses and (any(bounds) or any(differences))
 
+    def is_links(self, data: Origin) -> bool:
+        """Whether a loop goes from each element to the one that it names, as along a list."""
+        return data in self.in_loop_exits and any(
+            data.field in self.buffers(op) and self.definitions.feeds_itself(op, _INDEXING)
+            for op in self._loads
+        )
+
+    def has_structure(self, data: Origin) -> bool:
+        """Whether it would lose its sense if single elements were changed."""
+        return self.is_offsets(data) or self.is_links(data)
+
     def is_count(self, field: Origin) -> bool:
         """Whether it says how many others to wait for."""
         return field in self.in_barriers - self.in_branches - self.in_addresses or any(
@@ -179,13 +203,16 @@ class Steering:
         return cta in _union(plain) or any(cta in each and first not in each for each in alone)
 
     @cached_property
+    def in_loop_exits(self) -> Origins:
+        return _union(map(self._exit_condition, self._loops()))
+
+    @cached_property
     def waits(self) -> set[Block]:
         """The blocks of the loops that look at one place until it changes."""
         found: set[Block] = set()
-        for loop in (block.loop for r in self.definitions.routines for block in r.blocks):
+        for loop in self._loops():
             polls = [op for block in loop for op in block.ops if self._polls(op)]
-            exits = (b for b in loop for s in b.successors if not (s.loop or {s}) <= loop)
-            if polls and any(POLL in self.condition(block.ops[-1]) for block in exits):
+            if polls and POLL in self._exit_condition(loop):
                 found |= loop
         return found
 
@@ -220,6 +247,13 @@ class Steering:
             is_logic = writer.instruction.opcode in _LOGIC
             found |= self.definitions.slice(writer, _LOGIC) if is_logic else {writer}
         return sorted((each for each in found if each.instruction.opcode == "setp"), key=_line)
+
+    def _loops(self) -> list[set[Block]]:
+        return [block.loop for r in self.definitions.routines for block in r.blocks if block.loop]
+
+    def _exit_condition(self, loop: set[Block]) -> Origins:
+        exits = (b for b in loop for s in b.successors if not (s.loop or {s}) <= loop)
+        return _union(self.condition(block.ops[-1]) for block in exits)
 
     def _polls(self, op: Op) -> bool:
         words = op.instruction.qualifiers
