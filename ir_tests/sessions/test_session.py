@@ -261,6 +261,33 @@ LOAD_TILE = """{} setp.eq.u32 %q, %t, 0; @%q mbarrier.init.shared.b64 [full], 1;
 TILE = ".shared .align 128 .b8 tile[128]; .shared .align 8 .b64 full;"
 
 
+class Exported:
+    """An array that only DLPack can reach."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_a_dlpack_array_gets_its_results():
+    session, data = Session(), np.zeros(32, np.int32)
+    session.launch(ADD_ONE, Exported(data), None)
+    session.launch(
+        kernel(f"ld.global.u64 %a, [%b]; mad.wide.u32 %own, %t, 4, %a; {INCREMENT}"),
+        None,
+        [Exported(data)],
+    )
+    assert session.report().ok and (data == 2).all()
+
+
+def test_a_big_endian_array_is_refused_by_its_place():
+    session, data = Session(), np.zeros(32, ">i4")
+    for value in (data, [data]):
+        with pytest.raises(InputError, match=r"parameter 0.* takes a little-endian"):
+            session.launch(ADD_ONE, value, None)
+    with pytest.raises(InputError, match="allocate takes a little-endian"):
+        session.allocate(data)
+
+
 @pytest.mark.parametrize("in_struct", [True, False], ids=["struct", "table"])
 def test_a_tensor_map_inside(in_struct):
     session, values = Session(), np.arange(256, dtype=np.int32).reshape(16, 16)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from nvsync.api.host_views import host_views
 from nvsync.api.loaded_code import LoadedCode, argument_names
 from nvsync.api.options import DEFAULT_ARCH, deadline_of, require_integer
 from nvsync.api.subject import Subject
@@ -18,6 +20,7 @@ from nvsync.launches import Sizes, TensorMap, checked_shared
 from nvsync.launches.allocations import allocation_of
 from nvsync.launches.arguments import checked_argument
 from nvsync.launches.host_memory import host_as_numpy
+from nvsync.ptx.model import Function
 from nvsync.reports.waivers import read_waivers
 from nvsync.sessions import Driver, DriverSettings, HostArrays, Mark, SessionReport, Stream
 from nvsync.sessions.callers import caller
@@ -90,8 +93,11 @@ class Session:
             )
         except (TypeError, ValueError) as error:
             raise InputError(f"cannot allocate: {error}", cure="give an array or a shape") from None
+        try:
+            raw = host_as_numpy(own).reshape(-1).view(np.uint8)
+        except InputError as error:
+            raise InputError(f"allocate {error.message}", cure=error.cure) from None
         self._allocations += 1
-        raw = host_as_numpy(own).reshape(-1).view(np.uint8)
         buffer = self._driver.allocate(
             name or f"allocation {self._allocations}", raw, device=device
         )
@@ -252,8 +258,8 @@ class Session:
         )
 
     def _any_address(self, array: Any) -> int:
-        if isinstance(view := host_as_numpy(array), np.ndarray):
-            return self._arrays.address(view)
+        if isinstance(array, np.ndarray):
+            return self._arrays.address(array)
         return self._device_address(array)
 
     def _contiguous(self, array: DeviceArray) -> tuple[int, int]:
@@ -287,14 +293,14 @@ class Session:
                 f"{kernel.name} takes {len(kernel.parameters)} arguments, not {len(args)}"
             )
         names = argument_names(subject)
-        self._arrays.add(
-            {
-                name: allocation_of(view)
-                for value, own in zip(args, names, strict=True)
-                for name, array in arrays_in(value, own)
-                if isinstance(view := host_as_numpy(array), np.ndarray)
-            }
-        )
+        values = [_checked(kernel, index, value) for index, value in enumerate(args)]
+        allocations = {}
+        for index, value in enumerate(values):
+            for name, array in arrays_in(value, names[index]):
+                if isinstance(array, np.ndarray):
+                    with _about_parameter(kernel, index):
+                        allocations[name] = allocation_of(host_as_numpy(array))
+        self._arrays.add(allocations)
 
         def store(table: bytes) -> int:
             data = np.frombuffer(table, np.uint8).copy()
@@ -303,14 +309,9 @@ class Session:
 
         parameters: list[bytes] = []
         packer = Packer(self._any_address, store)
-        for index, (parameter, value) in enumerate(zip(kernel.parameters, args, strict=True)):
-            if not (is_aggregate(value) or isinstance(value, DeviceArray | TensorMap | bytes)):
-                value = checked_argument(kernel, index, value)
-            try:
+        for index, (parameter, value) in enumerate(zip(kernel.parameters, values, strict=True)):
+            with _about_parameter(kernel, index):
                 parameters.append(packer.parameter(parameter, value))
-            except InputError as error:
-                message = f"parameter {index} of {kernel.name} {error.message}"
-                raise InputError(message, cure=error.cure) from None
         return parameters
 
 
@@ -335,6 +336,23 @@ def driver_settings(
     return DriverSettings(
         target, gpus, schedules, max_steps, deadline_of(timeout), waivers, timeline
     )
+
+
+def _checked(kernel: Function, index: int, value: Any) -> Any:
+    """With each array of the host as NumPy's."""
+    if not (is_aggregate(value) or isinstance(value, DeviceArray | TensorMap | bytes)):
+        return checked_argument(kernel, index, value)
+    with _about_parameter(kernel, index):
+        return host_views(value)
+
+
+@contextmanager
+def _about_parameter(kernel: Function, index: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        message = f"parameter {index} of {kernel.name} {error.message}"
+        raise InputError(message, cure=error.cure) from None
 
 
 def _require_size(size: int, given: int) -> None:

@@ -102,15 +102,17 @@ class PendingTasks:
         explorer, collector = self._explorer, Collector(self._settings.ignore)
         started, uses = set[Task](), dict[tuple[Region, Task], Actor]()
 
-        def listen(event: Any) -> None:
+        def note_start(event: Any) -> None:
             if type(event) is TaskStart:
                 started.add(event.task)
-            elif type(event) is Access and event.region.space == "global":
+
+        def note_use(event: Any) -> None:
+            if type(event) is Access and event.region.space == "global":
                 uses.setdefault((event.region, event.actor.roster.task), event.actor)
 
         explorer.limits, explorer.collector = limits, collector
         draws = self._settings.timeline and self._ledger.wants_timeline
-        found = explorer.explore(batch, timeline=draws, listener=listen)
+        found = explorer.explore(batch, timeline=draws, listener=note_start, every_run=note_use)
         for (region, task), actor in uses.items():
             if problem := self.leases.use(region, task, actor.party("using it")):
                 collector.add(problem)

@@ -56,6 +56,7 @@ def test_a_correct_program_verifies_and_prints_what_a_gpu_does(built, program):
         ("early_free_far_in", "data-race", [STORE, "// far free"]),
         ("early_plain_free", "data-race", [STORE, "// plain free"]),
         ("early_use", "data-race", [STORE, POOL]),
+        ("rare_early_use", "data-race", ["// only if it overtakes", POOL]),
         ("early_fill", "data-race", ["// early fill", POOL]),
         ("free_before_allocation", "data-race", ["// unordered free", POOL]),
         ("use_after_queued_free", "out-of-bounds", [STORE, "// queued free"]),

@@ -157,6 +157,15 @@ SCENE(early_plain_free) {
 
 SCENE(early_use) { store<<<1, 32, 0, new_stream()>>>(from_pool(new_stream())); }
 
+__global__ void if_overtaking(int *tickets, int *data) {
+    if (atomicAdd(tickets, 1) < blockIdx.x) *data = 1;  // only if it overtakes
+}
+
+SCENE(rare_early_use) {
+    int *tickets = zeros(1);
+    if_overtaking<<<2, 1, 0, new_stream()>>>(tickets, from_pool(new_stream()));
+}
+
 SCENE(early_fill) {
     cudaMemset(from_pool(new_stream()), 0, 128);  // early fill
 }
