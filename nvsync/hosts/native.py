@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from nvsync.hosts.intercepting import process
 
 # Those that come from modules which the program has built, by their `id`.
-own_binaries = WeakValueDictionary[int, Any]()
+_own_binaries = WeakValueDictionary[int, Any]()
 
 
 def patch_device(module: Any) -> None:
@@ -18,10 +18,10 @@ def patch_device(module: Any) -> None:
 
 
 def patch_launching(module: Any) -> None:
-    def open_backend(*arguments: Any) -> Any:
+    def open_backend(binary: Any, signature: Any) -> Any:
         from nvsync.hosts.simulated_kernel import SimulatedKernel
 
-        return SimulatedKernel(*arguments)
+        return SimulatedKernel(binary, signature, is_own=id(binary) in _own_binaries)
 
     module.open_backend = open_backend
 
@@ -35,7 +35,7 @@ def patch_compiling(module: Any) -> None:
         binary = compile_quietly(source, *args, **options | {"lines": True})
         parts = source if isinstance(source, list | tuple) else [source]
         if all(isinstance(part, ir.Module) for part in parts):
-            own_binaries[id(binary)] = binary
+            _own_binaries[id(binary)] = binary
         return binary
 
     module.compile_quietly = compile_with_lines

@@ -11,7 +11,6 @@ import numpy as np
 
 from nvsync.api.loaded_code import LoadedCode, argument_names
 from nvsync.hosts.intercepting import process
-from nvsync.hosts.native import own_binaries
 from nvsync.launches import Launch, LaunchShape
 from nvsync.ptx.model import Function
 from nvsync.runtime.device import stream_handle
@@ -23,12 +22,11 @@ from nvsync.toolchain.binary import Binary
 
 
 class SimulatedKernel:
-    def __init__(self, binary: Binary, signature: Function) -> None:
+    def __init__(self, binary: Binary, signature: Function, *, is_own: bool) -> None:
         self._process = process()
         driver, loaded = self._process.driver, self._process.loaded
         with driver.lock:
             if binary not in loaded:
-                is_own = id(binary) in own_binaries
                 loaded[binary] = LoadedCode(driver, binary, is_own=is_own), WeakSet()
             code, users = loaded[binary]
             if not users:  # a GPU would load it anew
