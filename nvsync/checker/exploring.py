@@ -13,6 +13,7 @@ from nvsync.checker.monitor import Monitor
 from nvsync.checker.outcome import FEW_ACCESSES, JointStore, OpPair, RunOutcome
 from nvsync.checker.past import Past
 from nvsync.checker.policies import Policy
+from nvsync.checker.shuffling import Shuffle
 from nvsync.checker.timeline import Event, Timeline
 from nvsync.checker.twin_run import TwinRun
 from nvsync.ptx.flow import Op
@@ -28,6 +29,8 @@ from nvsync.simulator.tasks import Task
 MOST_POLICIES = 64
 # Within these, every execution is tried, for as many steps as the last allows.
 _FEW_THREADS, _FEW_STEPS, _EXHAUSTIVE_STEPS = 4, 400, 50_000
+# Shuffled runs share so many steps, of which starting one costs some.
+_SHUFFLED_STEPS, _STEPS_TO_START, _FEWEST_SHUFFLES = 6_000, 40, 2
 _UNFAIR_STEPS = 20_000  # that a schedule may take, beyond ten times the plain one's
 
 
@@ -74,6 +77,7 @@ class Explorer:
     ) -> None:
         self.memory, self.limits, self.collector = memory, limits, collector
         self.schedules, self.past = schedules, Past()
+        self.shuffled: set[tuple[Op, ...]] = set()
 
     def explore(
         self,
@@ -108,6 +112,7 @@ class _BatchRuns:
         self._every_run = every_run
         self.found, self._leads = Exploration(), Leads()
         self._limits = explorer.limits
+        self._followed: set[object] = set()
         self._alike: dict[JointStore, Problem | None] = {}
         self._is_settled = False  # by an error that other schedules need not explain
 
@@ -127,21 +132,34 @@ class _BatchRuns:
         self._follow_leads()
         if is_tiny and self._may_run() and self._leads.allow_every_order():
             self._try_all(strong)
+        self._shuffle(machine.steps)
         if self._alike:
             self._compare_twins()
         return results, plain.monitor.close(self._tasks)
 
     def _follow_leads(self) -> None:
-        found, done = self.found, set[object]()
+        found, done = self.found, self._followed
         while not self._is_settled:
             follow_ups = self._leads.follow_ups(has_failed=not found.is_clean)
             wanted = [each for each in follow_ups if each.name not in done]
-            if not wanted or found.runs >= (self._explorer.schedules or MOST_POLICIES):
+            if not wanted or not self._may_follow():
                 left = {frozenset(pair): pair for each in wanted for pair in each.pairs}
                 found.untried = [*left.values()]
                 return
             done.add(wanted[0].name)
             self._run(wanted[0].policy)
+
+    def _shuffle(self, plain_steps: int) -> None:
+        """What comes again in a later batch, as in a loop of launches, is not shuffled again."""
+        found, leads, shuffled = self.found, self._leads, self._explorer.shuffled
+        if found.is_exhaustive or not leads.ops or leads.ops in shuffled:
+            return
+        shuffled.add(leads.ops)
+        runs = _SHUFFLED_STEPS // (plain_steps + _STEPS_TO_START)
+        for seed in range(max(_FEWEST_SHUFFLES, runs)):
+            if self._may_run():
+                self._run(Shuffle(seed, leads.ops, has_rivals_in_warps=bool(leads.in_warps)))
+        self._follow_leads()
 
     def _try_all(self, strong: list[tuple[Task, int, int]]) -> None:
         tree, found = ChoiceTree(), self.found
@@ -166,9 +184,16 @@ class _BatchRuns:
         for problem in twins.problems():
             self._report(problem)
 
+    def _may_follow(self) -> bool:
+        is_capped = self._explorer.schedules is not None
+        return self._is_under_cap() if is_capped else len(self._followed) < MOST_POLICIES
+
     def _may_run(self) -> bool:
+        return self.found.is_clean and self._is_under_cap()
+
+    def _is_under_cap(self) -> bool:
         cap = self._explorer.schedules
-        return self.found.is_clean and (cap is None or self.found.runs < cap)
+        return cap is None or self.found.runs < cap
 
     def _run(
         self, policy: Policy, listener: events.Listener | None = None

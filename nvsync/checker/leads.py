@@ -38,6 +38,10 @@ class Leads:
         polls = filter(_is_poll, chain(*self.pairs))
         return bool(self.pairs) and not self.timed and not any(map(idioms.has_watchdog, polls))
 
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return tuple(dict.fromkeys(chain(*self.pairs, self.timed)))
+
     def follow_ups(self, *, has_failed: bool) -> Iterator[FollowUp]:
         polls = {op for pair in self.pairs for op in pair if _is_poll(op)}
         if self.pairs or self.timed or has_failed:

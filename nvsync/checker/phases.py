@@ -14,6 +14,7 @@ from nvsync.checker.clocks import EXECUTED, NARROW, NOTHING, VISIBLE, Clock, joi
 from nvsync.checker.ordering import ANYWHERE, Order, Releases, Step, reached, restricted
 from nvsync.checker.outcome import RunOutcome
 from nvsync.ptx.effects import TCGEN05, Mode, Scope
+from nvsync.ptx.flow import Op
 from nvsync.simulator.events import MBarrierRef
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.lanes import units, whole
@@ -81,7 +82,7 @@ class MBarrierPhases(Forked):
         self._arrivals: list[Step] = []
         self._before: list[Step] = []  # the arrivals of the last phase
         self._bytes_with_arrivals = 0
-        self._failed_tests = [0] * order.ranks
+        self._failed_tests: dict[tuple[Op, int], int] = {}  # the threads of each rank
         self._expects: list[tuple[Step, int]] = []
         self._landed: list[tuple[Clock, int]] = []
         self._unfinished: list[Step] = []  # .noComplete arrivals that no other is known to follow
@@ -150,7 +151,7 @@ class MBarrierPhases(Forked):
         releases[ANYWHERE] = clocks.of_planes([EXECUTED], clocks.on(ended, EXECUTED))
         self._ended, self._before, self._arrivals = dict(releases), self._arrivals, []
         self._expects, self._landed, self._waits, self._unfinished = [], [], [], []
-        self._bytes_with_arrivals, self._failed_tests = 0, [0] * order.ranks
+        self._bytes_with_arrivals, self._failed_tests = 0, {}
 
     def passes(self, step: Step, mode: Mode, waited: bool) -> None:
         self._use(step)
@@ -167,10 +168,10 @@ class MBarrierPhases(Forked):
         self._order.observe(self._ended, step, mode, reach=mode.scope)
 
     def can_be_missed(self, step: Step, *, again: bool = False) -> bool:
-        """Whether a test can come before the last phase's end. By default, once for each thread."""
-        failed = 0 if again else self._failed_tests[step.rank]
-        self._failed_tests[step.rank] |= step.bits
-        if failed & step.bits or self._unaware(step, self._phase) != step.bits:
+        """Whether a test can come before the last phase's end. By default, each does so once."""
+        failed = self._failed_tests.get(key := (step.actor.op, step.rank), 0)
+        self._failed_tests[key] = failed | step.bits
+        if (failed & step.bits and not again) or self._unaware(step, self._phase) != step.bits:
             return False
         had_copies = self._async_use is not None and self._async_use[1] >= self._phase - 1
         return had_copies or any(

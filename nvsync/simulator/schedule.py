@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nvsync.ptx.flow import Op
 from nvsync.simulator.events import Access, Actor, MBarrierRef
+from nvsync.simulator.lanes import units
 
 
 class Choice(NamedTuple):
@@ -40,6 +41,17 @@ class Schedule:
 
     def may_hold(self, op: Op) -> bool:
         return self.goes_singly or op in self.deferred
+
+    def next_held(self, count: int, op_of: Callable[[int], Op]) -> int:
+        """Which of those who are held goes: neither in the order that they came, nor in reverse."""
+        return count // 2
+
+    def next_part(self, bits: int, turn: int) -> int:
+        """Which of its threads go, from the last: single lanes, two warps, and then all others."""
+        single = self.single_lanes * self.splits_warps
+        if turn < single or bits.bit_count() <= single:
+            return 1 << bits.bit_length() - 1
+        return bits & units(bits)[-1] if turn < single + 2 or single > 1 else bits
 
     def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice] | None:
         """For threads at one address. None makes them wait. `expected` is a compare-and-swap's."""

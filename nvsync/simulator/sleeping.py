@@ -29,7 +29,7 @@ class Sleep(Obstacle):
 
     def __init__(self, strand: Strand, polls: list[Poll], resumes_at: Op) -> None:
         self.strand: Strand | None = strand
-        self.polls, self._resumes_at = polls, resumes_at
+        self.polls, self.resumes_at = polls, resumes_at
         self.mates: list[Strand] = []
         self.turn = 0  # how many parts of a held strand have gone before
         strand.wait(self)
@@ -61,7 +61,7 @@ class Sleep(Obstacle):
     def end(self) -> bool:
         strand, self.strand = self.strand, None
         if strand:
-            strand.resume(self._resumes_at)
+            strand.resume(self.resumes_at)
             self.release_mates()
         return strand is not None
 
@@ -70,7 +70,7 @@ class Sleep(Obstacle):
         actor = self.strand.actor()
         poll = next((poll for poll in reversed(self.polls) if poll.buffer), None)
         if not poll or not poll.buffer:
-            return actor._replace(op=self._resumes_at).party("spinning")
+            return actor._replace(op=self.resumes_at).party("spinning")
         place = actor.roster.place(poll.buffer.region, int(poll.offsets.flat[0]))
         if poll.values is None:
             what = f"mbarrier {place}"

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from nvsync.simulator.lanes import units
 from nvsync.simulator.problems import Problem, count, merged
-from nvsync.simulator.schedule import Infeasible, Schedule
+from nvsync.simulator.schedule import Infeasible
 from nvsync.simulator.sleeping import Sleep, state_of
 from nvsync.simulator.state import Cta, GridProgress, Obstacle, Strand, World
 
@@ -82,10 +81,11 @@ class Stalls:
             self._note_changes()
             return self._refusals <= len(held) and bool(held) and held.popleft().end()
         while held:
-            sleep = held[len(held) // 2]  # neither the order in which they came, nor its reverse
-            del held[len(held) // 2]
+            at = world.schedule.next_held(len(held), lambda at: held[at].resumes_at)
+            sleep = held[at]
+            del held[at]
             if strand := sleep.strand:
-                first = _next_part(strand.lanes.bits, sleep.turn, world.schedule)
+                first = world.schedule.next_part(strand.lanes.bits, sleep.turn)
                 if first != strand.lanes.bits:
                     rest = Sleep(strand.split(~first), [], strand.op)
                     rest.turn = sleep.turn + 1
@@ -183,11 +183,3 @@ class Stalls:
                 )
                 cure = f"launch at most {count(progress.grid.resident, 'CTA')}, cooperatively"
         return Problem("deadlock", message, cure, [sleep.party() for sleep in sleeps])
-
-
-def _next_part(bits: int, turn: int, schedule: Schedule) -> int:
-    """Who goes next, from the last: single lanes, two warps, and then all others."""
-    single = schedule.single_lanes * schedule.splits_warps
-    if turn < single or bits.bit_count() <= single:
-        return 1 << bits.bit_length() - 1
-    return bits & units(bits)[-1] if turn < single + 2 or single > 1 else bits

@@ -1,0 +1,75 @@
+"""A schedule that mixes the instructions whose order a run has left open, by lot.
+
+Some faults need several choices at once, such as one access between two of another thread. No one
+pair leads to those. The lots are seeded, so every machine draws the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from random import Random
+
+from nvsync.checker.ordering import Step
+from nvsync.checker.policies import Policy
+from nvsync.ptx import idioms
+from nvsync.ptx.effects import is_sequential
+from nvsync.ptx.flow import Op
+from nvsync.simulator.events import Access, Actor, MBarrierRef
+from nvsync.simulator.lanes import units
+from nvsync.simulator.schedule import Choice
+
+_PARTS = 4  # into which the threads at one instruction are split, at most
+_DRAWS = 16  # after which an instruction goes however slow it is
+
+
+class Shuffle(Policy):
+    """Each instruction draws how slow it is, and how often it finds what is no longer the newest."""
+
+    def __init__(self, seed: int, ops: Iterable[Op], *, has_rivals_in_warps: bool) -> None:
+        random = self._random = Random(seed)
+        self._speeds = {op: random.choice((1.0, 1.0, 0.25, 0.05)) for op in ops}
+        self._persistence = random.choice((0.0, 0.5, 0.8))
+        self.deferred = frozenset(self._speeds)
+        self.splits_warps, self.chooses = has_rivals_in_warps and seed % 3 > 0, seed % 2 > 0
+        # A watchdog's trap is not meant for a wait that is starved on purpose.
+        looks = (op for op in self._speeds if op.instruction.opcode in ("ld", "mbarrier"))
+        self._lags = {
+            op: random.choice((0.0, 0.4, 0.8)) for op in looks if not idioms.has_watchdog(op)
+        }
+
+    def next_held(self, count: int, op_of: Callable[[int], Op]) -> int:
+        """The last to have been held is mostly the thread that ran last."""
+        random = self._random
+        at = count - 1 if random.random() < self._persistence else random.randrange(count)
+        for _ in range(_DRAWS):
+            if random.random() < self._speeds.get(op_of(at), 1.0):
+                break
+            at = random.randrange(count)
+        return at
+
+    def next_part(self, bits: int, turn: int) -> int:
+        if turn >= _PARTS - 1 or bits.bit_count() == 1:
+            return bits
+        parts = units(bits, 1) if self.splits_warps else units(bits)
+        count = self._random.choice((1, (len(parts) + 1) // 2))
+        return bits & sum(self._random.sample(parts, count))
+
+    def chooses_at(self, op: Op) -> bool:
+        is_load = op.instruction.opcode == "ld" and op in self._lags
+        return self.chooses and (is_load or is_sequential(op.instruction))
+
+    def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice]:
+        choices = []
+        for cell in self.cells(access):
+            at = last = len(cell.versions) - 1
+            if self._lags_now(access.actor):
+                at = self._random.randint(self.oldest(access, cell), last)
+            choices.append(Choice(last - at, cell.versions[at].data or b""))
+        return choices
+
+    def is_late(self, actor: Actor, mbarrier: MBarrierRef) -> bool:
+        phases = self.monitor.phases(actor.roster, mbarrier)
+        return self._lags_now(actor) and phases.can_be_missed(Step(actor, 0), again=True)
+
+    def _lags_now(self, actor: Actor) -> bool:
+        return self._random.random() < self._lags.get(actor.op, 0.0)
