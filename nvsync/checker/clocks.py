@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
+from nvsync.ptx.effects import Scope
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.lanes import Array
 
@@ -25,7 +26,7 @@ VISIBLE = "visible"  # the memory model's causality order
 # What only a shuffle, or only an arrival of too narrow a scope, has handed over.
 SHUFFLED, NARROW = "shuffled", "narrow"
 # What a proxy fence has made visible to another proxy.
-ASYNC_GLOBAL, MAP_RELEASED, MAP_ACQUIRED = "async global", "map released", "map acquired"
+ASYNC_GLOBAL, MAP_ACQUIRED = "async global", "map acquired"
 INITS = ("inits", 0)  # what fence.mbarrier_init has released
 TASKS = "tasks"  # not of threads: for each stream, the number of its last task that has ended
 NEAR, FAR = "near", "far"
@@ -38,6 +39,13 @@ _serials = count()
 def async_shared(rank: int) -> Plane:
     """A plane that is a pair, like this one, means nothing outside its cluster."""
     return "async shared", rank
+
+
+def map_released(scope: Scope, rank: int) -> Plane:
+    """What a tensor map's release at this scope has made ready for an acquire."""
+    if scope > Scope.CLUSTER:
+        return "map released"
+    return "map released", rank if scope == Scope.CTA else -1
 
 
 def shared_only(rank: int) -> Plane:

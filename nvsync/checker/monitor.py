@@ -13,7 +13,6 @@ from nvsync.checker.accesses import Accesses
 from nvsync.checker.clocks import (
     FAR,
     MAP_ACQUIRED,
-    MAP_RELEASED,
     NARROW,
     NOTHING,
     SHUFFLED,
@@ -238,9 +237,10 @@ class Monitor:
             order.release_fence(step, Scope.CLUSTER, clocks.INITS)
         elif event.bridge == "map acquire":
             self._accesses.acquired_maps.update(event.maps)
-            order.bridge(step, [MAP_RELEASED], [MAP_ACQUIRED])
+            for scope in (Scope.CTA, Scope.CLUSTER, Scope.GPU):
+                order.bridge(step, [clocks.map_released(scope, step.rank)], [MAP_ACQUIRED])
         elif event.bridge == "map release":
-            order.bridge(step, seen, [MAP_RELEASED])
+            order.bridge(step, seen, [clocks.map_released(event.scope, step.rank)])
         elif event.bridge == "async global":
             order.bridge(step, seen, [clocks.ASYNC_GLOBAL])
         else:

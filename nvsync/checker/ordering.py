@@ -242,7 +242,8 @@ class Order(Forked):
                 made[id(old)] = self._copy(old)
                 table = self._table(made[id(old)], step.rank)
                 if held is not None:
-                    table[:, select] = self._table(held, step.rank)[:, select]
+                    source = self._table(held, step.rank)[:, select]
+                    table[:, select] = np.maximum(table[:, select], source)
                 if sources[0] == VISIBLE:
                     table[0, select] = step.stamp
             self.own[target] = made[id(old)]

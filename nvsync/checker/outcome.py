@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 from nvsync.checker.records import AccessRecord
 from nvsync.ptx import idioms
+from nvsync.ptx.dependence import follows_a_choice
 from nvsync.ptx.flow import Op
 from nvsync.simulator.events import Actor
 from nvsync.simulator.lanes import units
@@ -72,7 +73,8 @@ class RunOutcome:
             self.pairs |= {pair: None for pair, at in self._blind.items() if at is region}
 
     def tolerate(self, store: JointStore, warning: Problem | None, *, is_sure: bool) -> None:
-        if not is_sure:
+        """`is_sure` says that the values are one and the same, whatever was loaded."""
+        if not is_sure or follows_a_choice(store[0]):
             self.alike[store] = self.alike.get(store) or warning
         elif warning:
             self.report(warning)

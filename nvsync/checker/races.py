@@ -26,13 +26,14 @@ from nvsync.checker.shadow import AccessKind, History, Link
 from nvsync.checker.versions import VersionedCells, Witness
 from nvsync.ptx import idioms
 from nvsync.ptx.effects import Scope
-from nvsync.simulator.lanes import WARP, Array, lanes_of
+from nvsync.simulator.lanes import WARP, Array, bits_of, lanes_of
 from nvsync.simulator.memory import Region
 from nvsync.simulator.problems import Party
 
 _MOST_RACES = 4  # of one access with one list; more would only repeat them
 _MOST_RIVALS = 64  # to look at for one more pair, once a run is known not to speak for all
 _MOST_COMPARISONS = 2  # of tries in one walk, since those that are unrelated are slow to compare
+_FEW_VIEWS = 4
 _FIRST = np.zeros(1, int)
 _TOLERATED = {SHUFFLED: race_messages.by_shuffle, NARROW: race_messages.by_narrow_arrival}
 
@@ -235,7 +236,7 @@ class RaceCheck:
             return None  # each thread touches only what is its own
         found = []
         heeds_observers &= bool(earlier.mode.scope) and planes[0] in (VISIBLE, EXECUTED)
-        for bits, clock in self._views:
+        for bits, clock in self._views_that_meet(earlier):
             if _has_ended(earlier, later, clock):
                 continue
             for pairs in self._unordered(earlier, clocks.on(clock, *planes), own, bits, planes):
@@ -247,6 +248,15 @@ class RaceCheck:
                 if len(pairs.offsets):
                     found.append(pairs)
         return Overlap.of_all(found) if found else None
+
+    def _views_that_meet(self, earlier: AccessRecord) -> list[tuple[int, Clock]]:
+        """Where each lane has acquired something else, most have no part in a given overlap."""
+        later = self._later
+        if len(self._views) <= _FEW_VIEWS or min(earlier.key, later.key) < 0:
+            return self._views
+        pairs = overlap_in_rows(earlier, later, np.arange(len(earlier.threads)), None)
+        meeting = bits_of(later.threads[pairs.later])
+        return [view for view in self._views if view[0] & meeting]
 
     def _unordered(
         self, earlier: AccessRecord, known: Node, own: int, bits: int, planes: tuple[Plane, ...]

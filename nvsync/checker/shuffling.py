@@ -23,7 +23,7 @@ _DRAWS = 16  # after which an instruction goes however slow it is
 
 
 class Shuffle(Policy):
-    """Each instruction draws how slow it is, and how often it finds what is no longer the newest."""
+    """Each instruction draws how slow it is, and how often it finds an old value."""
 
     def __init__(self, seed: int, ops: Iterable[Op], *, has_rivals_in_warps: bool) -> None:
         random = self._random = Random(seed)

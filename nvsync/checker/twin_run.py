@@ -13,11 +13,13 @@ from typing import Any
 from nvsync.checker.monitor import Monitor
 from nvsync.checker.outcome import JointStore, RunOutcome
 from nvsync.checker.past import Past
+from nvsync.ptx.dependence import compared_constants
 from nvsync.simulator import events
 from nvsync.simulator.machine import Limits, Machine
 from nvsync.simulator.memory import Memory
 from nvsync.simulator.problems import Problem
 from nvsync.simulator.tasks import Task
+from nvsync.simulator.twins import Twins
 
 
 class _AllJudged(Exception):
@@ -34,13 +36,14 @@ class TwinRun:
 
     def run(self, memory: Memory, limits: Limits) -> list[Problem]:
         """Returns the faults that stopped threads."""
-        memory.has_twins = True
+        routines = dict.fromkeys(op.routine for op, _ in self._alike)
+        memory.twins = Twins(each for routine in routines for each in compared_constants(routine))
         try:
             with suppress(_AllJudged):
                 return Machine(memory, self._tasks, limits, listener=self._follow).run()
             return []
         finally:
-            memory.has_twins = False
+            memory.twins = None
             memory.rewind()
 
     def problems(self) -> Iterator[Problem]:

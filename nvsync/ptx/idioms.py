@@ -39,7 +39,7 @@ _LONGEST_WALK = 2000
 _DEEPEST_EXPRESSION = 6
 
 
-def _per_routine(find: Callable[[Routine], Result]) -> Callable[[Routine], Result]:
+def per_routine(find: Callable[[Routine], Result]) -> Callable[[Routine], Result]:
     @wraps(find)
     def cached(routine: Routine) -> Result:
         if find not in routine.facts:
@@ -59,11 +59,11 @@ def result_is_used(op: Op) -> bool:
     return not _readers(op.routine).keys().isdisjoint(op.writes)
 
 
-@_per_routine
+@per_routine
 def steering(routine: Routine) -> set[int]:
     """The slots that can affect more than the values of weak stores: not a count of spins."""
     sinks = [op for op in routine.ops if op.instruction.opcode not in PURE]
-    return _with_sources(routine, (slot for op in sinks for slot in _less_stored_data(op)))
+    return with_sources(routine, (slot for op in sinks for slot in _less_stored_data(op)))
 
 
 def steers(op: Op) -> bool:
@@ -165,13 +165,7 @@ def time_matters(routine: Routine, evaluate: Evaluate) -> bool:
     """Whether the clocks that a function reads decide more than how a wait loop idles."""
     facts = routine.facts
     if "time" not in facts:
-        readers = _readers(routine)
-
-        def users(op: Op) -> Iterable[Op]:
-            slots = op.writes if op.instruction.opcode in PURE else ()
-            return (reader for slot in slots for reader in readers.get(slot, ()))
-
-        timed = closure(filter(_reads_clock, routine.ops), users)
+        timed = set(computed_from(routine, filter(_reads_clock, routine.ops)))
         tests = filter(is_test, routine.ops)
         idle = set().union(*(wait_loop(op, evaluate) or () for op in tests))
         facts["time"] = any(
@@ -179,6 +173,17 @@ def time_matters(routine: Routine, evaluate: Evaluate) -> bool:
             for op in timed - idle
         )
     return bool(facts["time"])
+
+
+def computed_from(routine: Routine, origins: Iterable[Op]) -> list[Op]:
+    """These instructions, and all that read their results or what arithmetic makes of them."""
+    readers, first = _readers(routine), set(origins)
+
+    def users(op: Op) -> Iterable[Op]:
+        slots = op.writes if op in first or op.instruction.opcode in PURE else ()
+        return (reader for slot in slots for reader in readers.get(slot, ()))
+
+    return sorted(closure(first, users), key=lambda op: op.rank)
 
 
 def seeded_cas(load: Op) -> Op | None:
@@ -199,6 +204,7 @@ def seeded_cas(load: Op) -> Op | None:
             if not (
                 is_seeded
                 and op.in_loop
+                and not _outlasts_loop(op, derived)
                 and _expression(op.routine, instruction.operands[1]) == address
             ):
                 return None
@@ -217,6 +223,17 @@ def seeded_cas(load: Op) -> Op | None:
         if len(seen) > _LONGEST_WALK:
             return None
     return cas
+
+
+def _outlasts_loop(inside: Op, slots: Iterable[int]) -> bool:
+    """Whether one of the slots keeps its value through a loop, and is read after it."""
+    routine = inside.routine
+    for latch in (block for block in routine.blocks if inside.block in block.loop):
+        kept = set(slots) - {x for block in latch.loop for op in block.ops for x in op.writes}
+        exits = {x for block in latch.loop for x in block.successors} - latch.loop - {latch}
+        if any(not kept.isdisjoint(routine.live(block.ops[0])) for block in exits):
+            return True
+    return False
 
 
 def _wait_loop(evaluate: Evaluate, first: Op) -> set[Op] | None:
@@ -327,7 +344,7 @@ def _less_stored_data(op: Op) -> Iterable[int]:
     return [op.routine.slots[name] for name in names]
 
 
-@_per_routine
+@per_routine
 def _writers(routine: Routine) -> dict[int, list[Op]]:
     writers: dict[int, list[Op]] = {}
     for op in routine.ops:
@@ -336,19 +353,19 @@ def _writers(routine: Routine) -> dict[int, list[Op]]:
     return writers
 
 
-@_per_routine
+@per_routine
 def _deciding(routine: Routine) -> set[int]:
     guards = (op.instruction.guard for op in routine.ops)
-    return _with_sources(routine, (routine.slots[guard.name] for guard in guards if guard))
+    return with_sources(routine, (routine.slots[guard.name] for guard in guards if guard))
 
 
-def _with_sources(routine: Routine, slots: Iterable[int]) -> set[int]:
+def with_sources(routine: Routine, slots: Iterable[int]) -> set[int]:
     """These slots, and all that they are computed from."""
     writers = _writers(routine)
     return closure(slots, lambda slot: (read for op in writers.get(slot, ()) for read in op.reads))
 
 
-@_per_routine
+@per_routine
 def _readers(routine: Routine) -> dict[int, list[Op]]:
     readers: dict[int, list[Op]] = {}
     for op in routine.ops:
@@ -357,6 +374,6 @@ def _readers(routine: Routine) -> dict[int, list[Op]]:
     return readers
 
 
-@_per_routine
+@per_routine
 def _has_cas(routine: Routine) -> bool:
     return any("cas" in op.instruction.qualifiers for op in routine.ops)

@@ -101,6 +101,11 @@ CLASSES: dict[str, tuple[ProblemKind, Severity, str]] = {
         "warning",
         "Another CTA's shared memory is used before it is known to run.",
     ),
+    "split-barrier": (
+        "misuse",
+        "warning",
+        "Warps meet through different aligned barriers with no count.",
+    ),
     "same-value-store": (
         "race",
         "warning",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from nvsync.ptx.effects import Engine, Mode
+from nvsync.ptx.effects import Engine, Mode, Scope
 from nvsync.ptx.flow import Op
 from nvsync.simulator.lanes import Array, Lanes
 from nvsync.simulator.memory import Region
@@ -156,6 +156,7 @@ class ProxyFence(NamedTuple):
     actor: Actor
     bridge: Bridge
     maps: Sequence[tuple[Region, int]] = ()  # that an acquire names
+    scope: Scope = Scope.SYS  # of a map's release
 
 
 class Convergence(NamedTuple):

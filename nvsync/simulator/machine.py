@@ -127,7 +127,7 @@ class Machine:
         return False
 
     def _rows(self, grid: Grid) -> int:
-        if self.world.memory.has_twins or grid.traits.cancels:
+        if self.world.memory.twins or grid.traits.cancels:
             return 1
         program, threads = grid.program, grid.width * grid.ranks
         each = 4 * len(program.entry.slots) + 2 * program.frame(program.entry)[1]

@@ -142,6 +142,8 @@ def _carry_out(act: Act, aligned: bool, strands: list[Strand], groups: Sequence[
         present = sum(group for group in groups if group & exited)
         strand = next(strand for strand in strands if strand.lanes.bits & present)
         cta.world.emit(Note(_missed(strand, present, exited, aligned)))
+    if cta.parted:
+        cta.parted &= ~sum(x for x in groups if x & cta.alive == whole(x) & cta.alive)
     act(strands, [group & cta.alive for group in groups])
 
 

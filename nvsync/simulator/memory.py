@@ -18,6 +18,7 @@ from nvsync.simulator.dtypes import STORAGE, Dtype
 from nvsync.simulator.forking import Forked
 from nvsync.simulator.lanes import Array
 from nvsync.simulator.problems import Fault
+from nvsync.simulator.twins import Twins
 from nvsync.simulator.unknowns import Reasons
 
 RegionSpace: TypeAlias = Literal["global", "shared", "local", "const", "param"]
@@ -32,7 +33,6 @@ FIRST_PARAMETER = 0x2000_0000  # a function's parameters are on the stack, below
 WIDEST_ACCESS = 32
 MAX_GROWN_BYTES = 64 << 20
 HALO_BYTES = 64 << 10  # before the pointer to a buffer that grows, which may point into an array
-TWINS = 10  # the sets of inputs in a run that has twins, the real one first
 # Where cooperative groups keep the barriers of tiles that span warps. It starts as zeros.
 RESERVED = Variable("reserved shared memory", "shared", "b8", 1024, 128, 0)
 
@@ -69,6 +69,7 @@ class Buffer(Forked):
         self.unknown: Array | None = None
         self.original: tuple[Array, Array | None] | None = None
         self.watchers: dict[int, Any] = {}  # the sleepers on each eight bytes
+        self._twins: Twins | None = None
 
     def grow(self, start: int, end: int) -> None:
         """Makes room for the bytes from `start` up to `end`."""
@@ -80,8 +81,8 @@ class Buffer(Forked):
             )
         old, self.size = self.size, round_up(max(end, 2 * self.size), WIDEST_ACCESS)
         self.data = extended(self.data, self.size)
-        if self.data.ndim > 1:
-            self.data[:, old:] = twins_of(self.data[0, old:], self.base + old)
+        if self._twins and self.data.ndim > 1:
+            self.data[:, old:] = self._twins.of(self.data[0, old:], self.base + old)
         if self.unknown is not None:
             self.unknown = extended(self.unknown, self.size)
 
@@ -149,10 +150,10 @@ class Buffer(Forked):
             self.data = self.data.copy()
             self.unknown = None if self.unknown is None else self.unknown.copy()
 
-    def make_twins(self) -> None:
-        self.data = twins_of(self.data, self.base)
+    def make_twins(self, twins: Twins) -> None:
+        self.data, self._twins = twins.of(self.data, self.base, self.region.origin), twins
         if self.unknown is not None:
-            self.unknown = np.tile(self.unknown, (TWINS, 1))
+            self.unknown = np.tile(self.unknown, (twins.rows, 1))
 
 
 # What a run has left in the buffers that it changed.
@@ -165,7 +166,7 @@ class Memory:
     def __init__(self, devices: int = 1) -> None:
         self.devices, self.reasons = devices, Reasons()
         self.peers: set[tuple[int, int]] | None = None  # who may use whose memory; None for all
-        self.has_twins = False
+        self.twins: Twins | None = None
         self._buffers: dict[int, Buffer] = {}
         self._bases: list[int] = []
         self.constants: list[Buffer] = []
@@ -213,9 +214,13 @@ class Memory:
             found = self._buffers[self._bases[at]]
         if found not in self._used:
             self._used.add(found)
-            if self.has_twins:
-                found.make_twins()
+            if self.twins:
+                found.make_twins(self.twins)
         return found
+
+    def holds(self, address: int) -> bool:
+        at = bisect_right(self._bases, address)
+        return at > 0 and address - self._bases[at - 1] <= self._buffers[self._bases[at - 1]].size
 
     def rewind(self) -> RunResults:
         """Takes back all that has been written since the last commit, and returns it."""
@@ -249,20 +254,6 @@ def extended(array: Array, length: int, fill: int = 0) -> Array:
     longer = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
     longer[..., : array.shape[-1]] = array
     return longer
-
-
-def twins_of(data: Array, seed: int) -> Array:
-    """The bytes, and other inputs: all new, and new in half of the words, beside old or zeros.
-
-    The new halves are near one in every float format, so that arithmetic keeps them apart.
-    """
-    random = np.random.default_rng(seed)
-    twins = [data]
-    for row in range(TWINS - 1):
-        noise = random.integers(0, 1 << 16, len(data) // 2 + 1, np.uint16) & 0x87FF | 0x3800
-        is_new = random.integers(0, 2, len(data) // 4 + 1, bool).repeat(4)[: len(data)] | (not row)
-        twins.append(np.where(is_new, noise.view(np.uint8)[: len(data)], data * (row % 2)))
-    return np.stack(twins)
 
 
 def _cells(data: Array, dtype: Dtype, length: int) -> Array:

@@ -85,8 +85,12 @@ class GridProgress:
         self.awaits_primary = False
         self.parameters = Buffer(_PARAMETERS, memory.FIRST_PARAMETER, grid.parameters)
         self.parameters.unknown = grid.unknown
-        if world.memory.has_twins:
-            self.parameters.make_twins()
+        if world.memory.twins:
+            self.parameters.make_twins(world.memory.twins)
+            # A twin that moved every buffer would mark every load.
+            for at in range(0, len(grid.parameters) - 7, 8):
+                if world.memory.holds(int(grid.parameters[at : at + 8].view("u8")[0])):
+                    self.parameters.data[:, at : at + 8] = grid.parameters[at : at + 8]
 
     def claim(self, count: int) -> Array:
         taken, self.unstarted = self.unstarted[:count], self.unstarted[count:]
@@ -104,7 +108,8 @@ class Cohort(Forked):
         grid = self.grid
         ctas = [grid.indices(clusters, rank) for rank in range(grid.ranks)]
         self.roster, self.is_single = Roster(grid, clusters, ctas), len(clusters) == 1
-        self.rows = memory.TWINS if self.world.memory.has_twins else len(clusters)
+        twins = self.world.memory.twins
+        self.rows = twins.rows if twins else len(clusters)
 
     def dissolve(self) -> None:
         """For what clusters cannot do as one, such as talking to each other."""
@@ -133,6 +138,7 @@ class Cta(Forked):
         self.obstacles: dict[object, Obstacle] = {}  # such as meetings and named barriers
         self.mbarriers: dict[tuple[Region, int], Any] = {}
         self.exits: list[tuple[Actor, tuple[Op, ...]]] = []  # with the path of their last store
+        self.parted = 0  # in each warp, one side of the last branch that split it, until it meets
         self.changes = 0
         self.specials: dict[str, Array] = {}
         self.split_laps: dict[Op, Array] = {}  # how often threads passed a latch in a split warp

@@ -10,7 +10,7 @@ import numpy as np
 
 from nvsync.ptx import idioms
 from nvsync.ptx.effects import Mode, mode_of
-from nvsync.ptx.flow import Op, flatten
+from nvsync.ptx.flow import Op, flatten, register_names
 from nvsync.simulator.addressing import Piece, locate
 from nvsync.simulator.dtypes import Dtype
 from nvsync.simulator.events import Access
@@ -20,6 +20,7 @@ from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.sleeping import hold, stir
 from nvsync.simulator.state import Poll, Strand, choose
+from nvsync.simulator.twins import marked
 from nvsync.simulator.unknowns import KNOWN, worst
 
 Loaded: TypeAlias = tuple[Lanes, Array, Array | None]  # who got which values, and their reasons
@@ -33,6 +34,8 @@ def load(d: Decoder) -> Execute:
     size, mode = vector_bytes(dtype, len(writers)), mode_of(op.instruction, sm)
     if not mode.scope and space not in ("param", "local") and (cas := idioms.seeded_cas(op)):
         mode = replace(mode, scope=mode_of(cas.instruction, sm).scope)
+
+    base = [op.routine.slots[name] for name in register_names(d.operands[1:2])]
 
     def run(strand: Strand) -> Op | None:
         world, loaded = strand.cta.world, []
@@ -57,9 +60,13 @@ def load(d: Decoder) -> Execute:
                 if mode.observes:
                     strand.poll(Poll(op, buffer, offsets, values))
             loaded.append((lanes, values, reasons))
+        addresses = [strand.registers[slot] for slot in base] if world.memory.twins else ()
         for at, write in enumerate(writers):
             column = [(who, v[..., at], r if r is None else r[..., at]) for who, v, r in loaded]
-            write(strand, *combined(column))
+            register, unknown = combined(column)
+            for twin_addresses in addresses:
+                register = marked(register, twin_addresses)
+            write(strand, register, unknown)
         return None
 
     return run

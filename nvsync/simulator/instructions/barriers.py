@@ -40,6 +40,7 @@ class _BarrierUse(NamedTuple):
     waits: bool
     reduction: str
     vote: _Vote | None
+    is_aligned: bool
 
 
 class NamedBarrier(Obstacle):
@@ -72,6 +73,7 @@ class NamedBarrier(Obstacle):
         self.arrived += WARP * warps
         for strand in strands:
             self._forbid_second_arrival(strand)
+            self._expect_one_instruction(strand)
         for strand in strands:
             actor, waits = strand.actor(), _use(strand).waits
             self.cta.world.emit(events.BarrierArrival(actor, self.number, self.phase, waits))
@@ -110,6 +112,19 @@ class NamedBarrier(Obstacle):
         message = f"{self.name} waits for {expected} threads, but only {self.arrived} arrive"
         return Problem("deadlock", message, cure, merged(parties), doubt=1 if self.count else 2)
 
+    def _expect_one_instruction(self, strand: Strand) -> None:
+        """With a count, meeting at different instructions is what named barriers are for."""
+        first = self._arrivals[0] if self._arrivals else None
+        if first and not self.count and _use(strand).is_aligned and first.op is not strand.op:
+            problem = Problem(
+                "split-barrier",
+                f"warps meet at {self.name} through different instructions, though it is aligned",
+                "let every warp reach the same one, equally often; if they are meant to differ,"
+                " use barrier.sync, which is not aligned",
+                [strand.party("arriving"), self.cta.party(first, "arriving elsewhere")],
+            )
+            self.cta.world.emit(events.Note(problem))
+
     def _forbid_second_arrival(self, strand: Strand) -> None:
         for actor in self._arrivals:
             if twice := actor.lanes.bits & strand.lanes.bits:
@@ -134,8 +149,9 @@ def barrier(d: Decoder) -> Execute:
     vote = None
     if reduction:
         vote = _Vote(d.source(sources[-1], BOOL), d.reasons(sources[-1]), d.result(results[0]))
-    d.op.routine.facts[d.op] = _BarrierUse(readers, not d.has("arrive"), reduction, vote)
     is_aligned = d.opcode == "bar" or d.has("aligned") or d.program.image.sm < 70
+    use = _BarrierUse(readers, not d.has("arrive"), reduction, vote, is_aligned)
+    d.op.routine.facts[d.op] = use
 
     def run(strand: Strand) -> Op:
         for read in readers:
@@ -157,7 +173,7 @@ def _arrive(strands: list[Strand], groups: Sequence[int]) -> None:
     wanted: dict[tuple[int, int, str], int] = defaultdict(int)
     needs_count = 0
     for strand in strands:
-        readers, waits, reduction, _ = _use(strand)
+        readers, waits, reduction, *_ = _use(strand)
         needs_count |= 0 if waits else strand.lanes.bits
         for lanes, (number, count) in strand.lanes.by_value(*[read(strand) for read in readers]):
             wanted[number, count, reduction] |= lanes.bits

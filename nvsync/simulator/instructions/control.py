@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nvsync.ptx import model
+from nvsync.ptx.dependence import skippable
 from nvsync.ptx.flow import STOP, Op
 from nvsync.simulator import events
 from nvsync.simulator.dtypes import BOOL, U32
@@ -13,6 +14,7 @@ from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.sleeping import end_lap
 from nvsync.simulator.state import Strand
+from nvsync.simulator.twins import marked
 
 
 def _forget_earlier_laps(strand: Strand) -> None:
@@ -23,6 +25,8 @@ def _forget_earlier_laps(strand: Strand) -> None:
 
 def diverge(strand: Strand, bits: int, taken: Op, other: Op) -> Op:
     _forget_earlier_laps(strand)
+    split = whole(bits) & whole(strand.lanes.bits & ~bits)
+    strand.cta.parted = strand.cta.parted & ~split | bits & split
     strand.split(bits).go(taken)
     return strand.go(other)
 
@@ -37,6 +41,10 @@ def branch(d: Decoder) -> Execute:
 
     def run(strand: Strand) -> Op:
         bits = strand.lanes.where(read(strand))
+        if strand.cta.world.memory.twins:
+            registers, deciding = strand.registers, strand.registers[d.op.reads[0]]
+            for slot in skippable(d.op):
+                registers[slot] = marked(registers[slot], deciding)
         if bits == strand.lanes.bits:
             return if_true
         if not bits:

@@ -59,6 +59,6 @@ def _proxy_fence(d: Decoder) -> Execute:
         pieces = locate(strand.cta, strand.lanes, "", address(strand), 1) if address else ()
         maps = [(buffer.region, at) for buffer, _, offsets in pieces for at in offsets.tolist()]
         for bridge in bridges:
-            strand.cta.world.emit(ProxyFence(strand.actor(), bridge, maps))
+            strand.cta.world.emit(ProxyFence(strand.actor(), bridge, maps, d.scope(Scope.SYS)))
 
     return run

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nvsync.ptx.effects import Mode
+from nvsync.ptx.effects import Mode, Scope
 from nvsync.ptx.flow import Op
 from nvsync.simulator import events, tensors
 from nvsync.simulator.addressing import locate_one
@@ -86,7 +86,7 @@ def _publish(d: Decoder) -> Execute:
             buffer, offset = locate_one(strand.cta, "shared", source, size, size)
             access.announce(strand, buffer, lanes, np.array([offset]), size, Mode())
             _store(strand, lanes, "global", target, *buffer.read(slice(offset, offset + size)))
-        world.emit(events.ProxyFence(strand.actor(), "map release"))
+        world.emit(events.ProxyFence(strand.actor(), "map release", scope=d.scope(Scope.SYS)))
         strand.resume()
 
     def run(strand: Strand) -> Op:

@@ -63,11 +63,18 @@ def sync(d: Decoder) -> Execute:
 def activemask(d: Decoder) -> Execute:
     write = d.result(d.operands[0])
 
-    def run(strand: Strand) -> None:
-        cta, lanes = strand.cta, strand.lanes
-        if whole(lanes.bits) & cta.alive != lanes.bits:
+    def run(strand: Strand) -> Op | None:
+        """Lanes that a branch has parted need not have come together again."""
+        cta, bits = strand.cta, strand.lanes.bits
+        behind = bits & cta.parted & whole(bits & ~cta.parted)
+        if behind or whole(bits) & cta.alive != bits:
             strand.depends_on_timing("reads the active mask of a split warp")
-        write(strand, _ballot(lanes.mask))
+        if behind and d.op in cta.world.schedule.deferred:
+            strand.split(behind).go(d.op)
+            write(strand, _ballot(strand.lanes.mask))
+            return strand.go(d.op.next)
+        write(strand, _ballot(strand.lanes.mask))
+        return None
 
     return run
 
