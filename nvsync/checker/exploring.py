@@ -132,7 +132,7 @@ class _BatchRuns:
         self._follow_leads()
         if is_tiny and self._may_run() and self._leads.allow_every_order():
             self._try_all(strong)
-        self._shuffle(machine.steps)
+        self._shuffle()
         if self._alike:
             self._compare_twins()
         return results, plain.monitor.close(self._tasks)
@@ -149,16 +149,16 @@ class _BatchRuns:
             done.add(wanted[0].name)
             self._run(wanted[0].policy)
 
-    def _shuffle(self, plain_steps: int) -> None:
+    def _shuffle(self) -> None:
         """What comes again in a later batch, as in a loop of launches, is not shuffled again."""
         found, leads, shuffled = self.found, self._leads, self._explorer.shuffled
         if found.is_exhaustive or not leads.ops or leads.ops in shuffled:
             return
         shuffled.add(leads.ops)
-        runs = _SHUFFLED_STEPS // (plain_steps + _STEPS_TO_START)
-        for seed in range(max(_FEWEST_SHUFFLES, runs)):
-            if self._may_run():
-                self._run(Shuffle(seed, leads.ops, has_rivals_in_warps=bool(leads.in_warps)))
+        seed, budget = 0, found.steps + _SHUFFLED_STEPS
+        while self._may_run() and (seed < _FEWEST_SHUFFLES or found.steps < budget):
+            self._run(Shuffle(seed, leads.ops, leads.in_warps))
+            seed, budget = seed + 1, budget - _STEPS_TO_START
         self._follow_leads()
 
     def _try_all(self, strong: list[tuple[Task, int, int]]) -> None:

@@ -35,7 +35,7 @@ class Leads:
 
     def allow_every_order(self) -> bool:
         """Some order starves any wait, and a watchdog's trap is not meant for that."""
-        polls = filter(_is_poll, chain(*self.pairs))
+        polls = filter(idioms.is_poll, chain(*self.pairs))
         return bool(self.pairs) and not self.timed and not any(map(idioms.has_watchdog, polls))
 
     @property
@@ -43,7 +43,7 @@ class Leads:
         return tuple(dict.fromkeys(chain(*self.pairs, self.timed)))
 
     def follow_ups(self, *, has_failed: bool) -> Iterator[FollowUp]:
-        polls = {op for pair in self.pairs for op in pair if _is_poll(op)}
+        polls = {op for pair in self.pairs for op in pair if idioms.is_poll(op)}
         if self.pairs or self.timed or has_failed:
             yield FollowUp(Reverse, Reverse(), [pair for pair in self.pairs if pair[0] is pair[1]])
         if any(map(idioms.is_test, self.timed)):
@@ -81,7 +81,3 @@ class Leads:
                 yield FollowUp((Stale, op), Stale([op]), [pair])
         if loads:
             yield FollowUp((Stale, *loads), Stale(loads), [*loads.values()])
-
-
-def _is_poll(op: Op) -> bool:
-    return op.in_loop and idioms.decides_a_branch(op)

@@ -12,7 +12,7 @@ from nvsync.ptx.dependence import follows_a_choice
 from nvsync.ptx.flow import Op
 from nvsync.simulator.events import Actor
 from nvsync.simulator.lanes import units
-from nvsync.simulator.memory import Region
+from nvsync.simulator.memory import RESERVED, Region
 from nvsync.simulator.problems import Problem
 from nvsync.simulator.tasks import Task
 
@@ -55,6 +55,10 @@ class RunOutcome:
 
     def add_rivals(self, earlier: AccessRecord, later: AccessRecord, region: Region) -> None:
         pair = earlier.actor.op, later.actor.op
+        if region.name == RESERVED.name:
+            # Cooperative groups' own barriers need a warp to stay together, and are not explored.
+            self.depend(later.actor.op, "communicates through memory")
+            return
         if (earlier.key, earlier.actor.rank) == (later.key, later.actor.rank):
             both = earlier.bits | later.bits
             if any(

@@ -25,17 +25,22 @@ _DRAWS = 16  # after which an instruction goes however slow it is
 class Shuffle(Policy):
     """Each instruction draws how slow it is, and how often it finds an old value."""
 
-    def __init__(self, seed: int, ops: Iterable[Op], *, has_rivals_in_warps: bool) -> None:
+    def __init__(self, seed: int, ops: Iterable[Op], in_warps: Iterable[Op]) -> None:
         random = self._random = Random(seed)
         self._speeds = {op: random.choice((1.0, 1.0, 0.25, 0.05)) for op in ops}
         self._persistence = random.choice((0.0, 0.5, 0.8))
         self.deferred = frozenset(self._speeds)
-        self.splits_warps, self.chooses = has_rivals_in_warps and seed % 3 > 0, seed % 2 > 0
+        self.chooses = seed % 2 > 0
+        # Lanes that part at every poll would never come together again, which costs many steps.
+        self._splitting = {op for op in in_warps if seed % 3 and not idioms.is_poll(op)}
         # A watchdog's trap is not meant for a wait that is starved on purpose.
         looks = (op for op in self._speeds if op.instruction.opcode in ("ld", "mbarrier"))
         self._lags = {
             op: random.choice((0.0, 0.4, 0.8)) for op in looks if not idioms.has_watchdog(op)
         }
+
+    def splits_warps_at(self, op: Op) -> bool:
+        return op in self._splitting
 
     def next_held(self, count: int, op_of: Callable[[int], Op]) -> int:
         """The last to have been held is mostly the thread that ran last."""
@@ -47,10 +52,10 @@ class Shuffle(Policy):
             at = random.randrange(count)
         return at
 
-    def next_part(self, bits: int, turn: int) -> int:
+    def next_part(self, op: Op, bits: int, turn: int) -> int:
         if turn >= _PARTS - 1 or bits.bit_count() == 1:
             return bits
-        parts = units(bits, 1) if self.splits_warps else units(bits)
+        parts = units(bits, 1) if op in self._splitting else units(bits)
         count = self._random.choice((1, (len(parts) + 1) // 2))
         return bits & sum(self._random.sample(parts, count))
 

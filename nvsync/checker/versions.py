@@ -19,7 +19,7 @@ from nvsync.checker.sequencing import Forced
 from nvsync.ptx.effects import Scope
 from nvsync.simulator.events import PROMISED, Access
 from nvsync.simulator.forking import Forked
-from nvsync.simulator.lanes import Array, Lanes
+from nvsync.simulator.lanes import Array, Lanes, whole
 
 # Relaxed writes by more threads than this are data: nothing is kept of their order in time.
 _MOST_SIGNALS = 4
@@ -43,6 +43,14 @@ class Witness(NamedTuple):
         if actor.lanes.bits & reached(stamps, task, actor.rank, stamp):
             return True
         return task is not order.task and clocks.has_ended(clock, task.stream, task.number)
+
+    def has_exchanged_with(self, order: Order, step: Step) -> bool:
+        """Whether a shuffle or a vote of one warp lies between them. Shipped code trusts that."""
+        met, own = order.last_exchanges(step.rank), self.step
+        if met is None or self.key not in (-1, order.key) or own.rank != step.rank:
+            return False
+        mates = step.actor.lanes.only(whole(own.bits))
+        return bool((met[mates.index] > own.stamp).any())
 
     def is_strong_with(self, other: Witness) -> bool:
         """Whether the scope of each includes the other."""
@@ -74,7 +82,8 @@ class VersionedCell(Forked):
             if len(version.readers) > _MOST_WITNESSES or self.versions[at - 1].data is None:
                 return at
             for witness in filter(None, (version.writer, *version.readers)):
-                if any(witness.is_known(order, step.rank, *view) for view in views):
+                is_known = any(witness.is_known(order, step.rank, *view) for view in views)
+                if is_known or witness.has_exchanged_with(order, step):
                     return at
         return max(last - _FURTHEST_BACK, 0)
 

@@ -75,6 +75,10 @@ def decides_a_branch(op: Op) -> bool:
     return not _deciding(op.routine).isdisjoint(op.writes)
 
 
+def is_poll(op: Op) -> bool:
+    return op.in_loop and decides_a_branch(op)
+
+
 def only_waits(latch: Op) -> bool:
     """Whether a lap of this loop leaves nothing behind that steers the next."""
     routine = latch.routine

@@ -42,11 +42,14 @@ class Schedule:
     def may_hold(self, op: Op) -> bool:
         return self.goes_singly or op in self.deferred
 
+    def splits_warps_at(self, op: Op) -> bool:
+        return self.splits_warps
+
     def next_held(self, count: int, op_of: Callable[[int], Op]) -> int:
         """Which of those who are held goes: neither in the order that they came, nor in reverse."""
         return count // 2
 
-    def next_part(self, bits: int, turn: int) -> int:
+    def next_part(self, op: Op, bits: int, turn: int) -> int:
         """Which of its threads go, from the last: single lanes, two warps, and then all others."""
         single = self.single_lanes * self.splits_warps
         if turn < single or bits.bit_count() <= single:

@@ -84,7 +84,7 @@ def hold(strand: Strand) -> Op:
     """It runs its instruction again once nobody else can run."""
     world, sleep = strand.cta.world, Sleep(strand, [], strand.op)
     world.held.append(sleep)
-    if not world.schedule.splits_warps:
+    if not world.schedule.splits_warps_at(strand.op):
         warps, ready = whole(strand.lanes.bits), strand.cta.ready
         ready += [x.split(warps) for x in ready if x.lanes.bits & warps and x.lanes.bits & ~warps]
         sleep.keep_warps()

@@ -85,7 +85,7 @@ class Stalls:
             sleep = held[at]
             del held[at]
             if strand := sleep.strand:
-                first = world.schedule.next_part(strand.lanes.bits, sleep.turn)
+                first = world.schedule.next_part(strand.op, strand.lanes.bits, sleep.turn)
                 if first != strand.lanes.bits:
                     rest = Sleep(strand.split(~first), [], strand.op)
                     rest.turn = sleep.turn + 1
