@@ -365,6 +365,7 @@ CAS_LOOP = """ld.u32 v, [x]; {}
         (CAS_LOOP.format("", "x"), set()),
         (CAS_LOOP.format("st.shared.u32 [slot], v;", "x"), {"data-race"}),
         (CAS_LOOP.format("setp.gt.u32 p, v, 99; @p bra END;", "x"), {"data-race"}),
+        (CAS_LOOP.format("mov.u32 s, v;", "x") + "st.shared.u32 [slot], s;", {"data-race"}),
         (CAS_LOOP.format("", "y") + "red.add.u32 [x], 1;", {"data-race"}),
     ],
 )

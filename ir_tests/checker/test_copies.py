@@ -172,6 +172,20 @@ def test_a_tensor_map_that_the_kernel_edits(start, expected):
     assert codes(start + init(1) + expect(256) + TENSOR_LOAD + WAIT + READ, args=args) == expected
 
 
+@pytest.mark.parametrize(
+    ("scope", "user", "expected"),
+    [("gpu", 1, set()), ("cta", 0, set()), ("cta", 1, {"missing-proxy-fence"})],
+)
+def test_the_release_of_a_tensor_map_has_a_scope(scope, user, expected):
+    args = {2: nvsync.TensorMap(np.zeros((16, 16), np.float32), box=(8, 8))}
+    body = f"""@second bra L0; {EDIT} {MAP_RELEASE.replace("gpu", scope)}
+        st.release.gpu.u32 [x], 1;
+        L0: ld.acquire.gpu.u32 r, [x]; setp.eq.u32 p, r, 0; @p bra L0;
+        setp.ne.u32 p, cta, {user}; @p ret; {MAP_ACQUIRE}"""
+    body += init(1) + expect(256) + TENSOR_LOAD + WAIT
+    assert codes(body, args=args, grid=2, block=1) == expected
+
+
 def test_a_tensor_map_that_the_kernel_makes():
     settings = ["global_address.b64 x", "rank.b32 1", "elemtype.b32 7", "global_stride.b64 0, 64"]
     settings += (f"{field}.b32 {axis}, 8" for field in ("global_dim", "box_dim") for axis in (0, 1))

@@ -271,3 +271,19 @@ def test_ctas_that_run_as_one_are_judged_as_if_apart(seed):
     assert codes(body, grid=ctas, args=[None, writes, reads]) == (
         {"data-race"} if conflicts else set()
     )
+
+
+@pytest.mark.parametrize(
+    ("barrier", "expected"),
+    [("bar.sync 0;", {"split-barrier"}), ("barrier.sync 0;", set()), ("bar.sync 1, 64;", set())],
+)
+def test_warps_that_meet_through_different_barriers(barrier, expected):
+    assert codes(f"@leader bra OTHER; {barrier} ret; OTHER: {barrier}") == expected
+
+
+@pytest.mark.parametrize(("join", "expected"), [("", {"data-race"}), ("bar.warp.sync -1;", set())])
+def test_the_active_mask_after_a_branch_need_not_be_the_whole_warp(join, expected):
+    body = f"""and.b32 r, t, 1; setp.eq.u32 p, r, 0; @p bra JOIN; st.u32 [own], t; JOIN: {join}
+        st.shared.u32 [slot], t; activemask.b32 r; bar.warp.sync r;
+        xor.b32 s, slot, 4; ld.shared.u32 v, [s];"""
+    assert codes(body, block=32) == expected

@@ -30,7 +30,7 @@ MOST_POLICIES = 64
 # Within these, every execution is tried, for as many steps as the last allows.
 _FEW_THREADS, _FEW_STEPS, _EXHAUSTIVE_STEPS = 4, 400, 50_000
 # Shuffled runs share so many steps, of which starting one costs some.
-_SHUFFLED_STEPS, _STEPS_TO_START, _FEWEST_SHUFFLES = 6_000, 40, 2
+SHUFFLED_STEPS, _STEPS_TO_START, _FEWEST_SHUFFLES = 6_000, 40, 2
 _UNFAIR_STEPS = 20_000  # that a schedule may take, beyond ten times the plain one's
 
 
@@ -77,7 +77,8 @@ class Explorer:
     ) -> None:
         self.memory, self.limits, self.collector = memory, limits, collector
         self.schedules, self.past = schedules, Past()
-        self.shuffled: set[tuple[Op, ...]] = set()
+        self.shuffled_steps = SHUFFLED_STEPS
+        self.shuffled: set[object] = set()  # the instructions and sizes of earlier batches
 
     def explore(
         self,
@@ -152,10 +153,11 @@ class _BatchRuns:
     def _shuffle(self) -> None:
         """What comes again in a later batch, as in a loop of launches, is not shuffled again."""
         found, leads, shuffled = self.found, self._leads, self._explorer.shuffled
-        if found.is_exhaustive or not leads.ops or leads.ops in shuffled:
+        key = leads.ops, frozenset((task.clusters, task.threads) for task in self._tasks)
+        if found.is_exhaustive or not leads.ops or key in shuffled:
             return
-        shuffled.add(leads.ops)
-        seed, budget = 0, found.steps + _SHUFFLED_STEPS
+        shuffled.add(key)
+        seed, budget = 0, found.steps + self._explorer.shuffled_steps
         while self._may_run() and (seed < _FEWEST_SHUFFLES or found.steps < budget):
             self._run(Shuffle(seed, leads.ops, leads.in_warps))
             seed, budget = seed + 1, budget - _STEPS_TO_START

@@ -73,6 +73,7 @@ class Runner:
         max_steps = int(min(limits.max_steps, meter.allowance.first_run / STEP))
         limits = replace(limits, max_steps=max_steps, progress=None)
         explorer = Explorer(grid.program.image.memory, limits, collector)
+        explorer.shuffled_steps = 0  # a search spends its effort on other launches
 
         def hear(event: object) -> None:
             meter.hear(event, sum(collector.times[code] for code in RACES))

@@ -1,0 +1,111 @@
+"""Faults that need several choices at once, among too many threads to try every order."""
+
+import pytest
+
+from ir_tests.checker.snippets import check, codes
+from ir_tests.checker.test_litmus import ACQUIRE, LOAD
+from ir_tests.oracle.comparison import compare
+from ir_tests.oracle.generator import generate
+from nvsync.checker import exploring
+
+OTHERS = "setp.ne.u32 p, cta, 0; @p bra OTHERS;"
+TAKE = "L{0}: atom.{1}.gpu.cas.b32 r, [flag], 0, 1; setp.ne.u32 p, r, 0; @p bra L{0};"
+COUNT = "ld.u32 v, [x]; add.u32 v, v, 1; st.u32 [x], v;"
+UNLOCK = "st.release.gpu.u32 [flag], 0;"
+
+# Each has a hole, what is right in it, and what is wrong.
+CASES = {
+    "a busy state taken for ready": (
+        f"""{OTHERS} st.release.gpu.u32 [flag], 1; st.u32 [x], 1; st.release.gpu.u32 [flag], 2; ret;
+        OTHERS: {ACQUIRE} setp.ge.u32 p, r, HOLE; @p ld.u32 v, [x];""",
+        "2",
+        "1",
+    ),
+    "a writer that walks in among readers": (
+        f"""{OTHERS} L0: atom.acquire.gpu.cas.b32 r, [flag], 0, -1; setp.HOLE.s32 p, r, 0;
+        @p bra L0; {COUNT} {UNLOCK} ret;
+        OTHERS: {LOAD} setp.lt.s32 p, r, 0; @p bra OTHERS; add.u32 s, r, 1;
+        atom.acquire.gpu.cas.b32 s, [flag], r, s; setp.ne.u32 p, r, s; @p bra OTHERS;
+        ld.u32 v, [x]; red.release.gpu.add.s32 [flag], -1;""",
+        "ne",
+        "lt",
+    ),
+    "a seqlock that is never odd": (
+        f"""{OTHERS} st.relaxed.gpu.u32 [flag], HOLE; membar.gl; st.relaxed.gpu.u32 [x], 1;
+        st.relaxed.gpu.u32 [x+4], 1; st.release.gpu.u32 [flag], 2; ret;
+        OTHERS: ld.acquire.gpu.u32 s, [flag]; ld.relaxed.gpu.u32 v, [x];
+        ld.relaxed.gpu.u32 w, [x+4]; membar.gl;
+        {LOAD} and.b32 s, s, -2; setp.ne.u32 p, r, s; @p bra OTHERS;
+        setp.ne.u32 p, v, w; @p trap;""",
+        "1",
+        "0",
+    ),
+    "a second entry with no acquire": (
+        TAKE.format(0, "acquire") + COUNT + UNLOCK + TAKE.format(1, "HOLE") + COUNT + UNLOCK,
+        "acquire",
+        "relaxed",
+    ),
+    "an unlock by one who failed to lock": (
+        f"""atom.acquire.gpu.cas.b32 r, [flag], 0, 1; setp.ne.u32 p, r, 0; @p bra HOLE; {COUNT}
+        GIVE: {UNLOCK}""",
+        "END",
+        "GIVE",
+    ),
+    "the last CTA's stale sum": (
+        """red.gpu.add.u32 [x], 1; HOLE atom.gpu.add.u32 r, [flag], 1; setp.ne.u32 p, r, 5; @p ret;
+        membar.gl; ld.relaxed.gpu.u32 v, [x]; setp.ne.u32 p, v, 6; @p trap;""",
+        "membar.gl;",
+        "",
+    ),
+    "a flag and its value, torn": (
+        f"""{OTHERS} mov.b64 d, {{1, 7}}; st.relaxed.gpu.b64 [y], d;
+        st.relaxed.gpu.v2.b32 [x], {{1, 7}}; ret;
+        OTHERS: HOLE setp.eq.u32 p, v, 0; @p bra OTHERS; setp.ne.u32 p, w, 7; @p trap;""",
+        "ld.relaxed.gpu.b64 d, [y]; mov.b64 {v, w}, d;",
+        "ld.relaxed.gpu.v2.b32 {v, w}, [x];",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_fault_is_found_and_its_mended_form_passes(name):
+    body, right, wrong = CASES[name]
+    assert check(body.replace("HOLE", right), grid=6, block=1).ok
+    assert check(body.replace("HOLE", wrong), grid=6, block=1).verdict == "failed"
+
+
+def test_the_tickets_of_a_warp_are_not_contiguous():
+    body = """atom.global.add.u32 r, [flag], 1; redux.sync.min.u32 r, r, -1; add.u32 r, r, lane;
+        mad.wide.u32 d, r, 4, x; st.global.u32 [d], t;"""
+    assert codes(body, block=96) == {"data-race"}
+
+
+@pytest.mark.parametrize("tests", [1, 2, 3])
+def test_every_test_of_an_mbarrier_can_fail(tests):
+    test = "mbarrier.try_wait.parity.shared.b64 p, [full], 0; @p bra READ;"
+    body = f"""@first mbarrier.init.shared.b64 [full], 1; bar.sync 0;
+        @first st.shared.u32 [tile], 1; @first mbarrier.arrive.shared.b64 _, [full]; @leader ret;
+        {test * tests} READ: ld.shared.u32 v, [tile];"""
+    assert codes(body) == {"data-race"}
+
+
+def test_lanes_trust_a_shuffle_to_show_them_what_one_of_them_wrote():
+    body = f"""@second bra CLEAR; @first atom.relaxed.gpu.or.b32 r, [flag], 1;
+        shfl.sync.idx.b32 r, r, 0, 31, -1;
+        L0: {ACQUIRE} setp.ne.u32 p, r, 0; @p bra L0; ld.u32 v, [x]; ret;
+        CLEAR: @!first ret; {LOAD} setp.eq.u32 p, r, 0; @p bra CLEAR;
+        st.u32 [x], 1; {UNLOCK}"""
+    assert check(body, grid=2, block=32).ok
+
+
+def test_the_same_check_makes_the_same_runs():
+    body, right, _ = CASES["a seqlock that is never odd"]
+    first, second = (check(body.replace("HOLE", right), grid=6, block=1) for _ in range(2))
+    assert first.steps == second.steps and first.schedules > 10
+
+
+def test_a_shuffled_run_is_an_execution_that_the_oracle_allows(monkeypatch):
+    monkeypatch.setattr(exploring, "_FEW_THREADS", 0)
+    monkeypatch.setattr(exploring, "SHUFFLED_STEPS", 600)
+    outcomes = [compare(generate(1, index)) for index in range(120)]
+    assert not [str(outcome) for outcome in outcomes if outcome.result == "false error"]
