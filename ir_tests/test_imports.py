@@ -1,4 +1,4 @@
-"""Who may import whom, who may touch llvmlite's private parts, and that class names differ."""
+"""Who may import whom, who may touch llvmlite's private parts, and that type names differ."""
 
 import ast
 import re
@@ -97,13 +97,19 @@ def test_no_modules_import_each_other():
     TopologicalSorter({each: imports_of(each, annotations=False) for each in SOURCES}).prepare()
 
 
-def test_no_class_name_is_defined_twice():
+def type_name(node):
+    """Of a class or a type alias."""
+    if isinstance(node, ast.AnnAssign) and getattr(node.annotation, "id", "") == "TypeAlias":
+        return node.target.id
+    return node.name if isinstance(node, ast.ClassDef) else ""
+
+
+def test_no_type_name_is_defined_twice():
     homes = defaultdict(list)
     for module, path in SOURCES.items():
-        for node in statements(tree(path), annotations=True):
-            if isinstance(node, ast.ClassDef):
-                homes[node.name].append(module)
-    assert "Report" in homes
+        for name in filter(None, map(type_name, statements(tree(path), annotations=True))):
+            homes[name.lstrip("_")].append(module)
+    assert {"Report", "Clock"} <= homes.keys()
     assert {name: found for name, found in homes.items() if found[1:]} == {}
 
 

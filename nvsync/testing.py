@@ -132,9 +132,9 @@ class _Owners:
             test = self._test.nodeid.partition("::")[2]
             function = test.partition("[")[0].rpartition("::")[2]
             root = self._config.rootpath
-            for twin in _files_named(self._test.path.name, root):
-                if f"def {function}(" in twin.read_text("utf-8", "replace"):
-                    rivals.add(f"{twin.relative_to(root)}::{test}")
+            for namesake in _files_named(self._test.path.name, root):
+                if f"def {function}(" in namesake.read_text("utf-8", "replace"):
+                    rivals.add(f"{namesake.relative_to(root)}::{test}")
         return rivals - {self._test.nodeid}
 
 

@@ -20,14 +20,14 @@ class ForeignTensorError(InputError):
 class Allocations:
     """The memory behind the tensors of one launch. What is on a GPU or read-only is copied.
 
-    So is all with `is_trial`, for a launch whose results must not reach the caller. `copies`
+    So is all with `is_tuning`, for a launch whose results must not reach the caller. `copies`
     lasts while launches overlap, so that each allocation has one copy among them.
     """
 
-    def __init__(self, copies: dict[int, HostArray], *, is_trial: bool) -> None:
+    def __init__(self, copies: dict[int, HostArray], *, is_tuning: bool) -> None:
         self.by_address: dict[int, HostArray] = {}
         self.is_on_gpu = False
-        self._copies, self._is_trial = copies, is_trial
+        self._copies, self._is_tuning = copies, is_tuning
 
     def view(self, tensor: Any) -> HostArray:
         """As bytes, from its first element on."""
@@ -47,7 +47,7 @@ class Allocations:
         else:
             data = bytes_at(start, end - start, owner=tensor)
             is_read_only = isinstance(tensor, np.ndarray) and not tensor.flags.writeable
-            if not (self._is_trial or is_read_only):
+            if not (self._is_tuning or is_read_only):
                 return data
         if len(self._copies.get(start, ())) != len(data):
             self._copies[start] = np.empty_like(data)

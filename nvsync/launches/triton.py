@@ -84,7 +84,7 @@ class TritonKernel:
                 cure = f"name one of {', '.join(names)}"
                 raise InputError(f"{self.name} has no argument {key!r}", cure=cure)
             values[name] = _NOT_GIVEN if value is None else value
-        flat = self.arguments([*values.values()], Allocations({}, is_trial=False).view)
+        flat = self.arguments([*values.values()], Allocations({}, is_tuning=False).view)
         return [*flat, *dict.fromkeys(_SCRATCH).items()]
 
     def _parameters(

@@ -32,7 +32,7 @@ from nvsync.ops.records import FieldValue, OpRecord
 from nvsync.ops.settings import get_target
 from nvsync.target import CLUSTERS, Needs, Target, lacking, needs
 
-Scope = Literal["cta", "cluster", "gpu", "sys"]
+ScopeName = Literal["cta", "cluster", "gpu", "sys"]
 
 _MEMORY_MODEL = needs(70)
 CACHE_HINTS = needs(80, 74)

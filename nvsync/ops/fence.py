@@ -12,7 +12,7 @@ from typing import Any, Literal
 from llvmlite import ir
 
 from nvsync.errors import BuilderError
-from nvsync.ops.access import Scope
+from nvsync.ops.access import ScopeName
 from nvsync.ops.addresses import tensor_map_address
 from nvsync.ops.builder import emits
 from nvsync.ops.emit import available, emit
@@ -75,7 +75,7 @@ def thread(
     b: ir.IRBuilder,
     *,
     sem: Literal["acq_rel", "sc", "acquire", "release"] = "acq_rel",
-    scope: Scope = "gpu",
+    scope: ScopeName = "gpu",
 ) -> ir.Value:
     """Releases before a relaxed store, and acquires after a relaxed load, among threads in `scope`.
 
@@ -135,14 +135,14 @@ def proxy_alias(b: ir.IRBuilder) -> ir.Value:
 
 
 @emits(_TENSORMAP_RELEASE)
-def proxy_tensormap_release(b: ir.IRBuilder, *, scope: Scope = "gpu") -> ir.Value:
+def proxy_tensormap_release(b: ir.IRBuilder, *, scope: ScopeName = "gpu") -> ir.Value:
     """Releases the thread's writes to tensor maps in global memory."""
     return emit(b, _TENSORMAP_RELEASE, scope=scope)
 
 
 @emits(_TENSORMAP_ACQUIRE)
 def proxy_tensormap_acquire(
-    b: ir.IRBuilder, tensor_map: ir.Value, *, scope: Scope = "gpu"
+    b: ir.IRBuilder, tensor_map: ir.Value, *, scope: ScopeName = "gpu"
 ) -> ir.Value:
     """Makes the thread's later tensor copies see what was released to `tensor_map`.
 

@@ -154,12 +154,12 @@ class Rewriting:
             if denies_barriers(attribute.text):
                 yield attribute.start, attribute.end, ""
             elif any(denies_barriers(each.text) for each in self._groups.get(attribute.text, ())):
-                # Other functions may share the group, so it gets a twin.
-                twin = f"#{int(attribute.text[1:]) + max(int(n[1:]) for n in self._groups) + 1}"
+                # Other functions may share the group, so it gets a copy.
+                copy = f"#{int(attribute.text[1:]) + max(int(n[1:]) for n in self._groups) + 1}"
                 kept = [e.text for e in self._groups[attribute.text] if not denies_barriers(e.text)]
                 if kept:
-                    self._appended[f"attributes {twin} = {{ {' '.join(kept)} }}"] = None
-                yield attribute.start, attribute.end, twin if kept else ""
+                    self._appended[f"attributes {copy} = {{ {' '.join(kept)} }}"] = None
+                yield attribute.start, attribute.end, copy if kept else ""
 
     @cached_property
     def _groups(self) -> dict[str, Sequence[Span]]:

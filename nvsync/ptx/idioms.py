@@ -28,7 +28,7 @@ _PURE_NAMES = """abs add addc and bfe bfi bfind bmsk brev clz cnot copysign cos 
 dp4a ex2 fma fns getctarank isspacep lg2 lop3 mad mad24 madc mapa max min mov mul mul24 neg not or
 popc prmt rcp rem rsqrt sad selp set setp shf shl shr sin slct sqrt sub subc szext tanh testp xor"""
 PURE = frozenset(_PURE_NAMES.split())
-CLOCKS = {
+TIMERS = {
     "%clock": 0, "%clock64": 0, "%clock_hi": 32,
     "%globaltimer": 0, "%globaltimer_lo": 0, "%globaltimer_hi": 32,
 }  # fmt: skip
@@ -118,7 +118,7 @@ def _timeouts(poll: Op) -> set[Literal["goes on", "traps"]]:
         return inside if op is not poll else ()
 
     def is_timer(op: Op) -> bool:
-        return _reads_clock(op) or op in closure(sources(op), sources)
+        return _reads_timer(op) or op in closure(sources(op), sources)
 
     for branch in (block.ops[-1] for block in latch.loop):
         exits = {op.block for op in branch.successors} - latch.loop - {latch}
@@ -169,7 +169,7 @@ def time_matters(routine: Routine, evaluate: Evaluate) -> bool:
     """Whether the clocks that a function reads decide more than how a wait loop idles."""
     facts = routine.facts
     if "time" not in facts:
-        timed = set(computed_from(routine, filter(_reads_clock, routine.ops)))
+        timed = set(computed_from(routine, filter(_reads_timer, routine.ops)))
         tests = filter(is_test, routine.ops)
         idle = set().union(*(wait_loop(op, evaluate) or () for op in tests))
         facts["time"] = any(
@@ -326,7 +326,7 @@ def _expression(routine: Routine, operand: Operand | None, depth: int = 0) -> ob
     if not isinstance(operand, model.Register) or depth == _DEEPEST_EXPRESSION:
         return operand
     writers = _writers(routine).get(routine.slots[operand.name], [])
-    if len(writers) != 1 or len(writers[0].writes) != 1 or _reads_clock(writers[0]):
+    if len(writers) != 1 or len(writers[0].writes) != 1 or _reads_timer(writers[0]):
         return operand
     instruction = writers[0].instruction
     if instruction.opcode not in PURE or instruction.guard:
@@ -335,8 +335,8 @@ def _expression(routine: Routine, operand: Operand | None, depth: int = 0) -> ob
     return sources[0] if instruction.opcode in ("mov", "cvta") else (instruction.mnemonic, *sources)
 
 
-def _reads_clock(op: Op) -> bool:
-    return any(isinstance(x, model.Special) and x.name in CLOCKS for x in op.instruction.operands)
+def _reads_timer(op: Op) -> bool:
+    return any(isinstance(x, model.Special) and x.name in TIMERS for x in op.instruction.operands)
 
 
 def _less_stored_data(op: Op) -> Iterable[int]:

@@ -21,7 +21,7 @@ def is_plain(task: Task) -> bool:
 def can_end(
     queue: Sequence[Task], needed: StreamClock, memory: Memory, limits: Limits
 ) -> list[Task]:
-    """The tasks up to `needed`, and all others that a trial run shows to end beside them."""
+    """The tasks up to `needed`, and all others that an unchecked run shows to end beside them."""
     batch = [*queue]
     while any(task.traits.listens and not includes_task(needed, task) for task in batch):
         stuck = _stuck(batch, memory, limits, _ENDS_OF_A_WAIT)

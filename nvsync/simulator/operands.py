@@ -215,7 +215,7 @@ class Decoder:
 
 
 def read_special(strand: Strand, name: str) -> Array:
-    if name in idioms.CLOCKS and idioms.time_matters(strand.op.routine, evaluator(strand)):
+    if name in idioms.TIMERS and idioms.time_matters(strand.op.routine, evaluator(strand)):
         strand.depends_on_timing("reads a clock")
     return specials.read(strand, name)
 

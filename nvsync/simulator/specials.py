@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nvsync.ptx.idioms import CLOCKS
+from nvsync.ptx.idioms import TIMERS
 from nvsync.simulator import memory
 from nvsync.simulator.lanes import WARP, Array
 from nvsync.simulator.state import Cta, Poll, Strand
@@ -76,17 +76,17 @@ _SCALARS: dict[str, Callable[[Cta], int | Array]] = {
 
 
 def is_known(name: str) -> bool:
-    return name in _SCALARS or name in CLOCKS or name[:-2] in _VECTORS
+    return name in _SCALARS or name in TIMERS or name[:-2] in _VECTORS
 
 
 def read(strand: Strand, name: str) -> Array:
     cta = strand.cta
-    if name in CLOCKS:
+    if name in TIMERS:
         cta.world.time_was_read = True
         if cta.world.schedule.hurries:
             cta.world.time = min(cta.world.time * 3 // 2, _END_OF_TIME)
         strand.poll(Poll(strand.op))
-        return np.array([cta.world.time >> CLOCKS[name]], np.uint64)
+        return np.array([cta.world.time >> TIMERS[name]], np.uint64)
     if name not in cta.specials:
         if name == "%smid":
             strand.depends_on_timing("reads %smid")

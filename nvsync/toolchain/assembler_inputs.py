@@ -58,7 +58,7 @@ class AssemblerInputs:
     def locate(
         self, message: LogLine, among: list[LogLine], pick: Callable[[Attempt], list[LogLine]]
     ) -> Location:
-        """A line of LLVM's PTX is traced through the message's twin in a compile with lines.
+        """A line of LLVM's PTX is traced through the same message in a compile with lines.
 
         `pick` takes from that attempt the list that `among` is of this one.
         """
@@ -69,9 +69,9 @@ class AssemblerInputs:
             return self.definitions(name[1])[0] if name else Location(self.names[0])
         if not self.is_generated(message):
             return self._at(message.input, message.line)
-        function, twins = self._at(0, message.line).function, pick(self._attempt_with_lines)
-        if function and len(twins) == len(among):
-            line = twins[among.index(message)].line
+        function, again = self._at(0, message.line).function, pick(self._attempt_with_lines)
+        if function and len(again) == len(among):
+            line = again[among.index(message)].line
             if source := ptx_text.source_at(self._ptx_with_lines, line):
                 return Location(*source, function=function)
         return self.definitions(function)[0] if function else Location(self.names[0])

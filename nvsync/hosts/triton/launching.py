@@ -20,7 +20,7 @@ from nvsync.simulator.aggregates import Packer
 from nvsync.simulator.lanes import Array
 
 # The autotuner's launches leave no results.
-in_trial = ContextVar("in_trial", default=False)
+in_tuning = ContextVar("in_tuning", default=False)
 # Of tensors on a GPU. A chain of dependent launches shares them, so that those can race.
 _copies: dict[int, Array] = {}
 
@@ -37,7 +37,7 @@ def check_launch(compiled: Any, programs: Dim3, handle: int, values: Sequence[An
     function, grid = library.kernels[kernel.name], kernel.grid(programs)
     if not kernel.is_dependent:
         _copies.clear()
-    allocations = Allocations(_copies, is_trial=in_trial.get())
+    allocations = Allocations(_copies, is_tuning=in_tuning.get())
     values = [*map(as_tensor, values)]
     try:
         arguments = kernel.arguments(values, allocations.view) + kernel.scratch(grid)
@@ -65,7 +65,7 @@ def check_launch(compiled: Any, programs: Dim3, handle: int, values: Sequence[An
             dependent=kernel.is_dependent,
             location=caller(),
         )
-    return allocations.is_on_gpu and not in_trial.get()
+    return allocations.is_on_gpu and not in_tuning.get()
 
 
 def _whole(value: Array | TensorMap, allocations: dict[int, Array]) -> Array:

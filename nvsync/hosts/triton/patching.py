@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from nvsync.hosts.intercepting import process
-from nvsync.hosts.triton.launching import check_launch, in_trial
+from nvsync.hosts.triton.launching import check_launch, in_tuning
 from nvsync.hosts.triton.tensors import as_tensor
 from nvsync.sessions import MULTIPROCESSORS
 from nvsync.target import MAX_THREADS
@@ -73,17 +73,17 @@ def _checked(launcher_of: Callable[[Any], Any]) -> property:
 
 
 def _with_file(key_of: Callable[[Any], str]) -> property:
-    """Triton's cache would give a kernel the line table of its twin in another file."""
+    """Triton's cache would give a kernel the line table of its like in another file."""
     return property(lambda jitted: key_of(jitted) + jitted.fn.__code__.co_filename)
 
 
 def _try_once(call: Callable[[], None], quantiles: Any = None) -> Any:
     """All take the same time, so the autotuner keeps the first configuration that compiles."""
-    token = in_trial.set(True)
+    token = in_tuning.set(True)
     try:
         return _run_once(call, quantiles=quantiles)
     finally:
-        in_trial.reset(token)
+        in_tuning.reset(token)
 
 
 def _run_once(fn: Callable[[], None], *_: Any, quantiles: Any = None, **options: Any) -> Any:

@@ -85,10 +85,10 @@ def create(call: Call, out: int) -> None:
 
 @models("cudaGraphClone")
 def clone(call: Call, out: int, graph: int) -> None:
-    twins = {node: GraphNode(node.work, node.device, []) for node in _graph(call, graph).nodes}
-    for node, twin in twins.items():
-        twin.after = [twins[each] for each in node.after]
-    call.give("Q", out, call.process.handle_for(CudaGraph([*twins.values()])))
+    clones = {node: GraphNode(node.work, node.device, []) for node in _graph(call, graph).nodes}
+    for node, clone in clones.items():
+        clone.after = [clones[each] for each in node.after]
+    call.give("Q", out, call.process.handle_for(CudaGraph([*clones.values()])))
 
 
 @models("cudaGraphDestroy")
