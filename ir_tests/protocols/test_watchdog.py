@@ -70,7 +70,7 @@ def test_another_launcher_learns_the_cta_and_thread():
 def test_the_checker_blames_the_same_lines(name, timeout):
     report = nvsync.check(hangs.build(name, timeout), grid=hangs.GRID)
     (deadlock,) = (finding for finding in report.errors if finding.kind == "deadlock")
-    assert marked_lines(name) <= {wait.location.line for wait in deadlock.sites}
+    assert marked_lines(name) <= {site.location.line for site in deadlock.sites}
 
 
 @pytest.mark.parametrize("stress", STRESSES, ids=lambda stress: stress.name)
