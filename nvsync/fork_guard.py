@@ -8,18 +8,35 @@ import _imp
 import os
 import sys
 import time
-from _thread import get_ident
+from _thread import RLock, get_ident
 from collections.abc import Callable
+from functools import cached_property
 from types import FrameType
 
-# An import, a cached property (which Python 3.11 locks), and the start of a worker process.
-_STEPS = ("_find_and_load", "_lock_unlock_module", "cached_property.__get__", "_Worker.__init__")
+# An import, and the start of a worker process. Each begins by taking the import lock.
+_STEPS = ("_find_and_load", "_lock_unlock_module", "_Worker.__init__")
 _PATIENCE_SECONDS = 10  # the step may itself be waiting for the thread that forks
 
 
 def guard_forks() -> None:
     release = _imp.release_lock
     os.register_at_fork(before=_await_steps, after_in_parent=release, after_in_child=release)
+    if sys.version_info < (3, 12):
+        os.register_at_fork(after_in_child=_renew_the_locks_of_cached_properties)
+
+
+def await_forks() -> None:
+    """Begins a step. A fork that has found this thread outside of one now comes first."""
+    _imp.acquire_lock()
+    _imp.release_lock()
+
+
+def _renew_the_locks_of_cached_properties() -> None:
+    ours = (module for name, module in [*sys.modules.items()] if name.startswith("nvsync."))
+    classes = {each for module in ours for each in vars(module).values() if isinstance(each, type)}
+    for member in (member for each in classes for member in vars(each).values()):
+        if isinstance(member, cached_property):
+            member.lock = RLock()  # type: ignore[attr-defined]
 
 
 def _await_steps() -> None:

@@ -4,6 +4,7 @@ import pytest
 
 from ir_tests.checker.snippets import check, codes
 from ir_tests.checker.test_litmus import ACQUIRE, LOAD, RELEASE, STORE
+from nvsync.checker import exploring
 
 OWN_CELL = "mov.u32 i, %ntid.x; mad.lo.u32 i, cta, i, t; mad.wide.u32 d, i, 4, x;"
 
@@ -158,7 +159,8 @@ def test_a_livelock_of_an_unfair_schedule_does_not_end_the_search():
     ],
     ids=["chain", "lock", "barrier"],
 )
-def test_steps_grow_with_the_grid_and_runs_do_not(body):
+def test_steps_grow_with_the_grid_and_runs_do_not(monkeypatch, body):
+    monkeypatch.setattr(exploring, "SHUFFLED_STEPS", 0)  # which a small launch would use up
     small, large = (check(body, grid=grid, block=1) for grid in (10, 50))
     assert small.ok and large.ok and large.schedules == small.schedules
     assert large.steps < 6 * small.steps

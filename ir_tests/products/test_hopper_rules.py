@@ -112,7 +112,7 @@ def inc(count):
         (roles(inc(240), inc(240), dec(24)), set()),
         (roles(dec(40), inc(240), inc(240)), {"deadlock"}),
         (roles("", inc(176), ""), {"deadlock"}),
-        (roles(SYNC + dec(24), inc(240) + SYNC, SYNC), {"deadlock"}),
+        (roles(SYNC + dec(24), inc(240) + SYNC, SYNC), {"deadlock", "split-barrier"}),
         (roles(dec(176), "", ""), {"bad-operand"}),
         (roles(inc(160), "", ""), {"bad-operand"}),
         (roles(dec(24) + inc(168), "", ""), {"setmaxnreg-overlap"}),

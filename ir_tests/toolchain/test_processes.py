@@ -176,6 +176,27 @@ def test_a_fork_during_another_threads_first_call(tmp_path, module, call):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_a_fork_while_another_thread_is_in_a_cached_property():
+    output = run_script("""
+        import os, signal, threading, types
+        from nvsync.ptx.flow import Routine
+        inside, done = threading.Event(), threading.Event()
+        class Slow:
+            def __iter__(self):
+                inside.set(), done.wait()
+                return iter(())
+        look = lambda blocks: Routine.returning.__get__(types.SimpleNamespace(blocks=blocks))
+        threading.Thread(target=look, args=[Slow()]).start()
+        inside.wait()
+        if not (child := os.fork()):
+            signal.alarm(20)
+            os._exit(len(look([])))
+        done.set()
+        print(os.waitpid(child, 0)[1])
+    """)
+    assert output == "0\n"
+
+
 def test_a_host_with_no_standard_streams_may_still_write_to_them():
     run_script("""
         import contextlib, os

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from nvsync.errors import ToolchainError
+from nvsync.fork_guard import await_forks
 from nvsync.toolchain.worker import receive, send
 
 # The worker runs this very copy of nvsync, whatever else its path holds.
@@ -78,6 +79,7 @@ def _search_path() -> list[str]:
 
 class _Worker:
     def __init__(self, tool: str) -> None:
+        await_forks()  # tempfile and subprocess take locks
         self.batch: CompileBatch | None = None
         try:
             with tempfile.TemporaryFile() as output:
