@@ -1,11 +1,15 @@
 """Faults that need several choices at once, among too many threads to try every order."""
 
+from dataclasses import replace
+
 import pytest
 
 from ir_tests.checker.snippets import check, codes
 from ir_tests.checker.test_litmus import ACQUIRE, LOAD
 from ir_tests.oracle.comparison import compare
+from ir_tests.oracle.faults import find_fault
 from ir_tests.oracle.generator import generate
+from ir_tests.oracle.programs import Atomic, If, Load, Until
 from nvsync.checker import exploring
 
 OTHERS = "setp.ne.u32 p, cta, 0; @p bra OTHERS;"
@@ -74,6 +78,35 @@ def test_a_fault_is_found_and_its_mended_form_passes(name):
     assert check(body.replace("HOLE", wrong), grid=6, block=1).verdict == "failed"
 
 
+ATOMIC_READS = ["add.u32 v, [AT], 0", "or.b32 v, [AT], w", "cas.b32 v, [AT], 77, 77"]
+
+
+@pytest.mark.parametrize("read", ATOMIC_READS)
+@pytest.mark.parametrize("grid", [6, 40])
+@pytest.mark.parametrize("fence", ["", "membar.gl;"])
+def test_an_atomic_that_only_reads_can_find_a_stale_sum(read, grid, fence):
+    body = f"""mov.u32 w, 0; red.gpu.add.u32 [x], 1; {fence} atom.gpu.add.u32 r, [flag], 1;
+        setp.ne.u32 p, r, {grid - 1}; @p ret; {fence} atom.gpu.{read.replace("AT", "x")};
+        setp.ne.u32 p, v, {grid}; @p trap;"""
+    assert codes(body, grid=grid, block=1) == (set() if fence else {"trap"})
+
+
+@pytest.mark.parametrize("read", ATOMIC_READS)
+@pytest.mark.parametrize("order", ["relaxed", "acq_rel"])
+def test_two_ctas_can_miss_each_others_atomic_unless_it_orders(read, order):
+    body = f"""mov.u32 w, 0; mov.u64 d, flag; mov.u64 e, y; @second mov.u64 d, y;
+        @second mov.u64 e, flag; mad.wide.u32 d, t, 4, d; mad.wide.u32 e, t, 4, e;
+        atom.{order}.gpu.exch.b32 r, [d], 1; atom.{order}.gpu.{read.replace("AT", "e")};
+        setp.eq.u32 p, v, 0; @p st.u32 [own], cta;"""
+    assert check(body, grid=2, block=32).ok == (order == "acq_rel")
+
+
+def test_a_poll_by_an_atomic_gets_past_its_stale_values():
+    body = """red.gpu.add.u32 [flag], 1;
+        L0: atom.gpu.add.u32 r, [flag], 0; setp.lt.u32 p, r, 24; @p bra L0;"""
+    assert codes(body, grid=8, block=3) == set()
+
+
 def test_the_tickets_of_a_warp_are_not_contiguous():
     body = """atom.global.add.u32 r, [flag], 1; redux.sync.min.u32 r, r, -1; add.u32 r, r, lane;
         mad.wide.u32 d, r, 4, x; st.global.u32 [d], t;"""
@@ -104,8 +137,23 @@ def test_the_same_check_makes_the_same_runs():
     assert first.steps == second.steps and first.schedules > 10
 
 
-def test_a_shuffled_run_is_an_execution_that_the_oracle_allows(monkeypatch):
+def with_atomic_reads(case):
+    def rewritten(statement):
+        if isinstance(statement, If | Until):
+            return replace(statement, body=tuple(map(rewritten, statement.body)))
+        match statement:
+            case Load((register,), cell, "relaxed" | "acquire" as order, scope):
+                return Atomic(register, cell, "add", 0, order, scope)
+        return statement
+
+    threads = [replace(x, body=tuple(map(rewritten, x.body))) for x in case.program.threads]
+    program = replace(case.program, threads=tuple(threads))
+    return replace(case, program=program, fault=find_fault(program))
+
+
+@pytest.mark.parametrize("variant", [replace, with_atomic_reads], ids=["loads", "atomic reads"])
+def test_a_shuffled_run_is_an_execution_that_the_oracle_allows(monkeypatch, variant):
     monkeypatch.setattr(exploring, "_FEW_THREADS", 0)
     monkeypatch.setattr(exploring, "SHUFFLED_STEPS", 600)
-    outcomes = [compare(generate(1, index)) for index in range(120)]
+    outcomes = [compare(variant(generate(1, index))) for index in range(120)]
     assert not [str(outcome) for outcome in outcomes if outcome.result == "false error"]

@@ -72,7 +72,13 @@ class Leads:
 
     def _stale(self, polls: set[Op]) -> Iterator[FollowUp]:
         """Loads find old values: beside waits that give up, then one by one, then all at once."""
-        loads = {op: pair for pair in self.pairs for op in pair if op.instruction.opcode == "ld"}
+        reads = {op: pair for pair in self.pairs for op in pair if idioms.only_reads(op)}
+        # A polling atomic adds a version with each look, so it would never get to a newer one.
+        loads = {
+            op: pair
+            for op, pair in reads.items()
+            if op.instruction.opcode == "ld" or op not in polls
+        }
         waits = [op for op in (*self.timed, *polls) if op.instruction.opcode in ("ld", "mbarrier")]
         if impatient := set(filter(idioms.can_give_up, waits)):
             yield FollowUp((Stubborn, len(impatient), len(loads)), Stubborn(impatient, loads), [])

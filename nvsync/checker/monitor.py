@@ -110,6 +110,10 @@ class Monitor:
     def is_running(self, actor: Actor) -> bool:
         return actor.roster in self._running
 
+    def may_release(self, write: Access) -> bool:
+        running = self._running[write.actor.roster]
+        return write.mode.releases or running.order.has_fenced or bool(running.patterns)
+
     def step(self, actor: Actor) -> Step:
         self.past.now += 2  # a vector releases just before itself
         return Step(actor, self.past.now)

@@ -31,6 +31,12 @@ class Policy(Schedule):
     def oldest(self, access: Access, cell: VersionedCell) -> int:
         return cell.oldest_for(self.monitor.order(access.actor), Step(access.actor, 0))
 
+    def oldest_to_read(self, access: Access, cell: VersionedCell) -> int:
+        """An atomic that releases cannot go before updates that have run: they would acquire."""
+        if access.mode.writes and self.monitor.may_release(access):
+            return len(cell.versions) - 1
+        return self.oldest(access, cell)
+
 
 class Reverse(Policy):
     """Tasks and clusters start from the last, and so do the lanes of an atomic."""
@@ -83,7 +89,7 @@ class Stale(Policy):
                 self._in_vain.get(poll, -1), self._last.get(reader, -1)
             )
             at = self._last[reader] = (
-                last if passed + 1 >= last else max(passed + 1, self.oldest(access, cell))
+                last if passed + 1 >= last else max(passed + 1, self.oldest_to_read(access, cell))
             )
             choices.append(Choice(last - at, cell.versions[at].data or b""))
         return choices

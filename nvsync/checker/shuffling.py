@@ -34,7 +34,11 @@ class Shuffle(Policy):
         # Lanes that part at every poll would never come together again, which costs many steps.
         self._splitting = {op for op in in_warps if seed % 3 and not idioms.is_poll(op)}
         # A watchdog's trap is not meant for a wait that is starved on purpose.
-        looks = (op for op in self._speeds if op.instruction.opcode in ("ld", "mbarrier"))
+        looks = (
+            op
+            for op in self._speeds
+            if idioms.only_reads(op) or op.instruction.opcode == "mbarrier"
+        )
         self._lags = {
             op: random.choice((0.0, 0.4, 0.8)) for op in looks if not idioms.has_watchdog(op)
         }
@@ -60,7 +64,7 @@ class Shuffle(Policy):
         return bits & sum(self._random.sample(parts, count))
 
     def chooses_at(self, op: Op) -> bool:
-        is_load = op.instruction.opcode == "ld" and op in self._lags
+        is_load = op in self._lags and op.instruction.opcode != "mbarrier"
         return self.chooses and (is_load or is_sequential(op.instruction))
 
     def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice]:
@@ -68,7 +72,7 @@ class Shuffle(Policy):
         for cell in self.cells(access):
             at = last = len(cell.versions) - 1
             if self._lags_now(access.actor):
-                at = self._random.randint(self.oldest(access, cell), last)
+                at = self._random.randint(self.oldest_to_read(access, cell), last)
             choices.append(Choice(last - at, cell.versions[at].data or b""))
         return choices
 

@@ -35,6 +35,8 @@ TIMERS = {
 _IDLE = PURE | {"bra", "nanosleep", LATCH}
 _STRONG = frozenset(("relaxed", "acquire", "release", "volatile", "mmio", "cg", "cv"))
 _BEFORE_CAS = ("ld", "fence", "membar")
+_ZEROS = (model.Integer(0), model.Float(0, 32), model.Float(0, 64))
+_KEPT_BY_ZERO = frozenset(("add", "or", "xor"))
 _LONGEST_WALK = 2000
 _DEEPEST_EXPRESSION = 6
 
@@ -77,6 +79,19 @@ def decides_a_branch(op: Op) -> bool:
 
 def is_poll(op: Op) -> bool:
     return op.in_loop and decides_a_branch(op)
+
+
+def only_reads(op: Op) -> bool:
+    """Whether it is a load, or an atomic that stands for one, such as `atomicAdd(p, 0)`."""
+    opcode, words = op.instruction.opcode, op.instruction.qualifiers
+    if opcode != "atom":
+        return opcode == "ld"
+    operands = op.instruction.operands[2:4]
+    given = [_expression(op.routine, x) for x in operands]
+    if "cas" in words:  # two copies of a register may have been taken at different times
+        compared = given if isinstance(given[0], model.Integer) else operands
+        return compared[0] == compared[1]
+    return given[0] in _ZEROS and not _KEPT_BY_ZERO.isdisjoint(words)
 
 
 def only_waits(latch: Op) -> bool:

@@ -43,7 +43,7 @@ def load(d: Decoder) -> Execute:
         is_chosen = mode.observes and world.schedule.chooses_at(op)
         if mode.scope:
             communicate(strand, pieces)
-        for buffer, lanes, offsets in _by_offset(pieces) if is_chosen else pieces:
+        for buffer, lanes, offsets in by_offset(pieces) if is_chosen else pieces:
             values, reasons = buffer.load(offsets, dtype, len(writers))
             if buffer.region.space in COMMON_SPACES:
                 event = describe(strand, buffer, lanes, offsets, size, mode)
@@ -205,7 +205,7 @@ def combined(pieces: Sequence[Loaded]) -> tuple[Array, Array | None]:
     return np.ascontiguousarray(register), unknown
 
 
-def _by_offset(pieces: Sequence[Piece]) -> list[Piece]:
+def by_offset(pieces: Sequence[Piece]) -> list[Piece]:
     return [
         (buffer, part, np.array(offset))
         for buffer, lanes, offsets in pieces

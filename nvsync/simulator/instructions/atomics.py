@@ -151,12 +151,12 @@ class _Atomic:
         access.communicate(strand, pieces)
         if self._compares:
             strand.cta.cohort.dissolve()
-        results = []
-        for piece in pieces:
+        results, is_chosen = [], strand.cta.world.schedule.chooses_at(strand.op)
+        for piece in access.by_offset(pieces) if is_chosen else pieces:
             if piece[0].region.space not in access.COMMON_SPACES:
                 message = f"an atomic cannot update {piece[0].region.name}"
                 raise Fault("wrong-space", message, bits=piece[1].bits)
-            if (result := self._take_turns(strand, piece)) is None:
+            if (result := self._take_turns(strand, piece, is_chosen)) is None:
                 return hold(strand)
             results.append(result)
         for write, loaded in zip(self._writers, zip(*results, strict=True), strict=False):
@@ -164,7 +164,9 @@ class _Atomic:
         strand.note_store()
         return None
 
-    def _take_turns(self, strand: Strand, piece: Piece) -> list[access.Loaded] | None:
+    def _take_turns(
+        self, strand: Strand, piece: Piece, is_chosen: bool
+    ) -> list[access.Loaded] | None:
         (buffer, lanes, offsets), world, dtype = piece, strand.cta.world, self._dtype
         order = np.s_[..., :: -1 if world.schedule.reverses else 1]
         operands = [[lanes.each(read(strand))[order] for read in each] for each in self._readers]
@@ -174,7 +176,7 @@ class _Atomic:
         event = access.describe(strand, buffer, lanes, offsets, self._size, self._mode)
         event = event._replace(found=access.columns(held) if is_known else ())
         choices = None
-        if world.schedule.goes_singly and is_known:
+        if is_chosen and is_known:
             expected = operands[0][0].tobytes() if self._compares else None
             if (choices := world.schedule.choose(event, expected)) is None:
                 return None
@@ -194,7 +196,10 @@ class _Atomic:
                 reasons = self._update.carry_out(buffer, cells, left, unknown)
             elif choices and choices[at].back == PROMISED:
                 world.schedule.owes(left.tobytes(), partial(buffer.store, cells, [left], [None]))
-            if found.tobytes() != left.tobytes() or unknown is not None or choices:
+            # After an old value, the next look may find a newer one.
+            is_stale = older is not None and older.tobytes() != event.found[at].tobytes()
+            is_news = is_stale or (choices and world.schedule.goes_singly)
+            if found.tobytes() != left.tobytes() or unknown is not None or is_news:
                 access.note_write(strand, buffer, cells, dtype.itemsize, unknown)
             written.append(left[order])
             results.append((lanes, found[order], None if reasons is None else reasons[order]))
