@@ -57,7 +57,16 @@ def test_values_are_unknown_lane_by_lane_and_harmless_as_data(body):
 
 
 @pytest.mark.parametrize(
-    "body", ["st.glboal.u32 [own], t;", "fence.proxy.fabric::generic.release.sys;"]
+    "body",
+    [
+        "st.glboal.u32 [own], t;",
+        "fence.proxy.fabric::generic.release.sys;",
+        "movmatrix.sync.aligned.m8n8.trans.later.b16 r, t;",
+        "mma.sync.aligned.m8n8k16.row.col.later.s32.s8.s8.s32 {r, s}, {t}, {t}, {t, t};",
+        "wmma.store.d.sync.aligned.row.m8n8k32.later.s32 [x], {t, t};",
+        "tensormap.replace.tile.rank.later.b1024.b32 [x], 1;",
+        "@leader wgmma.commit_group.later.sync.aligned;",
+    ],
 )
 def test_a_modifier_that_is_not_modelled_is_not_passed_over(body):
     assert [f.code for f in nvsync.check(kernel(body), block=64).findings] == ["unmodelled"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
 from nvsync.ptx.effects import TCGEN05, Mode, Scope
@@ -21,20 +20,12 @@ from nvsync.simulator.operands import Decoder, Execute
 from nvsync.simulator.problems import Fault
 from nvsync.simulator.state import Strand
 
-_MODELLED = re.compile(
-    r"sync|aligned|b32|b64|cta_group::[12]|shared(::cta|::cluster)?|down"
-    r"|mbarrier::arrive::one|multicast::cluster"
-    r"|(16x(64|128|256)|32x32)b|16x32bx2|x\d+|(un)?pack::16b|red|min|max|abs|NaN|[fus]32"
-    r"|(128x(128|256)|4x256|(32|64)x128)b|warpx(2::02_13|2::01_23|4)|b8x16|b6x16_p32|b4x16_p64"
-    r"|sp|ws|kind::(f16|tf32|f8f6f4|i8|mxf8f6f4|mxf4|mxf4nvf4)|block_scale|scale_vec::[124]X"
-    r"|block(16|32)|collector::(a|b[0-3])::(fill|use|lastuse|discard)"
-)
 _ARRIVAL = Mode(scope=Scope.CLUSTER)
 
 
 def tcgen05(d: Decoder) -> Execute:
     prepare = _PREPARE.get(d.words[0])
-    if prepare is None or not all(map(_MODELLED.fullmatch, d.words[1:])):
+    if prepare is None:
         raise d.unmodelled()
     if d.has("cta_group::1", "cta_group::2") and len(d.program.traits.cta_groups) > 1:
         message = "the kernel's tcgen05 instructions have both cta_group::1 and cta_group::2"
