@@ -461,6 +461,13 @@ def test_memory_that_the_kernel_guards_is_left_alone_and_named(name):
     assert verdict(text) == "verified"
 
 
+def test_a_new_barrier_keeps_clear_of_ids_that_are_computed():
+    named = asm("bar.sync $0, 32;", "i32 %warp", constraints="r")
+    placed = nvsync.place_barriers(kernel(WRITE, READ, "%warp = lshr i32 %t, 5", named))
+    assert [each.scope for each in placed.added] == ["cta"] and "(i32 15)" in placed.text
+    assert verdict(placed.text) == "verified"
+
+
 def test_an_mbarrier_is_initialised_before_it_is_used():
     placed = nvsync.place_barriers(kernel(INIT, WRITE, ARRIVE, WAIT, READ))
     assert [each.memory for each in placed.added] == ["b"]

@@ -44,6 +44,7 @@ from nvsync.placement.terms import Term
 from nvsync.placement.threads import WARP_SIZE
 from nvsync.placement.values import Values
 
+BARRIER_IDS = range(16)
 _ACCESSES = frozenset(["load", "store", "atomicrmw", "cmpxchg"])
 _COMMUTATIVE = {
     **{op: op for op in ("add", "and", "or", "xor", "min", "max", "umin", "umax")},
@@ -89,7 +90,7 @@ class Effects:
         self._mentions: dict[IrFunction, Counter[str]] = {}
         self.left_alone: dict[tuple[MemoryObject, str], IrInstruction] = {}  # with what guards it
         self.unseen: list[IrInstruction] = []  # the calls that are not followed
-        self.counted_ids: set[int | None] = set()  # of the barriers that only some threads use
+        self.counted_ids: set[int] = set()  # of the barriers that only some threads use
 
     def of(self, node: FlowNode, instruction: IrInstruction) -> Sequence[PathStep]:
         opcode = instruction.opcode
@@ -412,7 +413,7 @@ class Effects:
             if not guard.spread or "aligned" in qualifiers or operation.opcode == "bar":
                 return steps
             return handover("barriers in branches", number, True, True)[:1] + steps
-        self.counted_ids.add(number)
+        self.counted_ids.update(each for each in BARRIER_IDS if name.lo <= each <= name.hi)
         return handover("named barriers", number, True, waits)
 
 

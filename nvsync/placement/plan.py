@@ -9,6 +9,7 @@ from nvsync.ir.cfg import closure
 from nvsync.passes.effects import CLOBBER
 from nvsync.passes.program import IrProgram
 from nvsync.placement.conflicts import may_overlap
+from nvsync.placement.effects import BARRIER_IDS
 from nvsync.placement.hazards import Hazard, Hazards
 from nvsync.placement.kernels import KernelAnalysis
 from nvsync.placement.memories import ANY_SHARED, MemoryObject, Variables
@@ -16,8 +17,6 @@ from nvsync.placement.steps import IN_CTA, AccessStep, BarrierPoint, narrow
 from nvsync.placement.thinning import Thinning
 from nvsync.placement.threads import BlockSizes
 from nvsync.placement.unmendable import Unmendable, find_unmendable
-
-_BARRIER_IDS = range(16)
 
 
 class Addition(NamedTuple):
@@ -89,7 +88,7 @@ class BarrierPlan:
     def _free_barrier_id(self) -> int:
         """A barrier cannot count all threads and some of them at once."""
         taken = {number for kernel in self.kernels for number in kernel.effects.counted_ids}
-        free = [each for each in _BARRIER_IDS if each not in taken]
+        free = [each for each in BARRIER_IDS if each not in taken]
         return free[-1] if free and 0 in taken else 0
 
     def _protect_from_pruning(self) -> None:
