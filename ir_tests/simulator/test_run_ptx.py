@@ -172,6 +172,22 @@ def test_lanes_take_a_lock_in_turn():
     assert codes(inside + STORE, schedules=2) == set()
 
 
+@pytest.mark.parametrize(
+    ("lap", "expected"),
+    [
+        ("setp.eq.u32 p, i, 0; @p atom.add.u32 r, [flag], 1; COUNT", set()),
+        ("ld.relaxed.gpu.u32 r, [flag]; COUNT", set()),
+        ("ld.relaxed.gpu.u32 r, [flag]; setp.ne.u32 q, r, 0; @q bra ON; COUNT", set()),
+        ("ld.relaxed.gpu.u32 r, [flag]; add.u32 i, i, r;", {"warp-waits-for-itself"}),
+    ],
+)
+def test_a_loop_that_a_counter_ends_does_not_wait_for_its_warp(lap, expected):
+    body = f"""mov.u32 i, 0; mov.u32 r, 0; @first bra ON;
+        L0: {lap.replace("COUNT", "add.u32 i, i, 1;")} setp.lt.u32 p, i, 9; @p bra L0;
+        ON: red.add.u32 [flag], 1; st.u32 [own], r;"""
+    assert codes(body, block=2) == expected
+
+
 def test_launch_control_hands_out_every_cta_once():
     body = """@first mbarrier.init.shared.b64 [full], 1; mov.u32 i, 0; .reg .b128 answer;
         WORK: mad.wide.u32 d, cta, 4, x; red.add.u32 [d], 1;

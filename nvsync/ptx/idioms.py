@@ -119,6 +119,22 @@ def has_watchdog(poll: Op) -> bool:
     return _timeouts(poll) == {"traps"}
 
 
+def is_counted(latch: Op, polls: Iterable[Op]) -> bool:
+    """Whether a counter leads out of this loop and on, whatever these polls find."""
+    routine, loop, writers = latch.routine, latch.block.loop, _writers(latch.routine)
+
+    def sources(op: Op) -> Iterable[Op]:
+        return (w for slot in op.reads for w in writers.get(slot, ()) if w.block in loop)
+
+    def counts(op: Op) -> bool:
+        return op.instruction.opcode in ("add", "sub") and op in closure(sources(op), sources)
+
+    ways_on = routine.returning - loop - {latch.block}
+    exits = (block.ops[-1] for block in loop if not ways_on.isdisjoint(block.successors))
+    conditions, looks = (closure([branch], sources) for branch in exits), set(polls)
+    return any(looks.isdisjoint(ops) and any(map(counts, ops)) for ops in conditions)
+
+
 def _timeouts(poll: Op) -> set[Literal["goes on", "traps"]]:
     """What a thread does after each way out of a poll's loop that laps or a clock decide."""
     routine, writers = poll.routine, _writers(poll.routine)

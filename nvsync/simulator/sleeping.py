@@ -185,7 +185,8 @@ def _warn_of_own_warp(writer: Strand, buffer: Buffer, offsets: Array) -> None:
         if not (mates and isinstance(sleep, Sleep) and sleep.strand is spinner):
             continue
         polls = (poll for poll in sleep.polls if poll.buffer is buffer and poll.values is not None)
-        if any(np.isin(poll.offsets, offsets).any() for poll in polls):
+        is_awaited = any(np.isin(poll.offsets, offsets).any() for poll in polls)
+        if is_awaited and not idioms.is_counted(spinner.op, (poll.op for poll in sleep.polls)):
             problem = Problem(
                 "warp-waits-for-itself",
                 "lanes spin until another lane of their warp writes, outside their loop; "
