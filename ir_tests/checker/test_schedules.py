@@ -164,3 +164,11 @@ def test_steps_grow_with_the_grid_and_runs_do_not(monkeypatch, body):
     small, large = (check(body, grid=grid, block=1) for grid in (10, 50))
     assert small.ok and large.ok and large.schedules == small.schedules
     assert large.steps < 6 * small.steps
+
+
+@pytest.mark.parametrize("start", [0, 4, 16])
+@pytest.mark.parametrize(("cell", "races"), [(-1, False), (0, True), (4095, True), (4096, False)])
+def test_a_grid_that_stores_one_stretch_races_up_to_its_ends(start, cell, races):
+    body = f"""{OWN_CELL} st.u32 [d+{16 + start}], t;
+        setp.eq.u32 p, i, 2000; @p ld.u32 v, [x+{16 + start + 4 * cell}];"""
+    assert codes(body, grid=32, block=128) == ({"data-race"} if races else set())

@@ -89,6 +89,8 @@ class Order(Forked):
         self.signals: dict[object, tuple[Step, Mode]] = {}
         self._fenced: dict[tuple[int, Scope, Plane], Partition[Snapshot]] = {}
         self._observed: dict[tuple[int, Scope], Partition[Clock]] = {}  # for a fence to acquire
+        # Own stamps, a plane, and the two together: a loop mostly releases the same proxy fences.
+        self._last_merges: dict[tuple[Plane, int, int], tuple[Array, Node, Node]] = {}
 
     def enrol(self, roster: Roster) -> None:
         self.roster, self.keys = roster, roster.clusters + self.first_key
@@ -328,7 +330,11 @@ class Order(Forked):
                 known = self._with_mates(planes.get(plane, NOTHING), held, rank, bits)
                 planes |= {} if known is NOTHING else {plane: known}
             elif plane != VISIBLE:
-                planes[plane] = self._with_own(planes.get(plane, NOTHING), held, 0, rank, select)
+                known, last = planes.get(plane, NOTHING), self._last_merges.get((plane, rank, bits))
+                if not last or last[0] is not held or last[1] is not known:
+                    last = held, known, self._with_own(known, held, 0, rank, select)
+                    self._last_merges[plane, rank, bits] = last
+                planes[plane] = last[2]
         return Node(planes, clock)
 
     def _with_own(

@@ -63,6 +63,14 @@ class AccessRecord:
     def offsets(self) -> Array:
         return self._columns if self._rows is None else self._columns + self._rows
 
+    def stretches(self) -> tuple[Array, int]:
+        """The offsets of the bytes that it touches, and how many follow each."""
+        columns, rows, size = self._columns, self._rows, self.size
+        width = len(columns) * size
+        if rows is not None and _goes_up_by(columns, size) and _goes_up_by(rows, width):
+            return columns[:1], len(rows) * width
+        return self.offsets.ravel(), size
+
     @property
     def step(self) -> Step:
         return Step(self.actor, self.stamp)
@@ -231,6 +239,10 @@ def _ranges(ranked: Array, size: int, others: Array, other_size: int) -> tuple[A
 def _are_distinct(columns: bytes, rows: bytes) -> bool:
     flat = np.sort(np.add.outer(np.frombuffer(rows, int), np.frombuffer(columns, int)), None)
     return bool((flat[1:] > flat[:-1]).all())
+
+
+def _goes_up_by(values: Array, step: int) -> bool:
+    return bool((values[1:] - values[:-1] == step).all())
 
 
 def _same(first: Array | None, second: Array | None) -> bool:

@@ -146,7 +146,7 @@ class Shadow(Forked):
             self._most = 2 * len(self._histories) + _FEW
 
     def _cells(self, record: AccessRecord) -> slice | Array:
-        offsets, size = record.offsets.ravel(), record.size
+        offsets, size = record.stretches()
         # Threads' own accesses are aligned to their size. Copies and fragments need not be.
         is_aligned = not record.is_async and record.mode.span == 1 and len(offsets) > 1
         fit = (
