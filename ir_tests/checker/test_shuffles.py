@@ -78,6 +78,33 @@ def test_a_fault_is_found_and_its_mended_form_passes(name):
     assert check(body.replace("HOLE", wrong), grid=6, block=1).verdict == "failed"
 
 
+# As CUB's look-back keeps a status beside a prefix.
+TILE_STATE = f"""{OTHERS} mov.b64 d, 1; mov.b64 e, 7; st.relaxed.gpu.v2.b64 [x], {{d, e}}; ret;
+    OTHERS: ld.relaxed.gpu.v2.b64 {{d, e}}, [x]; setp.eq.u64 p, d, 0; @p bra OTHERS;
+    setp.ne.u64 p, e, 7; @p trap;"""
+
+
+def test_a_fault_behind_a_torn_wide_vector_is_a_warning():
+    report = check(TILE_STATE, grid=6, block=1)
+    (finding,) = report.findings
+    assert report.ok and finding.code == "torn-vector"
+    instructions = [site.instruction for site in finding.sites]
+    assert all(map(str.__contains__, instructions, ["ld.relaxed", "st.relaxed", "trap"]))
+
+
+def test_halves_that_are_stored_apart_are_no_torn_vector():
+    apart = "st.relaxed.gpu.b64 [x+8], e; st.relaxed.gpu.b64 [x], d;"
+    body = TILE_STATE.replace("st.relaxed.gpu.v2.b64 [x], {d, e};", apart)
+    assert codes(body, grid=6, block=1) == {"trap"}
+
+
+def test_a_torn_vector_hides_no_other_fault():
+    body, right, wrong = CASES["the last CTA's stale sum"]
+    both = TILE_STATE.replace("[x]", "[y]").replace("ret;", "bra SUM;") + "SUM:" + body
+    assert codes(both.replace("HOLE", right), grid=6, block=1) == {"torn-vector"}
+    assert "trap" in codes(both.replace("HOLE", wrong), grid=6, block=1)
+
+
 ATOMIC_READS = ["add.u32 v, [AT], 0", "or.b32 v, [AT], w", "cas.b32 v, [AT], 77, 77"]
 
 

@@ -13,7 +13,7 @@ from nvsync.checker.monitor import Monitor
 from nvsync.checker.outcome import FEW_ACCESSES, JointStore, OpPair, RunOutcome
 from nvsync.checker.past import Past
 from nvsync.checker.policies import Policy
-from nvsync.checker.shuffling import Shuffle
+from nvsync.checker.shuffling import Shuffle, torn_vector
 from nvsync.checker.timeline import Event, Timeline
 from nvsync.checker.twin_run import TwinRun
 from nvsync.ptx.flow import Op
@@ -22,7 +22,7 @@ from nvsync.simulator.codes import CLASSES
 from nvsync.simulator.lanes import WARP
 from nvsync.simulator.machine import Limits, Machine
 from nvsync.simulator.memory import Memory, RunResults
-from nvsync.simulator.problems import Problem, count
+from nvsync.simulator.problems import Party, Problem, count
 from nvsync.simulator.schedule import Infeasible
 from nvsync.simulator.tasks import Task
 
@@ -116,6 +116,7 @@ class _BatchRuns:
         self._followed: set[object] = set()
         self._alike: dict[JointStore, Problem | None] = {}
         self._is_settled = False  # by an error that other schedules need not explain
+        self._tears_wide = True  # until that has led to a fault
 
     def explore(self, listener: events.Listener | None) -> tuple[RunResults, Past]:
         found, plain = self.found, Policy()
@@ -159,8 +160,10 @@ class _BatchRuns:
         shuffled.add(key)
         seed, budget = 0, found.steps + self._explorer.shuffled_steps
         while self._may_run() and (seed < _FEWEST_SHUFFLES or found.steps < budget):
-            self._run(Shuffle(seed, leads.ops, leads.in_warps))
-            seed, budget = seed + 1, budget - _STEPS_TO_START
+            tears_wide = self._tears_wide
+            self._run(Shuffle(seed, leads.ops, leads.in_warps, tears_wide=tears_wide))
+            if tears_wide == self._tears_wide:  # or else the same lots are drawn with whole vectors
+                seed, budget = seed + 1, budget - _STEPS_TO_START
         self._follow_leads()
 
     def _try_all(self, strong: list[tuple[Task, int, int]]) -> None:
@@ -202,7 +205,12 @@ class _BatchRuns:
     ) -> tuple[Machine, RunResults]:
         explorer, found, is_first = self._explorer, self.found, not self.found.runs
         problems: list[Problem] = []
-        outcome = RunOutcome(problems.append if isinstance(policy, Exhaustive) else self._report)
+
+        def report(problem: Problem) -> None:
+            is_held = policy.tear or isinstance(policy, Exhaustive)
+            (problems.append if is_held else self._report)(problem)
+
+        outcome = RunOutcome(report)
         policy.monitor = Monitor(self._tasks, explorer.past, outcome, policy.chooses)
         timeline = Timeline() if self._draws and found.is_clean else None
         follow = policy.follow if isinstance(policy, Exhaustive) else policy.monitor
@@ -216,6 +224,9 @@ class _BatchRuns:
             results = explorer.memory.rewind()
         if policy.hurries:  # a watchdog may then bite
             faults = [fault for fault in faults if fault.code not in ("trap", "deadlock")]
+        found.runs, found.steps = found.runs + 1, found.steps + machine.steps
+        if policy.tear and self._blames_tear(policy.tear, problems + faults):
+            return machine, results
         if not (isinstance(policy, Exhaustive) and policy.has_promises):
             for problem in problems:
                 self._report(problem)
@@ -229,7 +240,6 @@ class _BatchRuns:
             found.timeline = tuple(timeline.events)
         found.faults = faults if is_first else found.faults
         found.dependence = found.dependence or outcome.dependence
-        found.runs, found.steps = found.runs + 1, found.steps + machine.steps
         self._leads.add(outcome)
         self._alike |= {
             store: warning or self._alike.get(store)
@@ -237,6 +247,15 @@ class _BatchRuns:
             if store[0] not in outcome.refuted
         }
         return machine, results
+
+    def _blames_tear(self, tear: list[Party], problems: list[Problem]) -> bool:
+        """Shipped code trusts a wide vector, so what follows a torn one is a warning."""
+        for problem in problems:
+            if CLASSES[problem.code][1] != "warning" and problem.code != "step-limit":
+                self._report(torn_vector(tear, problem))
+                self._tears_wide = False
+                return True
+        return False
 
     def _report(self, problem: Problem, *, stops: bool = False) -> None:
         """An overrun says that another schedule differs, so that shows what comes of it."""

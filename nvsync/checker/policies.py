@@ -11,6 +11,7 @@ from nvsync.ptx.effects import is_sequential
 from nvsync.ptx.flow import Op
 from nvsync.simulator.events import Access, Actor, MBarrierRef
 from nvsync.simulator.lanes import WARP
+from nvsync.simulator.problems import Party
 from nvsync.simulator.schedule import Choice, Schedule
 
 
@@ -18,6 +19,9 @@ class Policy(Schedule):
     """A schedule that can look at what the threads know."""
 
     monitor: Monitor
+    tear: list[Party] | None = (
+        None  # the first load that found part of a wide vector, and its store
+    )
 
     def cells(self, access: Access) -> Iterator[VersionedCell]:
         """Of each element, for threads at one address."""

@@ -11,21 +11,27 @@ from random import Random
 
 from nvsync.checker.ordering import Step
 from nvsync.checker.policies import Policy
+from nvsync.checker.versions import VersionedCell
 from nvsync.ptx import idioms
 from nvsync.ptx.effects import is_sequential
 from nvsync.ptx.flow import Op
 from nvsync.simulator.events import Access, Actor, MBarrierRef
 from nvsync.simulator.lanes import units
+from nvsync.simulator.problems import Party, Problem
 from nvsync.simulator.schedule import Choice
 
 _PARTS = 4  # into which the threads at one instruction are split, at most
 _DRAWS = 16  # after which an instruction goes however slow it is
+_WIDE = 16  # bytes of a vector that CUB trusts to be one access, for want of so wide a scalar
 
 
 class Shuffle(Policy):
     """Each instruction draws how slow it is, and how often it finds an old value."""
 
-    def __init__(self, seed: int, ops: Iterable[Op], in_warps: Iterable[Op]) -> None:
+    def __init__(
+        self, seed: int, ops: Iterable[Op], in_warps: Iterable[Op], *, tears_wide: bool
+    ) -> None:
+        self._tears_wide = tears_wide
         random = self._random = Random(seed)
         self._speeds = {op: random.choice((1.0, 1.0, 0.25, 0.05)) for op in ops}
         self._persistence = random.choice((0.0, 0.5, 0.8))
@@ -68,13 +74,19 @@ class Shuffle(Policy):
         return self.chooses and (is_load or is_sequential(op.instruction))
 
     def choose(self, access: Access, expected: bytes | None) -> Sequence[Choice]:
-        choices = []
-        for cell in self.cells(access):
-            at = last = len(cell.versions) - 1
+        found = {cell: len(cell.versions) - 1 for cell in self.cells(access)}
+        newest = dict(found)
+        for cell, last in newest.items():
             if self._lags_now(access.actor):
-                at = self._random.randint(self.oldest_to_read(access, cell), last)
-            choices.append(Choice(last - at, cell.versions[at].data or b""))
-        return choices
+                found[cell] = self._random.randint(self.oldest_to_read(access, cell), last)
+        if access.size == _WIDE and (writer := _torn_writer(found)):
+            if not self._tears_wide:
+                found = newest
+            elif not self.tear:
+                self.tear = [access.actor.party("reading"), writer.party("writing")]
+        return [
+            Choice(newest[cell] - at, cell.versions[at].data or b"") for cell, at in found.items()
+        ]
 
     def is_late(self, actor: Actor, mbarrier: MBarrierRef) -> bool:
         phases = self.monitor.phases(actor.roster, mbarrier)
@@ -82,3 +94,16 @@ class Shuffle(Policy):
 
     def _lags_now(self, actor: Actor) -> bool:
         return self._random.random() < self._lags.get(actor.op, 0.0)
+
+
+def _torn_writer(found: dict[VersionedCell, int]) -> Actor | None:
+    """Who stored a vector of which a load finds one element, beside an older value of another."""
+    writers = [writer for cell, at in found.items() if (writer := cell.versions[at].writer)]
+    missed = (version.writer for cell, at in found.items() for version in cell.versions[at + 1 :])
+    return next((each.step.actor for later in missed for each in writers if each is later), None)
+
+
+def torn_vector(tear: list[Party], consequence: Problem) -> Problem:
+    message = f"a load can find only part of a 16-byte vector, and then {consequence.message}"
+    cure = "each element is an access of its own: load and store one .b128"
+    return Problem("torn-vector", message, cure, [*tear, *consequence.parties])

@@ -112,6 +112,7 @@ CLASSES: dict[str, tuple[ProblemKind, Severity, str]] = {
         "Several warps store one value to one address, by one instruction.",
     ),
     "shuffle-hand-over": ("race", "warning", "Only a shuffle or a vote orders two accesses."),
+    "torn-vector": ("race", "warning", "A fault follows if a load finds part of a 16-byte vector."),
     "narrow-arrival": (
         "race",
         "warning",
