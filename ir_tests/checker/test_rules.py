@@ -287,3 +287,32 @@ def test_the_active_mask_after_a_branch_need_not_be_the_whole_warp(join, expecte
         st.shared.u32 [slot], t; activemask.b32 r; bar.warp.sync r;
         xor.b32 s, slot, 4; ld.shared.u32 v, [s];"""
     assert codes(body, block=32) == expected
+
+
+# CTA 0 reads a tile and raises a flag. CTA 1 then overwrites the tile, as in compaction in place.
+IN_PLACE = """@second bra LATER; {read} @first st.{release}.gpu.u32 [flag], 1; ret;
+    LATER: ld.{acquire}.gpu.u32 r, [flag]; setp.eq.u32 p, r, 0; @p bra LATER; st.u32 [own], t;"""
+STAGED = "ld.u32 v, [own]; st.shared.u32 [slot], v; bar.sync 0;"
+
+
+@pytest.mark.parametrize(
+    ("read", "expected"),
+    [
+        (STAGED, "relaxed-reuse"),
+        ("ld.u32 v, [own]; bar.sync 0; st.shared.u32 [slot], v;", "weak-ordering"),
+        ("ld.u32 v, [own]; @first st.shared.u32 [slot], v; bar.sync 0;", "weak-ordering"),
+        ("ld.u32 v, [own]; mov.u32 v, 0; st.shared.u32 [slot], v; bar.sync 0;", "weak-ordering"),
+        ("st.u32 [own], t; st.shared.u32 [slot], t; bar.sync 0;", "weak-ordering"),
+    ],
+)
+def test_a_relaxed_flag_frees_only_what_was_copied_to_shared_memory(read, expected):
+    assert codes(IN_PLACE.format(read=read, release="relaxed", acquire="relaxed"), grid=2) == {
+        expected
+    }
+    assert not codes(IN_PLACE.format(read=read, release="release", acquire="acquire"), grid=2)
+
+
+def test_a_copy_to_shared_memory_with_no_barrier_frees_nothing():
+    read = STAGED.removesuffix("bar.sync 0;")
+    body = IN_PLACE.format(read=read, release="relaxed", acquire="relaxed")
+    assert codes(body, grid=2, block=1) == {"weak-ordering"}

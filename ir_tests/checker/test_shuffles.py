@@ -61,13 +61,6 @@ CASES = {
         "membar.gl;",
         "",
     ),
-    "a flag and its value, torn": (
-        f"""{OTHERS} mov.b64 d, {{1, 7}}; st.relaxed.gpu.b64 [y], d;
-        st.relaxed.gpu.v2.b32 [x], {{1, 7}}; ret;
-        OTHERS: HOLE setp.eq.u32 p, v, 0; @p bra OTHERS; setp.ne.u32 p, w, 7; @p trap;""",
-        "ld.relaxed.gpu.b64 d, [y]; mov.b64 {v, w}, d;",
-        "ld.relaxed.gpu.v2.b32 {v, w}, [x];",
-    ),
 }
 
 
@@ -82,14 +75,27 @@ def test_a_fault_is_found_and_its_mended_form_passes(name):
 TILE_STATE = f"""{OTHERS} mov.b64 d, 1; mov.b64 e, 7; st.relaxed.gpu.v2.b64 [x], {{d, e}}; ret;
     OTHERS: ld.relaxed.gpu.v2.b64 {{d, e}}, [x]; setp.eq.u64 p, d, 0; @p bra OTHERS;
     setp.ne.u64 p, e, 7; @p trap;"""
+NARROW_STATE = (
+    TILE_STATE.replace("64", "32")
+    .replace(" d,", " v,")
+    .replace("{d, e}", "{v, w}")
+    .replace(" e,", " w,")
+)
 
 
-def test_a_fault_behind_a_torn_wide_vector_is_a_warning():
-    report = check(TILE_STATE, grid=6, block=1)
+@pytest.mark.parametrize("body", [TILE_STATE, NARROW_STATE], ids=["16 bytes", "8 bytes"])
+def test_a_fault_behind_a_torn_vector_is_a_warning(body):
+    report = check(body, grid=6, block=1)
     (finding,) = report.findings
     assert report.ok and finding.code == "torn-vector"
     instructions = [site.instruction for site in finding.sites]
     assert all(map(str.__contains__, instructions, ["ld.relaxed", "st.relaxed", "trap"]))
+
+
+def test_a_scalar_is_never_torn():
+    body = NARROW_STATE.replace("v2.b32 [x], {v, w}", "b64 [x], 0x700000001")
+    body = body.replace("v2.b32 {v, w}, [x];", "b64 d, [x]; mov.b64 {v, w}, d;")
+    assert codes(body, grid=6, block=1) == set()
 
 
 def test_halves_that_are_stored_apart_are_no_torn_vector():

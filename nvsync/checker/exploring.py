@@ -116,7 +116,7 @@ class _BatchRuns:
         self._followed: set[object] = set()
         self._alike: dict[JointStore, Problem | None] = {}
         self._is_settled = False  # by an error that other schedules need not explain
-        self._tears_wide = True  # until that has led to a fault
+        self._may_tear = True  # until that has led to a fault
 
     def explore(self, listener: events.Listener | None) -> tuple[RunResults, Past]:
         found, plain = self.found, Policy()
@@ -160,9 +160,9 @@ class _BatchRuns:
         shuffled.add(key)
         seed, budget = 0, found.steps + self._explorer.shuffled_steps
         while self._may_run() and (seed < _FEWEST_SHUFFLES or found.steps < budget):
-            tears_wide = self._tears_wide
-            self._run(Shuffle(seed, leads.ops, leads.in_warps, tears_wide=tears_wide))
-            if tears_wide == self._tears_wide:  # or else the same lots are drawn with whole vectors
+            may_tear = self._may_tear
+            self._run(Shuffle(seed, leads.ops, leads.in_warps, may_tear=may_tear))
+            if may_tear == self._may_tear:  # or else the same lots are drawn with whole vectors
                 seed, budget = seed + 1, budget - _STEPS_TO_START
         self._follow_leads()
 
@@ -249,11 +249,11 @@ class _BatchRuns:
         return machine, results
 
     def _blames_tear(self, tear: list[Party], problems: list[Problem]) -> bool:
-        """Shipped code trusts a wide vector, so what follows a torn one is a warning."""
+        """Shipped code takes a vector for one access, so what follows a torn one is a warning."""
         for problem in problems:
             if CLASSES[problem.code][1] != "warning" and problem.code != "step-limit":
                 self._report(torn_vector(tear, problem))
-                self._tears_wide = False
+                self._may_tear = False
                 return True
         return False
 

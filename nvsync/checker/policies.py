@@ -19,9 +19,7 @@ class Policy(Schedule):
     """A schedule that can look at what the threads know."""
 
     monitor: Monitor
-    tear: list[Party] | None = (
-        None  # the first load that found part of a wide vector, and its store
-    )
+    tear: list[Party] | None = None  # the first load that found part of a vector, and its store
 
     def cells(self, access: Access) -> Iterator[VersionedCell]:
         """Of each element, for threads at one address."""

@@ -79,6 +79,18 @@ def by_narrow_arrival(
     return Problem("narrow-arrival", message, cure, _parties(earlier, later, found))
 
 
+def reuse(
+    region: Region, read: AccessRecord, write: AccessRecord, found: Overlap, weak_links: list[Party]
+) -> Problem:
+    """As in CUB's compaction in place."""
+    message = (
+        f"only a relaxed signal orders {_subject(region, write, found)} after a read"
+        " whose value is already in shared memory"
+    )
+    parties = _parties(read, write, found) + weak_links
+    return Problem("relaxed-reuse", message, _RELEASE_AND_ACQUIRE, parties)
+
+
 def volatile(region: Region, earlier: AccessRecord, later: AccessRecord, found: Overlap) -> Problem:
     message = f"volatile data at {_place(region, later, found)} is handed over with no fence"
     cure = "put a barrier between the write and the read, or a fence on both sides of their flag"

@@ -117,6 +117,9 @@ class RaceCheck:
                     return False
                 is_in_time = not self._race(earlier, (EXECUTED,))
                 links = self._weak_links(earlier, later) if is_in_time else None
+                if links and self._is_global and _is_staged_read(earlier):
+                    report(race_messages.reuse(region, earlier, later, found, links))
+                    return False
                 report(race_messages.race(region, earlier, later, found, links))
                 return True
             report(_TOLERATED[tolerated](region, earlier, later, found))
@@ -372,6 +375,11 @@ def _always_strong(first: AccessKind, second: AccessKind) -> bool:
     if min(first.scope, second.scope) > Scope.CLUSTER:
         return first.device == second.device or first.scope == second.scope == Scope.SYS
     return first.domain == second.domain
+
+
+def _is_staged_read(record: AccessRecord) -> bool:
+    op = record.actor.op
+    return op.instruction.opcode == "ld" and not record.mode.scope and idioms.is_staged(op)
 
 
 def _has_ended(earlier: AccessRecord, later: AccessRecord, clock: Clock) -> bool:

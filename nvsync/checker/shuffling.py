@@ -22,16 +22,16 @@ from nvsync.simulator.schedule import Choice
 
 _PARTS = 4  # into which the threads at one instruction are split, at most
 _DRAWS = 16  # after which an instruction goes however slow it is
-_WIDE = 16  # bytes of a vector that CUB trusts to be one access, for want of so wide a scalar
+_WIDEST_TRUSTED = 16  # bytes of a vector that CUB takes for one access
 
 
 class Shuffle(Policy):
     """Each instruction draws how slow it is, and how often it finds an old value."""
 
     def __init__(
-        self, seed: int, ops: Iterable[Op], in_warps: Iterable[Op], *, tears_wide: bool
+        self, seed: int, ops: Iterable[Op], in_warps: Iterable[Op], *, may_tear: bool
     ) -> None:
-        self._tears_wide = tears_wide
+        self._may_tear = may_tear
         random = self._random = Random(seed)
         self._speeds = {op: random.choice((1.0, 1.0, 0.25, 0.05)) for op in ops}
         self._persistence = random.choice((0.0, 0.5, 0.8))
@@ -79,8 +79,8 @@ class Shuffle(Policy):
         for cell, last in newest.items():
             if self._lags_now(access.actor):
                 found[cell] = self._random.randint(self.oldest_to_read(access, cell), last)
-        if access.size == _WIDE and (writer := _torn_writer(found)):
-            if not self._tears_wide:
+        if access.size <= _WIDEST_TRUSTED and (writer := _torn_writer(found)):
+            if not self._may_tear:
                 found = newest
             elif not self.tear:
                 self.tear = [access.actor.party("reading"), writer.party("writing")]
@@ -104,6 +104,6 @@ def _torn_writer(found: dict[VersionedCell, int]) -> Actor | None:
 
 
 def torn_vector(tear: list[Party], consequence: Problem) -> Problem:
-    message = f"a load can find only part of a 16-byte vector, and then {consequence.message}"
-    cure = "each element is an access of its own: load and store one .b128"
+    message = f"a load can find only part of a vector, and then {consequence.message}"
+    cure = "each element is an access of its own: load and store one scalar, of up to .b128"
     return Problem("torn-vector", message, cure, [*tear, *consequence.parties])

@@ -183,6 +183,37 @@ def independent_of(load: Op) -> set[Op]:
     return set() if unvisited else reached - dependent
 
 
+def is_staged(load: Op) -> bool:
+    """Whether a load's result always goes to shared memory, and a barrier comes before any signal.
+
+    A GPU then has the value before another thread can hear of it, though the ISA does not say so.
+    """
+    facts, key = load.routine.facts, ("staged", load)
+    if key not in facts:
+        facts[key] = _is_staged(load)
+    return bool(facts[key])
+
+
+def _is_staged(load: Op) -> bool:
+    unvisited = [(load.next, frozenset(load.writes))]
+    seen = set(unvisited)
+    while unvisited and len(seen) < _LONGEST_WALK:
+        op, pending = unvisited.pop()
+        instruction, words = op.instruction, op.instruction.qualifiers
+        is_weak_store = instruction.opcode == "st" and _STRONG.isdisjoint(words)
+        if instruction.opcode in ("bar", "barrier") and not (pending or instruction.guard):
+            continue
+        is_silent = is_weak_store or instruction.opcode in (*_IDLE, "ld")
+        if not (is_silent and pending.isdisjoint(op.writes)):
+            return False
+        if is_weak_store and "shared" in words and not instruction.guard:
+            pending = pending.difference(op.reads)
+        new = {(successor, pending) for successor in op.successors} - seen
+        seen |= new
+        unvisited += new
+    return not unvisited
+
+
 def wait_loop(test: Op, evaluate: Evaluate) -> set[Op] | None:
     """The idle instructions of the loop around an mbarrier test, if it does nothing but wait.
 

@@ -112,7 +112,12 @@ CLASSES: dict[str, tuple[ProblemKind, Severity, str]] = {
         "Several warps store one value to one address, by one instruction.",
     ),
     "shuffle-hand-over": ("race", "warning", "Only a shuffle or a vote orders two accesses."),
-    "torn-vector": ("race", "warning", "A fault follows if a load finds part of a 16-byte vector."),
+    "torn-vector": ("race", "warning", "A fault follows if a load finds part of a vector."),
+    "relaxed-reuse": (
+        "race",
+        "warning",
+        "Only a relaxed signal orders a write after a copy of the old value to shared memory.",
+    ),
     "narrow-arrival": (
         "race",
         "warning",
