@@ -114,7 +114,7 @@ RULES = [
     Rule("scope", r"atom\.global", "scope cta", respell("^atom", "atom.cta")),
     Rule(
         "scope",
-        r"mbarrier\.(arrive|try_wait)|fence\.(acq|rel)",
+        r"mbarrier\.(arrive|try_wait)|fence\.(acq|rel)(?!.*sync_restrict)",  # that has one scope
         "scope cta",
         respell(r"\.cluster\b", ".cta"),
     ),
