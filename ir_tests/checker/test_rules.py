@@ -316,3 +316,14 @@ def test_a_copy_to_shared_memory_with_no_barrier_frees_nothing():
     read = STAGED.removesuffix("bar.sync 0;")
     body = IN_PLACE.format(read=read, release="relaxed", acquire="relaxed")
     assert codes(body, grid=2, block=1) == {"weak-ordering"}
+
+
+@pytest.mark.parametrize(
+    ("fence", "expected"), [("fence", set()), ("fence.proxy.async::generic", {"weak-ordering"})]
+)
+def test_a_proxy_fence_acquires_nothing_for_a_plain_load(fence, expected):
+    body = f"""@first mbarrier.init.shared.b64 [full], 1; bar.sync 0; @!first bra READ;
+        st.shared.u32 [tile], 1; mbarrier.arrive.release.cluster.shared.b64 _, [full]; ret;
+        READ: WAIT.relaxed.cluster full, 0;
+        {fence}.acquire.sync_restrict::shared::cluster.cluster; ld.shared.u32 v, [tile];"""
+    assert codes(body) == expected

@@ -33,11 +33,13 @@ def fence(d: Decoder) -> Execute:
             if not world.schedule.admits_fence(actor):
                 return hold(strand)
             world.changes += world.schedule.goes_singly
-        if is_proxy and mode.releases:
-            world.emit(ProxyFence(actor, "async shared"))
-        world.emit(Fence(actor, mode, sequential, shared_only))
-        if is_proxy and mode.acquires:
-            world.emit(ProxyFence(actor, "async shared::cluster"))
+        if is_proxy:
+            world.emit(
+                ProxyFence(actor, "async shared" if mode.releases else "async shared::cluster")
+            )
+        # The ISA's examples put a proxy release before a relaxed arrival, but acquire by a wait.
+        if mode.releases or not is_proxy:
+            world.emit(Fence(actor, mode, sequential, shared_only))
         return None
 
     return run
