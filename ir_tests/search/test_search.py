@@ -250,3 +250,18 @@ def test_a_table_of_pointers_and_the_names_of_its_buffers():
     rows = [np.zeros(64, np.int32), np.zeros(63, np.int32)]
     assert "outside in[1]" in nvsync.check(kernel(body), args=[rows]).errors[0].message
     assert nvsync.check(kernel(body), args=[rows[::-1]]).ok
+
+
+def test_a_pass_names_what_dropped_a_launch():
+    body = "setp.eq.u32 p, size, 3;\n@p trap;"
+    line = kernel(body).split("\n").index("@p trap;") + 1
+    report = search(body, args={"n": range(1, 5)})
+    assert report.ok and report.search.causes == {"dropped": f"trap at <text>:{line}"}
+    assert f"First dropped: trap at <text>:{line}." in str(report)
+
+
+def test_random_bytes_reach_255():
+    body = """mov.u32 i, 0; L: mad.lo.u32 own, i, 64, t; mad.wide.u32 a, own, 1, from;
+        ld.global.u8 v, [a]; setp.eq.u32 p, v, 255; @p trap;
+        add.u32 i, i, 1; setp.lt.u32 p, i, 64; @p bra L;"""
+    assert codes(nvsync.check(kernel(body), args={"in": "random"})) == ("failed", "trap")

@@ -7,8 +7,10 @@ from dataclasses import replace
 from functools import cache
 
 from nvsync.api.subject import Subject
+from nvsync.printable import printable
 from nvsync.reports import Collector, Repeat, Report, Search, never_ran, source_name, untried_pairs
 from nvsync.search.inputs import Inputs, Trial
+from nvsync.search.outcomes import Flaw
 from nvsync.search.runner import Runner
 from nvsync.search.searching import Searcher, SearchResults
 from nvsync.search.space import dimensions
@@ -48,7 +50,9 @@ def search_report(
     searcher = Searcher(runner, varied, limits_steps=limits_steps)
     results = searcher.search(budget, jobs, progress)
     verdicts, ranges = results.verdicts, ranges_of(inputs, results.passed)
-    summary = Search(verdicts.total(), verdicts["dropped"], verdicts["undecided"], ranges, ())
+    causes = {verdict: _cause(inputs, flaw) for verdict, flaw in results.causes.items()}
+    dropped, undecided = verdicts["dropped"], verdicts["undecided"]
+    summary = Search(verdicts.total(), dropped, undecided, ranges, (), causes)
 
     if (failure := results.failure) and failure.flaw:
         report = report_on(trial := searcher.shrink(failure, failure.flaw))
@@ -104,6 +108,11 @@ def _summed_up(
         untried=untried_pairs(((ops[a], ops[b]) for a, b in results.untried), subject.sources),
         search=summary,
     )
+
+
+def _cause(inputs: Inputs, flaw: Flaw) -> str:
+    ops = flaw.ops_in(inputs.steering)
+    return printable(f"{flaw.code} at {ops[0].location}") if ops else flaw.code
 
 
 def _repeat(inputs: Inputs, code: str, trial: Trial) -> Repeat:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -17,13 +17,17 @@ class Repeat:
 
 @dataclass(frozen=True)
 class Search:
-    """`ranges` says what each varied input was, in the launches that ran to their end."""
+    """`ranges` says what each varied input was, in the launches that ran to their end.
+
+    `causes` has the code and line that stopped the first "dropped" and the first "undecided" one.
+    """
 
     launches: int
     dropped: int
     undecided: int
     ranges: dict[str, str]
     repeats: tuple[Repeat, ...]
+    causes: dict[str, str] = field(default_factory=dict)
 
     def coverage(self, *, has_failed: bool) -> str:
         if has_failed:
@@ -32,7 +36,8 @@ class Search:
         counts = f"{self.dropped:,} dropped for a broken precondition, {self.undecided:,} undecided"
         over = f" over {ranges}" if ranges else ""
         launches = f"{self.launches:,} launch{'es' * (self.launches != 1)}"
-        return f"Searched {launches}{over}; {counts}. Other inputs are not proved."
+        causes = "".join(f" First {verdict}: {cause}." for verdict, cause in self.causes.items())
+        return f"Searched {launches}{over}; {counts}.{causes} Other inputs are not proved."
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "repeats": [dict(vars(repeat)) for repeat in self.repeats]}

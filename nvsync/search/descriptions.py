@@ -54,7 +54,7 @@ class Description:
         elif dtype.kind == "f":
             low, high = -1, 1
         else:
-            low, high = 0, min(_DEFAULT_HIGH, np.iinfo(dtype).max)
+            low, high = 0, _DEFAULT_HIGH
         values = between(low, high, noise(length, self.seed), dtype)
         if self.kind == "sorted":
             is_unsigned = dtype.kind == "i" and low >= 0

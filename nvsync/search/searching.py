@@ -33,6 +33,7 @@ class SearchResults:
     failure: Judgement | None = None
     unfinished: Judgement | None = None  # the launch that came furthest, of those that did not end
     warnings: dict[object, tuple[Judgement, Flaw, str]] = field(default_factory=dict)
+    causes: dict[str, Flaw] = field(default_factory=dict)  # of the first that did not, by verdict
     passed: list[Trial] = field(default_factory=list)
     ran: set[int] = field(default_factory=set)
     untried: dict[tuple[int, int], None] = field(default_factory=dict)
@@ -57,6 +58,8 @@ class SearchResults:
             warnings += ((flaw, flaw.code) for flaw in outcome.of("warning"))
         elif not self.unfinished or len(outcome.ran) > len(self.unfinished.outcome.ran):
             self.unfinished = judgement
+        if judgement.flaw and judgement.verdict in ("dropped", "undecided"):
+            self.causes.setdefault(judgement.verdict, judgement.flaw)
         for flaw, code in warnings:
             self.warnings.setdefault((code, frozenset(flaw.ops)), (judgement, flaw, code))
 
