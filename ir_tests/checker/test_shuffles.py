@@ -75,12 +75,9 @@ def test_a_fault_is_found_and_its_mended_form_passes(name):
 TILE_STATE = f"""{OTHERS} mov.b64 d, 1; mov.b64 e, 7; st.relaxed.gpu.v2.b64 [x], {{d, e}}; ret;
     OTHERS: ld.relaxed.gpu.v2.b64 {{d, e}}, [x]; setp.eq.u64 p, d, 0; @p bra OTHERS;
     setp.ne.u64 p, e, 7; @p trap;"""
-NARROW_STATE = (
-    TILE_STATE.replace("64", "32")
-    .replace(" d,", " v,")
-    .replace("{d, e}", "{v, w}")
-    .replace(" e,", " w,")
-)
+NARROW_STATE = f"""{OTHERS} mov.b32 v, 1; mov.b32 w, 7; st.relaxed.gpu.v2.b32 [x], {{v, w}}; ret;
+    OTHERS: ld.relaxed.gpu.v2.b32 {{v, w}}, [x]; setp.eq.u32 p, v, 0; @p bra OTHERS;
+    setp.ne.u32 p, w, 7; @p trap;"""
 
 
 @pytest.mark.parametrize("body", [TILE_STATE, NARROW_STATE], ids=["16 bytes", "8 bytes"])

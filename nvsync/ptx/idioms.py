@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import partial, wraps
 from typing import Literal, TypeAlias, TypeVar
 
 from nvsync.ptx import model
 from nvsync.ptx.flow import (
     LATCH,
     LEAVING,
+    Block,
     Op,
     Routine,
     closure,
@@ -121,10 +122,8 @@ def has_watchdog(poll: Op) -> bool:
 
 def is_counted(latch: Op, polls: Iterable[Op]) -> bool:
     """Whether a counter leads out of this loop and on, whatever these polls find."""
-    routine, loop, writers = latch.routine, latch.block.loop, _writers(latch.routine)
-
-    def sources(op: Op) -> Iterable[Op]:
-        return (w for slot in op.reads for w in writers.get(slot, ()) if w.block in loop)
+    routine, loop = latch.routine, latch.block.loop
+    sources = partial(_sources_within, loop)
 
     def counts(op: Op) -> bool:
         return op.instruction.opcode in ("add", "sub") and op in closure(sources(op), sources)
@@ -135,9 +134,14 @@ def is_counted(latch: Op, polls: Iterable[Op]) -> bool:
     return any(looks.isdisjoint(ops) and any(map(counts, ops)) for ops in conditions)
 
 
+def _sources_within(loop: set[Block], op: Op) -> Iterable[Op]:
+    writers = _writers(op.routine)
+    return (w for slot in op.reads for w in writers.get(slot, ()) if w.block in loop)
+
+
 def _timeouts(poll: Op) -> set[Literal["goes on", "traps"]]:
     """What a thread does after each way out of a poll's loop that laps or a clock decide."""
-    routine, writers = poll.routine, _writers(poll.routine)
+    routine = poll.routine
     found: set[Literal["goes on", "traps"]] = set()
     latches = [block for block in routine.blocks if poll.block in block.loop]
     if not latches:
@@ -145,8 +149,7 @@ def _timeouts(poll: Op) -> set[Literal["goes on", "traps"]]:
     latch = min(latches, key=lambda block: len(block.loop))
 
     def sources(op: Op) -> Iterable[Op]:
-        inside = (w for slot in op.reads for w in writers.get(slot, ()) if w.block in latch.loop)
-        return inside if op is not poll else ()
+        return _sources_within(latch.loop, op) if op is not poll else ()
 
     def is_timer(op: Op) -> bool:
         return _reads_timer(op) or op in closure(sources(op), sources)

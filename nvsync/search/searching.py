@@ -33,7 +33,7 @@ class SearchResults:
     failure: Judgement | None = None
     unfinished: Judgement | None = None  # the launch that came furthest, of those that did not end
     warnings: dict[object, tuple[Judgement, Flaw, str]] = field(default_factory=dict)
-    causes: dict[str, Flaw] = field(default_factory=dict)  # of the first that did not, by verdict
+    causes: dict[str, Flaw] = field(default_factory=dict)  # of the first dropped, and undecided
     passed: list[Trial] = field(default_factory=list)
     ran: set[int] = field(default_factory=set)
     untried: dict[tuple[int, int], None] = field(default_factory=dict)
@@ -56,10 +56,11 @@ class SearchResults:
             self.untried = dict.fromkeys([*kept, *new])
             self.ran |= outcome.ran
             warnings += ((flaw, flaw.code) for flaw in outcome.of("warning"))
-        elif not self.unfinished or len(outcome.ran) > len(self.unfinished.outcome.ran):
-            self.unfinished = judgement
-        if judgement.flaw and judgement.verdict in ("dropped", "undecided"):
-            self.causes.setdefault(judgement.verdict, judgement.flaw)
+        else:
+            if not self.unfinished or len(outcome.ran) > len(self.unfinished.outcome.ran):
+                self.unfinished = judgement
+            if judgement.flaw:
+                self.causes.setdefault(judgement.verdict, judgement.flaw)
         for flaw, code in warnings:
             self.warnings.setdefault((code, frozenset(flaw.ops)), (judgement, flaw, code))
 
